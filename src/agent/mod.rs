@@ -1,0 +1,140 @@
+//! The daemon on each node.
+//!
+//! The `supervisor` turns volumes and the mount table into one job per volume, and passes on
+//! wake-ups. Each volume has a `worker`, which runs one `pass` at a time and posts the result on
+//! the `board`. The `reporter`, the `server` and the metrics all read from there.
+
+mod assign;
+mod board;
+mod metrics;
+mod pass;
+mod reporter;
+mod server;
+mod supervisor;
+mod volumes;
+mod worker;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::sync::{Semaphore, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::transport::Uri;
+
+use crate::{
+    cluster,
+    grow::NodeRules,
+    host::{self, Host},
+    model::ModeLimits,
+    rpc::{self, Transport},
+    telemetry::{self, Health},
+};
+
+/// How long a shutdown waits for work that writes nothing: a measurement, or the last report.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Config {
+    pub source: VolumeSource,
+    pub settings: Settings,
+    pub listen: Option<(SocketAddr, Transport)>,
+    pub health_listen: Option<SocketAddr>,
+}
+
+pub enum VolumeSource {
+    Paths(Vec<PathBuf>),
+    Cluster { node: String, coordinator: Uri, transport: Transport },
+}
+
+pub struct Settings {
+    pub node: NodeRules,
+    pub modes: ModeLimits,
+    pub grow_idle: bool,
+    pub interval: Duration,
+    pub rescan_interval: Option<Duration>,
+    pub max_parallel: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Host(#[from] host::Error),
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error(transparent)]
+    Rpc(#[from] rpc::Error),
+    #[error(transparent)]
+    Health(#[from] telemetry::ListenError),
+    #[error("a part of the agent stopped: {0}")]
+    Stopped(#[from] tokio::task::JoinError),
+}
+
+/// What every part of the agent shares.
+struct Context {
+    host: Host,
+    settings: Settings,
+    board: Arc<board::Board>,
+    metrics: metrics::Metrics,
+    slots: Semaphore,
+    /// Holds a token for each step under way.
+    steps: TaskTracker,
+    workers: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+pub async fn run(host: Host, config: Config, shutdown: CancellationToken) -> Result<(), Error> {
+    let board = Arc::new(board::Board::default());
+    let (metrics, registry) = metrics::Metrics::new(board.clone());
+    let context = Arc::new(Context {
+        host,
+        slots: Semaphore::new(config.settings.max_parallel),
+        settings: config.settings,
+        board,
+        metrics,
+        steps: TaskTracker::new(),
+        workers: TaskTracker::new(),
+        shutdown: shutdown.clone(),
+    });
+    let health = Health::new();
+    if let Some(address) = config.health_listen {
+        telemetry::serve(address, health.clone(), registry).await?;
+    }
+
+    let mut parts = tokio::task::JoinSet::<Result<(), Error>>::new();
+    let mut port = 0;
+    if let Some((address, transport)) = config.listen {
+        let listener = transport.listen(address).await?;
+        port = listener.address.port();
+        let serving = server::serve(listener, context.clone());
+        parts.spawn(async { Ok(serving.await?) });
+    }
+    let (publish, volumes) = watch::channel(None);
+    let finished = CancellationToken::new();
+    let mut reporter = None;
+    match config.source {
+        VolumeSource::Paths(paths) => drop(publish.send_replace(Some(volumes::watched(paths)))),
+        VolumeSource::Cluster { node, coordinator, transport } => {
+            parts.spawn(volumes::follow_cluster(cluster::config().await?, node.clone(), publish.clone()));
+            let link = reporter::Link { node, port, coordinator, transport };
+            reporter = Some(tokio::spawn(reporter::run(context.clone(), link, finished.clone())));
+        }
+    }
+    parts.spawn(supervisor::run(context.clone(), volumes, health.clone()));
+
+    let result = tokio::select! {
+        () = shutdown.cancelled() => Ok(()),
+        Some(ended) = parts.join_next() => ended.unwrap_or_else(|panic| Err(panic.into())),
+    };
+    shutdown.cancel();
+    health.set_ready(false);
+    context.steps.close();
+    context.workers.close();
+    if !context.steps.is_empty() {
+        tracing::info!(steps = context.steps.len(), "finishing the steps in hand before stopping");
+    }
+    context.steps.wait().await;
+    let _ = tokio::time::timeout(GRACE, context.workers.wait()).await;
+    finished.cancel();
+    if let Some(reporter) = reporter {
+        let _ = tokio::time::timeout(GRACE, reporter).await;
+    }
+    result
+}

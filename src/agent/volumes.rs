@@ -1,0 +1,189 @@
+//! Which volumes this agent has: the paths that it was given, or its node's PVs.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{
+    StreamExt,
+    stream::{AbortHandle, BoxStream, SelectAll, abortable},
+};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::watcher::{self, Event},
+};
+use tokio::{sync::watch, time::Instant};
+
+use super::{Error, supervisor::until};
+use crate::{
+    cluster::{self, Claim, ClaimKey, Mirror, Source},
+    model::{Bytes, ModeSources},
+};
+
+/// An API server allows 100 streams on a connection, and would leave further watches waiting.
+const WATCHES_PER_CONNECTION: usize = 80;
+/// PVs are labelled one by one. A new one waits this long for others that may share its filesystem.
+const SETTLING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub name: String,
+    pub uid: String,
+    pub path: PathBuf,
+    pub kind: Kind,
+    /// `None` until its class and claim have been read.
+    pub modes: Option<ModeSources>,
+    pub request: Option<Bytes>,
+    pub may_mount: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Named by `--watch`.
+    Watched,
+    Local,
+    Block,
+    HostPath,
+}
+
+pub fn watched(paths: Vec<PathBuf>) -> Vec<Volume> {
+    let volume = |path: PathBuf| Volume {
+        name: path.to_string_lossy().into_owned(),
+        uid: String::new(),
+        path,
+        kind: Kind::Watched,
+        modes: Some(ModeSources { volume: Some("auto".to_owned()), ..ModeSources::default() }),
+        request: None,
+        may_mount: false,
+    };
+    paths.into_iter().map(volume).collect()
+}
+
+/// One watch per claim, by name: an agent never lists the cluster's claims.
+struct ClaimWatches {
+    config: kube::Config,
+    connections: Vec<Arc<Client>>,
+    watches: HashMap<ClaimKey, (AbortHandle, Arc<Client>)>,
+    updates: SelectAll<BoxStream<'static, (ClaimKey, Option<Claim>)>>,
+    /// `None` for a claim that was looked for and does not exist.
+    read: HashMap<ClaimKey, Option<Claim>>,
+}
+
+impl ClaimWatches {
+    fn follow(&mut self, wanted: HashSet<&ClaimKey>) -> Result<(), cluster::Error> {
+        for (key, (watch, _)) in self.watches.extract_if(|key, _| !wanted.contains(key)) {
+            watch.abort();
+            self.read.remove(&key);
+        }
+        for key in wanted {
+            if self.watches.contains_key(key) {
+                continue;
+            }
+            let connection = self.connection()?;
+            let api = Api::<PersistentVolumeClaim>::namespaced(Client::clone(&connection), &key.namespace);
+            let (updates, handle) = abortable(cluster::watch_one(api, &key.name));
+            self.watches.insert(key.clone(), (handle, connection));
+            let key = key.clone();
+            self.updates.push(updates.map(move |claim| (key.clone(), claim.map(Claim::from))).boxed());
+        }
+        Ok(())
+    }
+
+    fn connection(&mut self) -> Result<Arc<Client>, cluster::Error> {
+        if let Some(spare) =
+            self.connections.iter().find(|connection| Arc::strong_count(connection) <= WATCHES_PER_CONNECTION)
+        {
+            return Ok(spare.clone());
+        }
+        let connection = Arc::new(cluster::client(&self.config)?);
+        self.connections.push(connection.clone());
+        Ok(connection)
+    }
+}
+
+/// Publishes the node's volumes whenever they change. While the API server is away the last list stands.
+pub async fn follow_cluster(
+    config: kube::Config,
+    node: String,
+    publish: watch::Sender<Option<Vec<Volume>>>,
+) -> Result<(), Error> {
+    let client = cluster::client(&config)?;
+    let selector = watcher::Config::default().labels(&format!("{}={}", cluster::NODE, cluster::node_label(&node)));
+    let mut volume_events = cluster::watch(Api::<PersistentVolume>::all(client.clone()), selector).boxed();
+    let mut class_events = cluster::watch(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).boxed();
+    let mut volumes = Mirror::<String, cluster::Volume>::default();
+    let mut class_modes = Mirror::<String, Option<String>>::default();
+    let mut claims = ClaimWatches {
+        config,
+        connections: vec![Arc::new(client)],
+        watches: HashMap::new(),
+        updates: SelectAll::new(),
+        read: HashMap::new(),
+    };
+    let mut settling = HashMap::<String, Instant>::new();
+
+    loop {
+        let next_settled = settling.values().min().copied();
+        tokio::select! {
+            Some(event) = volume_events.next() => {
+                if let Event::Apply(volume) = &event && volumes.get(&volume.name_any()).is_none() {
+                    settling.insert(volume.name_any(), Instant::now() + SETTLING);
+                }
+                volumes.apply(event, |volume| (volume.name_any(), volume.into()));
+                if volumes.is_synced() {
+                    claims.follow(volumes.values().filter_map(|volume| Some(&volume.claim.as_ref()?.0)).collect())?;
+                }
+            }
+            Some(event) = class_events.next() => {
+                class_modes.apply(event, |class| (class.name_any(), class.annotations().get(cluster::MODE).cloned()));
+            }
+            Some((key, claim)) = claims.updates.next() => drop(claims.read.insert(key, claim)),
+            () = until(next_settled) => settling.retain(|_, settled| *settled > Instant::now()),
+        }
+        if volumes.is_synced() && class_modes.is_synced() {
+            let join = |volume| join(volume, &class_modes, &claims.read, &settling);
+            let list: BTreeMap<_, _> =
+                volumes.values().filter_map(join).map(|volume| (volume.name.clone(), volume)).collect();
+            let list = Some(list.into_values().collect());
+            publish.send_if_modified(|current| std::mem::replace(current, list) != *current);
+        }
+    }
+}
+
+fn join(
+    volume: &cluster::Volume,
+    class_modes: &Mirror<String, Option<String>>,
+    claims: &HashMap<ClaimKey, Option<Claim>>,
+    settling: &HashMap<String, Instant>,
+) -> Option<Volume> {
+    let (kind, path) = match volume.source.as_ref()? {
+        Source::Local(path) => (Kind::Local, path),
+        Source::LocalBlock(path) => (Kind::Block, path),
+        Source::HostPath(path) => (Kind::HostPath, path),
+    };
+    let read = volume.claim.as_ref().map_or(Some(&None), |(key, _)| claims.get(key));
+    let claim = read.and_then(Option::as_ref).filter(|claim| volume.belongs_to(claim));
+    let modes = ModeSources {
+        class: volume.class.as_ref().and_then(|class| class_modes.get(class)?.clone()),
+        volume: volume.mode.clone(),
+        claim: claim.and_then(|claim| claim.mode.clone()),
+    };
+    Some(Volume {
+        name: volume.name.clone(),
+        uid: volume.uid.clone(),
+        path: path.into(),
+        kind,
+        modes: (read.is_some() && !settling.contains_key(&volume.name)).then_some(modes),
+        request: claim.and_then(|claim| claim.request),
+        may_mount: kind == Kind::Local
+            && !volume.mounts_read_only
+            && claim.is_some_and(|claim| volume.is_bound_to(claim)),
+    })
+}

@@ -1,0 +1,84 @@
+//! `plan` and `grow`.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
+
+use super::{Exit, Stop, node_options::NodeOptions, outcome::Outcome, print, progress::Progress};
+use crate::{
+    grow::{self, Locator, NodeRules, Pass, Scope, Trust},
+    host::Host,
+    model::{Finding, Reason},
+    plan::Policy,
+};
+
+const MOST_AT_ONCE: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A mount point, or the device of a mounted filesystem
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Output format
+    #[arg(short, long, env = "VOLGROW_OUTPUT", default_value = "text", value_name = "FORMAT")]
+    output: Output,
+    #[command(flatten)]
+    node: NodeOptions,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Plan,
+    Grow,
+}
+
+pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
+    let (host, rules) = arguments.node.open()?;
+    let next = AtomicUsize::new(0);
+    let mut outcomes = Progress::show(|progress| {
+        let work = || {
+            let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let paths = indices.map_while(|index| Some((index, arguments.paths.get(index)?)));
+            let outcome = |path| {
+                one(&host, &rules, path, verb, progress).unwrap_or_else(|finding| Outcome::unmeasured(path, finding))
+            };
+            paths.map(|(index, path)| (index, outcome(path))).collect::<Vec<_>>()
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..arguments.paths.len().min(MOST_AT_ONCE)).map(|_| scope.spawn(work)).collect();
+            let results = workers
+                .into_iter()
+                .map(|worker| worker.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause)));
+            results.flatten().collect::<Vec<_>>()
+        })
+    });
+    outcomes.sort_by_key(|(index, _)| *index);
+    let outcomes: Vec<_> = outcomes.into_iter().map(|(_, outcome)| outcome).collect();
+    print(&match arguments.output {
+        Output::Text => outcomes.iter().map(Outcome::text).collect::<Vec<_>>().join("\n"),
+        Output::Json => serde_json::to_string_pretty(&outcomes).map_err(Stop::failed)? + "\n",
+    })?;
+    Ok(outcomes.iter().map(Outcome::exit).max().unwrap_or(Exit::Success))
+}
+
+fn one(host: &Host, rules: &NodeRules, path: &Path, verb: Verb, progress: &Progress) -> Result<Outcome, Finding> {
+    let absolute =
+        std::path::absolute(path).map_err(|error| Finding::new(Reason::NotMounted, format!("{path:?}: {error}")))?;
+    let target =
+        Locator::new(host, rules)?.filesystem(&absolute, Trust::Everything)?.require_direct(host, path)?.target;
+    let (stack, policy) = (grow::discover(host, &target)?, Policy::default());
+    if verb == Verb::Plan {
+        return Ok(Outcome::planned(path, Pass::measured(stack, &policy)));
+    }
+    let before = grow::rescan(host, &target, stack.clone())?;
+    let pass = grow::run(host, &target, &policy, Pass::measured(before, &policy), Scope::Everything, progress);
+    Ok(Outcome::ran(path, &stack, pass))
+}

@@ -1,0 +1,35 @@
+//! The flags of every command that touches a node's disks.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+
+use super::Stop;
+use crate::{grow::NodeRules, host::Host};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Node")]
+pub struct NodeOptions {
+    /// Where the node's root directory is mounted, when volgrow runs in a container
+    #[arg(long, env = "VOLGROW_HOST_ROOT", default_value = "/", value_name = "DIR")]
+    host_root: PathBuf,
+    /// The kubelet's directory on the node
+    #[arg(long, env = "VOLGROW_KUBELET_DIR", default_value = "/var/lib/kubelet", value_name = "DIR")]
+    kubelet_dir: PathBuf,
+    /// Also grow the filesystems that hold the node's root and the kubelet's directory
+    #[arg(long, env = "VOLGROW_ALLOW_NODE_FILESYSTEM", value_parser = BoolishValueParser::new())]
+    allow_node_filesystem: bool,
+    /// The key for LUKS2 devices, or a directory of keys named LUKS-UUID.key or MAPPING.key
+    #[arg(long, env = "VOLGROW_LUKS_KEY_FILE", value_name = "PATH")]
+    luks_key_file: Option<PathBuf>,
+}
+
+impl NodeOptions {
+    pub fn open(&self) -> Result<(Host, NodeRules), Stop> {
+        let host = Host::new(&self.host_root, self.luks_key_file.clone()).map_err(Stop::usage)?;
+        Ok((
+            host,
+            NodeRules { kubelet_dir: self.kubelet_dir.clone(), allow_node_filesystem: self.allow_node_filesystem },
+        ))
+    }
+}

@@ -1,0 +1,60 @@
+//! Stacks, steps and tables, laid out for a terminal.
+
+use std::fmt::Display;
+
+use crate::model::{Bytes, Row};
+
+/// Each layer, with its new size where that differs.
+pub fn draw(layers: &[(Row, Bytes)]) -> String {
+    let continues = |index: usize, depth: u32| {
+        layers[index + 1..].iter().map(|(row, _)| row.depth).find(|later| *later <= depth) == Some(depth)
+    };
+    let lines = layers.iter().enumerate().map(|(index, (row, after))| {
+        let branch = |depth| match (depth == row.depth, continues(index, depth)) {
+            (true, true) => "├─ ",
+            (true, false) => "└─ ",
+            (false, true) => "│  ",
+            (false, false) => "   ",
+        };
+        vec![
+            format!("  {}{}", (1..=row.depth).map(branch).collect::<String>(), row.kind),
+            row.name.clone(),
+            if *after == row.size { row.size.to_string() } else { format!("{} -> {after}", row.size) },
+            row.serial.as_ref().map(|serial| format!("serial {serial}")).unwrap_or_default(),
+        ]
+    });
+    columns(&lines.collect::<Vec<_>>())
+}
+
+pub fn numbered(items: impl Iterator<Item = impl Display>) -> String {
+    items.zip(1..).map(|(item, number)| format!("  {number}. {item}\n")).collect()
+}
+
+/// Aligns cells, as kubectl does.
+pub fn columns(lines: &[Vec<String>]) -> String {
+    let width =
+        |column: usize| lines.iter().filter_map(|cells| Some(cells.get(column)?.chars().count())).max().unwrap_or(0);
+    let widths: Vec<_> = (0..lines.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let line = |cells: &Vec<String>| {
+        let padded: String = cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        padded.trim_end().to_owned() + "\n"
+    };
+    lines.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn branches_join_the_right_layers() {
+        let layer = |depth, kind: &str, after| {
+            (Row { depth, kind: kind.into(), name: "n".into(), size: Bytes(1), serial: None }, Bytes(after))
+        };
+        let drawn = draw(&[layer(0, "xfs", 2), layer(1, "a", 1), layer(2, "b", 1), layer(1, "c", 1)]);
+        assert_eq!(
+            drawn,
+            "  xfs       n   1 B -> 2 B\n  ├─ a      n   1 B\n  │  └─ b   n   1 B\n  └─ c      n   1 B\n"
+        );
+    }
+}

@@ -1,0 +1,54 @@
+//! A local copy of what a watch has shown, in a form of the caller's choosing.
+
+use std::{collections::HashMap, hash::Hash};
+
+use kube::runtime::watcher::Event;
+
+pub struct Mirror<K, V> {
+    objects: HashMap<K, V>,
+    /// A fresh list, which replaces `objects` only once it is complete.
+    relisted: HashMap<K, V>,
+    synced: bool,
+}
+
+impl<K, V> Default for Mirror<K, V> {
+    fn default() -> Self {
+        Self { objects: HashMap::new(), relisted: HashMap::new(), synced: false }
+    }
+}
+
+impl<K: Eq + Hash, V> Mirror<K, V> {
+    pub fn apply<T>(&mut self, event: Event<T>, reduce: impl Fn(T) -> (K, V)) {
+        match event {
+            Event::Init => self.relisted.clear(),
+            Event::InitApply(object) => self.relisted.extend([reduce(object)]),
+            Event::InitDone => {
+                self.objects = std::mem::take(&mut self.relisted);
+                self.synced = true;
+            }
+            Event::Apply(object) => self.objects.extend([reduce(object)]),
+            Event::Delete(object) => drop(self.objects.remove(&reduce(object).0)),
+        }
+    }
+
+    /// Whether a complete list has been seen.
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.objects.get(key)
+    }
+
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.objects.get_mut(key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.objects.iter()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.objects.values()
+    }
+}

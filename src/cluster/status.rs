@@ -1,0 +1,65 @@
+//! The `volgrow.io/status` annotation. It is stored in clusters: fields may be added, never changed.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Bytes, Mode, Phase};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub version: u32,
+    pub phase: Phase,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    pub mode: Mode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filesystem: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filesystem_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_growth: Option<LastGrowth>,
+    /// When the agent first saw this state.
+    pub observed_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastGrowth {
+    pub from_bytes: Bytes,
+    pub to_bytes: Bytes,
+    pub at: Timestamp,
+}
+
+impl Status {
+    pub const VERSION: u32 = 1;
+
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok()
+    }
+
+    /// Whether the two differ in anything but when they were seen.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        *self != Self { observed_at: self.observed_at, ..other.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_stays_readable_and_is_written_the_same() {
+        let stored = r#"{"version":1,"phase":"Refused","reason":"ReadOnly","message":"Remount it.","mode":"auto","diskBytes":4,"deviceBytes":3,"filesystem":"xfs","filesystemBytes":2,"capacityBytes":2,"lastGrowth":{"fromBytes":1,"toBytes":2,"at":"2026-01-02T03:04:05.678Z"},"observedAt":"2026-01-02T03:04:06Z"}"#;
+        assert_eq!(serde_json::to_string(&Status::parse(stored).unwrap()).unwrap(), stored);
+        assert!(Status::parse(&stored.replace("\"mode\"", "\"later\":1,\"mode\"")).is_some());
+    }
+}

@@ -1,0 +1,73 @@
+//! What each node's agent last said.
+
+use std::{collections::HashMap, net::SocketAddr};
+
+use crate::{model::Report, rpc::MOST_VOLUMES_PER_NODE};
+
+/// One report stream. A later one from the same node has a higher number, and supersedes it.
+#[derive(Clone, Debug)]
+pub struct Session {
+    pub number: u64,
+    pub node: String,
+    /// Where the agent can be called, if it serves gRPC.
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("another agent has since connected for this node")]
+    Superseded,
+    #[error("a node may have at most {MOST_VOLUMES_PER_NODE} volumes")]
+    TooManyVolumes,
+}
+
+#[derive(Default)]
+pub struct Agents(HashMap<String, Agent>);
+
+struct Agent {
+    session: Session,
+    connected: bool,
+    /// Kept after a disconnect, so that a write that failed can still be retried.
+    reports: HashMap<String, Report>,
+}
+
+impl Agents {
+    pub fn update(&mut self, session: &Session, reports: Vec<Report>, removed: &[String]) -> Result<(), Rejection> {
+        let fresh = || Agent { session: session.clone(), connected: true, reports: HashMap::new() };
+        let agent = self.0.entry(session.node.clone()).or_insert_with(fresh);
+        if agent.session.number > session.number {
+            return Err(Rejection::Superseded);
+        }
+        if agent.session.number < session.number {
+            *agent = fresh();
+        }
+        for name in removed {
+            agent.reports.remove(name);
+        }
+        let added = reports.iter().filter(|report| !agent.reports.contains_key(&report.name)).count();
+        if agent.reports.len() + added > MOST_VOLUMES_PER_NODE {
+            return Err(Rejection::TooManyVolumes);
+        }
+        agent.reports.extend(reports.into_iter().map(|report| (report.name.clone(), report)));
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, session: &Session) {
+        if let Some(agent) = self.0.get_mut(&session.node).filter(|agent| agent.session.number == session.number) {
+            agent.connected = false;
+        }
+    }
+
+    /// Drops what departed nodes said.
+    pub fn forget_disconnected(&mut self, has_volumes: impl Fn(&str) -> bool) {
+        self.0.retain(|node, agent| agent.connected || has_volumes(node));
+    }
+
+    pub fn report(&self, node: &str, volume: &str) -> Option<&Report> {
+        self.0.get(node)?.reports.get(volume)
+    }
+
+    pub fn connected(&self) -> impl Iterator<Item = &Session> {
+        self.0.values().filter(|agent| agent.connected).map(|agent| &agent.session)
+    }
+}

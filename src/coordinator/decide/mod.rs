@@ -1,0 +1,194 @@
+//! Pure: from a PV, its claim and the agent's report to the writes that make them agree.
+
+#[cfg(test)]
+mod tests;
+
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::{SignedDuration, Timestamp},
+};
+
+use super::placement::Placement;
+use crate::{
+    cluster::{self, Claim, Condition, LastGrowth, Status, Volume},
+    model::{Bytes, Finding, Mode, Phase, Reason, Report, capacity, quantity, text::digest},
+};
+
+/// A status stamped further ahead than this came from a wrong clock, and is not deferred to.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(300);
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Writes {
+    pub claim_capacity: Option<Bytes>,
+    pub condition: Option<Condition>,
+    pub notices: Vec<Notice>,
+    /// `Some(None)` removes the label.
+    pub node_label: Option<Option<String>>,
+    pub capacity: Option<Bytes>,
+    pub status: Option<Status>,
+}
+
+/// An event, for the PV and for its claim.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    /// The same whenever the same fact is decided on, so that a retry makes no second event.
+    pub id: String,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+/// `report` is from the agent on the node in `placement`.
+pub fn decide(
+    volume: &Volume,
+    claim: Option<&Claim>,
+    placement: &Placement,
+    report: Option<&Report>,
+    now: Timestamp,
+) -> Writes {
+    let label = match placement {
+        Placement::On(node) => Some(cluster::node_label(node)),
+        Placement::Nowhere | Placement::Several => None,
+    };
+    let mut writes = Writes { node_label: (label != volume.node_label).then_some(label), ..Writes::default() };
+    let shared = (*placement == Placement::Several).then(|| on_several_nodes(volume, now));
+    let Some(report) = shared.as_ref().or(report).filter(|report| report.uid == volume.uid) else { return writes };
+    let observed_at = timestamp(report.observed_at);
+    // The agent has since reported to another coordinator.
+    if volume
+        .status
+        .as_ref()
+        .is_some_and(|stored| stored.observed_at > observed_at && stored.observed_at < now + CLOCK_SKEW)
+    {
+        return writes;
+    }
+
+    let claim = claim.filter(|claim| volume.is_bound_to(claim));
+    let figure = |measured| capacity::figure(measured, claim.and_then(|claim| claim.request));
+    let sizes = report.sizes.as_ref();
+    let measured = sizes.and_then(|sizes| sizes.capacity);
+    let published = measured.filter(|_| sizes.is_some_and(|sizes| sizes.publish)).map(figure);
+    writes.capacity = published.filter(|published| Some(*published) > volume.capacity);
+    writes.claim_capacity = published.filter(|published| claim.is_some_and(|claim| Some(*published) > claim.capacity));
+
+    let (phase, finding) = judge(report, measured, volume.capacity);
+    let last_growth = announce_growth(&mut writes, volume, report, figure);
+    let status = Status {
+        version: Status::VERSION,
+        phase,
+        reason: finding.as_ref().map(|finding| finding.reason.to_string()),
+        message: finding.as_ref().map(|finding| finding.message.clone()),
+        mode: report.mode,
+        disk_bytes: sizes.map(|sizes| sizes.disk),
+        device_bytes: sizes.map(|sizes| sizes.device),
+        filesystem: sizes.and_then(|sizes| Some(sizes.filesystem.as_ref()?.0.clone())),
+        filesystem_bytes: sizes.and_then(|sizes| Some(sizes.filesystem.as_ref()?.1)),
+        capacity_bytes: measured,
+        last_growth,
+        observed_at,
+    };
+    if let Some(finding) = finding.as_ref().filter(|finding| finding.reason != Reason::Disabled)
+        && volume.status.as_ref().is_none_or(|stored| stored.reason != status.reason)
+    {
+        writes.notices.push(Notice {
+            id: digest(&format!("{} {observed_at} {finding}", volume.uid)),
+            warning: !matches!(phase, Phase::Ready | Phase::AwaitingApproval) && finding.reason != Reason::NotMounted,
+            reason: finding.reason.to_string(),
+            message: finding.message.clone(),
+        });
+    }
+    writes.condition = claim.and_then(|claim| condition(claim, report.mode, finding, now));
+    writes.status = volume.status.as_ref().is_none_or(|stored| stored.differs_from(&status)).then_some(status);
+    writes
+}
+
+fn timestamp(time: std::time::SystemTime) -> Timestamp {
+    Timestamp::try_from(time).unwrap_or_default()
+}
+
+fn on_several_nodes(volume: &Volume, now: Timestamp) -> Report {
+    let message = "The PV's node affinity matches several nodes, and volgrow never grows a volume that they may share. Grow it by hand.";
+    Report {
+        name: volume.name.clone(),
+        uid: volume.uid.clone(),
+        path: String::new(),
+        mode: Mode::Off,
+        phase: Phase::Refused,
+        finding: Some(Finding::new(Reason::SharedDevice, message)),
+        sizes: None,
+        growths: Vec::new(),
+        observed_at: volume.status.as_ref().map_or(now, |stored| stored.observed_at).into(),
+    }
+}
+
+/// Adds to the agent's verdict what only the PV shows: that it states more than is there.
+fn judge(report: &Report, measured: Option<Bytes>, stated: Option<Bytes>) -> (Phase, Option<Finding>) {
+    let overstated = measured.zip(stated).filter(|(measured, stated)| capacity::is_overstated(*measured, *stated));
+    let Some((measured, stated)) = overstated.filter(|_| report.phase != Phase::Growing) else {
+        return (report.phase, report.finding.clone());
+    };
+    let fact = format!("The PV states {}, but the volume has {measured}.", quantity::format(stated));
+    match &report.finding {
+        // What stands in the way is the more useful reason: clearing it may settle both.
+        Some(finding) => (report.phase, Some(Finding::new(finding.reason, format!("{} {fact}", finding.message)))),
+        None => (
+            Phase::Overstated,
+            Some(Finding::new(Reason::Overstated, format!("{fact} Enlarge its disk, or lower the PV's capacity."))),
+        ),
+    }
+}
+
+/// Adds a notice for each growth that the PV does not record yet, and returns the latest.
+fn announce_growth(
+    writes: &mut Writes,
+    volume: &Volume,
+    report: &Report,
+    figure: impl Fn(Bytes) -> Bytes,
+) -> Option<LastGrowth> {
+    let mut last = volume.status.as_ref().and_then(|stored| stored.last_growth);
+    let mut announce = |growth: LastGrowth, reason: &str, message: String| {
+        let id = digest(&format!("{} {} {}", volume.uid, growth.to_bytes.0, growth.at));
+        writes.notices.push(Notice { id, warning: false, reason: reason.to_owned(), message });
+        Some(growth)
+    };
+    let mut explained = false;
+    for growth in &report.growths {
+        let growth = LastGrowth { from_bytes: growth.from, to_bytes: growth.to, at: timestamp(growth.at) };
+        explained |= writes.capacity == Some(figure(growth.to_bytes));
+        if last.is_none_or(|last| growth.at > last.at) {
+            let [from, to] = [growth.from_bytes, growth.to_bytes].map(|size| quantity::format(figure(size)));
+            last = announce(growth, "VolumeGrown", format!("Grew from {from} to {to}, with no restart."));
+        }
+    }
+    // It was grown by hand, is a Block volume, or was grown by an agent that died before it could say so.
+    if let (Some(from), Some(to), false) = (volume.capacity, writes.capacity, explained) {
+        let message = format!(
+            "Capacity raised from {} to {}, as measured on the node.",
+            quantity::format(from),
+            quantity::format(to)
+        );
+        last = announce(
+            LastGrowth { from_bytes: from, to_bytes: to, at: timestamp(report.observed_at) },
+            "CapacityRaised",
+            message,
+        );
+    }
+    last
+}
+
+/// The claim's condition, if it has to change.
+fn condition(claim: &Claim, mode: Mode, finding: Option<Finding>, now: Timestamp) -> Option<Condition> {
+    let (status, reason, message) = match (finding, mode) {
+        (Some(finding), _) => (false, finding.reason.to_string(), finding.message),
+        (None, Mode::Auto) => (true, "Ready".to_owned(), "The volume grows with its disk, with no restart.".to_owned()),
+        (None, _) => (
+            true,
+            "Ready".to_owned(),
+            "The volume can grow with no restart. Each growth waits for approval.".to_owned(),
+        ),
+    };
+    let unchanged_since =
+        claim.condition.as_ref().filter(|stored| stored.status == status).map(|stored| stored.since.clone());
+    let condition = Condition { status, reason, message, since: unchanged_since.unwrap_or(Some(Time(now))) };
+    (claim.condition.as_ref() != Some(&condition)).then_some(condition)
+}

@@ -1,0 +1,160 @@
+use std::time::{Duration, UNIX_EPOCH};
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    cluster::ClaimKey,
+    model::{Growth, Sizes},
+};
+
+fn gib(count: u64) -> Bytes {
+    Bytes::GIB.times(count)
+}
+
+struct World {
+    volume: Volume,
+    claim: Claim,
+    report: Report,
+    placement: Placement,
+}
+
+impl World {
+    fn new() -> Self {
+        let key = ClaimKey { namespace: "ns".into(), name: "data".into() };
+        let mut world = Self {
+            volume: Volume {
+                name: "pv".into(),
+                uid: "pv-uid".into(),
+                capacity: Some(gib(1)),
+                claim: Some((key.clone(), Some("claim-uid".into()))),
+                ..Volume::default()
+            },
+            claim: Claim {
+                key,
+                uid: "claim-uid".into(),
+                volume: Some("pv".into()),
+                capacity: Some(gib(1)),
+                ..Claim::default()
+            },
+            report: Report {
+                name: "pv".into(),
+                uid: "pv-uid".into(),
+                path: "/mnt/a".into(),
+                mode: Mode::Auto,
+                phase: Phase::Ready,
+                finding: None,
+                sizes: None,
+                growths: Vec::new(),
+                observed_at: UNIX_EPOCH,
+            },
+            placement: Placement::On("node".into()),
+        };
+        world.measure(gib(1), true);
+        world.settle();
+        world
+    }
+
+    fn measure(&mut self, size: Bytes, publish: bool) {
+        self.report.observed_at += Duration::from_secs(1);
+        self.report.sizes = Some(Sizes { disk: size, device: size, filesystem: None, capacity: Some(size), publish });
+    }
+
+    fn grow(&mut self, from: Bytes, to: Bytes) {
+        self.measure(to, true);
+        self.report.growths.push(Growth { from, to, at: self.report.observed_at });
+    }
+
+    fn decide(&self) -> Writes {
+        decide(
+            &self.volume,
+            Some(&self.claim),
+            &self.placement,
+            Some(&self.report),
+            Timestamp::from_second(1000).unwrap(),
+        )
+    }
+
+    /// Applies a decision, checks that it leaves nothing to do, and returns its events.
+    fn settle(&mut self) -> Vec<String> {
+        let writes = self.decide();
+        self.claim.capacity = writes.claim_capacity.or(self.claim.capacity);
+        self.claim.condition = writes.condition.or(self.claim.condition.take());
+        self.volume.node_label = writes.node_label.unwrap_or(self.volume.node_label.take());
+        self.volume.capacity = writes.capacity.or(self.volume.capacity);
+        self.volume.status = writes.status.or(self.volume.status.take());
+        assert_eq!(self.decide(), Writes::default());
+        writes.notices.into_iter().map(|notice| format!("{}: {}", notice.reason, notice.message)).collect()
+    }
+}
+
+#[test]
+fn growths_that_arrive_together_each_get_an_event() {
+    let mut world = World::new();
+    world.grow(gib(1), gib(2));
+    world.grow(gib(2), gib(3).saturating_sub(Bytes::mib(2)));
+    assert_eq!(
+        world.settle(),
+        ["VolumeGrown: Grew from 1Gi to 2Gi, with no restart.", "VolumeGrown: Grew from 2Gi to 3Gi, with no restart."]
+    );
+    assert_eq!((world.volume.capacity, world.claim.capacity), (Some(gib(3)), Some(gib(3))));
+}
+
+#[test]
+fn a_restarted_agent_causes_no_write() {
+    let mut world = World::new();
+    world.grow(gib(1), gib(2));
+    world.settle();
+    world.report.growths.clear();
+    world.measure(gib(2), true);
+    assert_eq!(world.decide(), Writes::default());
+}
+
+#[test]
+fn an_older_report_gives_way_to_a_newer_status() {
+    let mut world = World::new();
+    let stale = world.report.clone();
+    world.grow(gib(1), gib(2));
+    world.settle();
+    world.report = stale;
+    assert_eq!(world.decide(), Writes::default());
+}
+
+#[test]
+fn nothing_is_written_for_another_object_of_the_same_name() {
+    let mut world = World::new();
+    world.grow(gib(1), gib(2));
+    world.claim.uid = "recreated".into();
+    let writes = world.decide();
+    assert_eq!((writes.capacity, writes.claim_capacity, writes.condition), (Some(gib(2)), None, None));
+    world.volume.uid = "recreated".into();
+    assert_eq!(world.decide(), Writes::default());
+}
+
+#[test]
+fn a_volume_on_several_nodes_is_taken_from_its_agent() {
+    let mut world = World::new();
+    world.grow(gib(1), gib(2));
+    world.placement = Placement::Several;
+    assert!(world.settle()[0].starts_with("SharedDevice"));
+    assert_eq!((world.volume.node_label, world.volume.capacity), (None, Some(gib(1))));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(256))]
+
+    #[test]
+    fn capacity_only_rises_and_only_to_what_was_measured(history in prop::collection::vec((1..8000u64, any::<bool>()), 1..8)) {
+        let mut world = World::new();
+        for (mib, publish) in history {
+            let before = world.volume.capacity.unwrap();
+            world.measure(Bytes::mib(mib), publish);
+            world.settle();
+            let after = world.volume.capacity.unwrap();
+            prop_assert!(after == before || (publish && after > before && after <= Bytes::mib(mib + 32)));
+            prop_assert_eq!(world.claim.capacity, Some(after));
+            let flagged = world.volume.status.as_ref().unwrap().phase == Phase::Overstated;
+            prop_assert_eq!(flagged, capacity::is_overstated(Bytes::mib(mib), after));
+        }
+    }
+}

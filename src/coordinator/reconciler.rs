@@ -1,0 +1,238 @@
+//! The coordinator's main loop. It alone owns the picture of the cluster, so that needs no lock.
+
+use std::collections::{HashMap, HashSet};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use k8s_openapi::{
+    api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::PartialObjectMeta,
+    runtime::watcher::{Config, Event},
+};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    agents::{Agents, Rejection, Session},
+    decide::{Notice, Writes, decide},
+    metrics::Metrics,
+    placement::{Labels, Nodes, Placement},
+    queue::Queue,
+    write::{Writer, Written},
+};
+use crate::{
+    cluster::{self, Claim, ClaimKey, Mirror, Volume},
+    model::{Report, capacity},
+    telemetry::Health,
+};
+
+const MOST_WRITERS: usize = 32;
+
+pub enum Message {
+    /// Answered with the names of the volumes that are not that node's.
+    Reports {
+        session: Session,
+        reports: Vec<Report>,
+        removed: Vec<String>,
+        reply: oneshot::Sender<Result<Vec<String>, Rejection>>,
+    },
+    Disconnected(Session),
+}
+
+#[derive(Default)]
+struct State {
+    volumes: Mirror<String, Volume>,
+    claims: Mirror<ClaimKey, Claim>,
+    node_labels: Mirror<String, Labels>,
+    /// An index over `node_labels`, dropped when they change.
+    nodes: Option<Nodes>,
+    agents: Agents,
+    queue: Queue,
+    undelivered: HashMap<String, Vec<Notice>>,
+}
+
+pub async fn run(client: Client, mut inbox: mpsc::Receiver<Message>, metrics: Metrics, health: Health) {
+    let mut volumes = cluster::watch(Api::<PersistentVolume>::all(client.clone()), Config::default()).boxed();
+    let mut claims = cluster::watch(Api::<PersistentVolumeClaim>::all(client.clone()), Config::default()).boxed();
+    let mut nodes = cluster::watch(Api::<PartialObjectMeta<Node>>::all(client.clone()), Config::default()).boxed();
+    let writer = Writer { client, metrics };
+    let mut writing = FuturesUnordered::new();
+    let mut state = State::default();
+    let mut tick = tokio::time::interval(Health::BEAT);
+    loop {
+        let synced = state.volumes.is_synced() && state.claims.is_synced() && state.node_labels.is_synced();
+        health.set_ready(synced);
+        while synced
+            && writing.len() < MOST_WRITERS
+            && let Some(name) = state.queue.take()
+        {
+            match state.start(&name, &writer) {
+                Some(write) => writing.push(write.map(|written| (name, written))),
+                None => state.queue.done(name),
+            }
+        }
+        tokio::select! {
+            Some(event) = volumes.next() => state.volume_changed(event),
+            Some(event) = claims.next() => state.claim_changed(event),
+            Some(event) = nodes.next() => state.node_changed(event),
+            Some(message) = inbox.recv(), if synced => state.receive(message),
+            Some((name, written)) = writing.next() => state.finish(name, written),
+            () = state.queue.retry_due() => {}
+            _ = tick.tick() => {
+                health.beat();
+                state.take_stock(&writer.metrics);
+            }
+        }
+    }
+}
+
+/// Whether `version` comes before `known`. A watch can lag behind the answer to our own write.
+fn is_older(version: &str, known: &str) -> bool {
+    version.parse::<u128>().ok().zip(known.parse().ok()).is_some_and(|(version, known)| version < known)
+}
+
+impl State {
+    fn volume_changed(&mut self, event: Event<PersistentVolume>) {
+        let relisted = matches!(event, Event::InitDone);
+        if let Event::Apply(volume) = &event {
+            let name = volume.name_any();
+            if self
+                .volumes
+                .get(&name)
+                .is_some_and(|known| is_older(&volume.resource_version().unwrap_or_default(), &known.version))
+            {
+                return;
+            }
+            self.queue.add(&name);
+        }
+        self.volumes.apply(event, |volume| (volume.name_any(), volume.into()));
+        if relisted {
+            self.look_at_all();
+        }
+    }
+
+    fn claim_changed(&mut self, event: Event<PersistentVolumeClaim>) {
+        match event {
+            Event::Apply(claim) => self.learn_claim(claim.into()),
+            event => {
+                let relisted = matches!(event, Event::InitDone);
+                self.claims.apply(event, |claim| keyed(claim.into()));
+                if relisted {
+                    self.look_at_all();
+                }
+            }
+        }
+    }
+
+    fn learn_claim(&mut self, claim: Claim) {
+        if self.claims.get(&claim.key).is_none_or(|known| !is_older(&claim.version, &known.version)) {
+            claim.volume.iter().for_each(|volume| self.queue.add(volume));
+            self.claims.apply(Event::Apply(claim), keyed);
+        }
+    }
+
+    fn node_changed(&mut self, event: Event<PartialObjectMeta<Node>>) {
+        let matters = match &event {
+            Event::Apply(node) => self.node_labels.get(&node.name_any()) != Some(node.labels()),
+            Event::Delete(_) | Event::InitDone => true,
+            Event::Init | Event::InitApply(_) => false,
+        };
+        self.node_labels.apply(event, |node| (node.name_any(), node.labels().clone()));
+        if matters {
+            self.nodes = None;
+            self.look_at_all();
+        }
+    }
+
+    fn look_at_all(&mut self) {
+        self.volumes.values().for_each(|volume| self.queue.add(&volume.name));
+    }
+
+    fn placement(&mut self, name: &String) -> Placement {
+        let nodes = self.nodes.get_or_insert_with(|| self.node_labels.iter().collect());
+        self.volumes
+            .get(name)
+            .filter(|volume| volume.source.is_some())
+            .map_or(Placement::Nowhere, |volume| nodes.place(&volume.affinity))
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Reports { session, reports, removed, reply } => {
+                let names: Vec<_> = reports.iter().map(|report| report.name.clone()).collect();
+                // All are kept, since this watch may lag behind the agent's; only the node's own are ever read.
+                let answer = self.agents.update(&session, reports, &removed).map(|()| {
+                    let here = Placement::On(session.node);
+                    let (own, foreign): (Vec<_>, _) = names.into_iter().partition(|name| self.placement(name) == here);
+                    own.iter().for_each(|name| self.queue.add(name));
+                    foreign
+                });
+                let _ = reply.send(answer);
+            }
+            Message::Disconnected(session) => self.agents.disconnect(&session),
+        }
+    }
+
+    /// The writes that a PV needs, if any.
+    fn start(&mut self, name: &String, writer: &Writer) -> Option<BoxFuture<'static, Written>> {
+        let placement = self.placement(name);
+        let Some(volume) = self.volumes.get(name) else {
+            self.undelivered.remove(name);
+            return None;
+        };
+        let claim =
+            volume.claim.as_ref().and_then(|(key, _)| self.claims.get(key)).filter(|claim| volume.is_bound_to(claim));
+        let report = match &placement {
+            Placement::On(node) => self.agents.report(node, name),
+            Placement::Nowhere | Placement::Several => None,
+        };
+        let mut writes = decide(volume, claim, &placement, report, Timestamp::now());
+        for notice in self.undelivered.get(name).into_iter().flatten() {
+            if !writes.notices.contains(notice) {
+                writes.notices.push(notice.clone());
+            }
+        }
+        (writes != Writes::default()).then(|| {
+            let (writer, volume, claim) = (writer.clone(), volume.clone(), claim.cloned());
+            async move { writer.write(&volume, claim.as_ref(), writes).await }.boxed()
+        })
+    }
+
+    fn finish(&mut self, name: String, written: Written) {
+        if let Some(claim) = written.claim.filter(|claim| self.claims.get(&claim.key).is_some()) {
+            self.learn_claim(claim);
+        }
+        if let Some((volume, known)) = written.volume.zip(self.volumes.get_mut(&name))
+            && !is_older(&volume.version, &known.version)
+        {
+            *known = volume;
+        }
+        if !written.undelivered.is_empty() {
+            self.undelivered.insert(name.clone(), written.undelivered);
+        } else if !written.failed {
+            self.undelivered.remove(&name);
+        }
+        if written.failed { self.queue.failed(name) } else { self.queue.done(name) }
+    }
+
+    fn take_stock(&mut self, metrics: &Metrics) {
+        let labels: HashSet<_> = self.volumes.values().filter_map(|volume| volume.node_label.clone()).collect();
+        self.agents.forget_disconnected(|node| labels.contains(&cluster::node_label(node)));
+        let connected: HashSet<_> = self.agents.connected().map(|session| cluster::node_label(&session.node)).collect();
+        let is_overstated = |volume: &&Volume| {
+            let measured = volume.status.as_ref().and_then(|status| status.capacity_bytes);
+            measured.zip(volume.capacity).is_some_and(|(measured, stated)| capacity::is_overstated(measured, stated))
+        };
+        metrics.count(
+            connected.len(),
+            labels.difference(&connected).count(),
+            self.volumes.values().filter(is_overstated).count(),
+        );
+    }
+}
+
+fn keyed(claim: Claim) -> (ClaimKey, Claim) {
+    (claim.key.clone(), claim)
+}

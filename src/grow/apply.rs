@@ -1,0 +1,154 @@
+//! Each step's command. Every size is explicit: left to choose, several of these tools would shrink.
+
+use std::{fs::File, path::Path, time::Duration};
+
+use super::{Access, Target, explain, partition};
+use crate::{
+    host::{
+        self, Host,
+        device::{Locked, OpenDevice},
+        mapper,
+        sysfs::Block,
+        tool::Run,
+    },
+    model::{Action, CryptKey, Device, Finding, Format, Layer, LogicalVolume, Reason, Stack, Step, Tool},
+};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What is held for the length of one step, and no longer.
+pub(super) struct Hold<'a> {
+    /// The devices directly beneath the layer that is written. Locking no more than these lets a
+    /// frozen filesystem hold up neither its disk nor its volume group.
+    locks: Vec<Locked>,
+    device: OpenDevice,
+    /// Keeps the filesystem mounted: without its mount, resize2fs would try to work offline.
+    mount: Option<(File, &'a Path)>,
+}
+
+impl<'a> Hold<'a> {
+    pub fn take(host: &Host, target: &'a Target, stack: &Stack, step: &Step) -> host::Result<Self> {
+        let open = |id| OpenDevice::cached(host, &Block::new(id)?);
+        let mut beneath: Vec<_> = match (&step.action, stack.device(step.device)) {
+            (Action::Filesystem(_), _) | (_, None) => stack.devices.iter().map(|device| device.id).collect(),
+            // A failed path cannot be opened, and the map can grow without it.
+            (Action::Multipath, _) => vec![step.device],
+            (_, Some(device)) => device.below.iter().map(|lower| lower.id).collect(),
+        };
+        beneath.sort_unstable();
+        let locks = beneath.into_iter().map(|id| open(id)?.lock(LOCK_PATIENCE)).collect::<host::Result<_>>()?;
+        let mount = match &target.access {
+            Access::Mounted(mount) => Some((mount.open()?, mount.point.as_path())),
+            Access::Raw(_) | Access::Idle(_) => None,
+        };
+        Ok(Self { locks, device: open(step.device)?, mount })
+    }
+
+    /// `stack` was measured under this hold, and `step` was planned from it.
+    pub fn apply(&self, host: &Host, stack: &Stack, step: &Step) -> Result<(), Finding> {
+        let Err(error) = self.dispatch(host, stack, step) else { return Ok(()) };
+        Err(match (&step.action, &error) {
+            (Action::Filesystem(_), host::Error::Tool { .. }) if stack.is_full() => Finding::new(
+                Reason::FilesystemFull,
+                format!("The filesystem is too full to grow. Free a few MiB in it. {error}"),
+            ),
+            (Action::Crypt, host::Error::Tool { status, .. }) if rejects_key(stack, step, status.code()) => {
+                Finding::new(
+                    Reason::KeyRequired,
+                    format!("No key unlocks {}. Check --luks-key-file, or its LUKS token. {error}", step.name),
+                )
+            }
+            _ => explain(error, Reason::StepFailed),
+        })
+    }
+
+    fn dispatch(&self, host: &Host, stack: &Stack, step: &Step) -> host::Result<()> {
+        let mismatch = || host::Error::Changed(format!("{} is not what was planned for", step.name));
+        let device = stack.device(step.device).ok_or_else(mismatch)?;
+        let only_grows = step.to > step.from || matches!(step.action, Action::LvmIntent(_));
+        if !only_grows || step.measure(stack) != Some(step.from) {
+            return Err(mismatch());
+        }
+        let held: Vec<_> =
+            self.locks.iter().map(|lock| &lock.0.file).chain(self.mount.iter().map(|(file, _)| file)).collect();
+        let block = &self.device.block;
+        let run = |tool| Run::new(host, tool, &held);
+        let command = match (&step.action, &device.layer) {
+            (Action::Filesystem(_), _) => self.filesystem(run, stack, step).ok_or_else(mismatch)?,
+            (Action::Partition, Layer::Partition(entry)) => {
+                return partition::grow(host, &self.locks[0].0, block, entry, step.to, &held);
+            }
+            (Action::Multipath, _) if mapper::multipathd_runs(host) => {
+                run(Tool::Multipathd).args(["resize", "map", &mapper::name(block)?])
+            }
+            (Action::Multipath, _) => return mapper::lengthen(host, block, step.to, &held),
+            (Action::Crypt, Layer::Crypt(crypt)) => {
+                let size = step.to.kernel_sectors().to_string();
+                let resize = run(Tool::Cryptsetup).args(["resize", "--batch-mode", "--size", &size]);
+                match &crypt.key {
+                    CryptKey::File(path) => resize.args(["--key-file", "-"]).input_from(path)?,
+                    CryptKey::Token => resize.arg("--token-only"),
+                    CryptKey::NotNeeded | CryptKey::Missing => resize,
+                }
+                .args(["--", &mapper::name(block)?])
+            }
+            (_, Layer::Lvm(volume)) => run(Tool::Lvm).args(lvm_arguments(device, volume, step).ok_or_else(mismatch)?),
+            _ => return Err(mismatch()),
+        };
+        command.output().map(drop)
+    }
+
+    fn filesystem<'r>(&self, run: impl Fn(Tool) -> Run<'r>, stack: &Stack, step: &Step) -> Option<Run<'r>> {
+        let (_, point) = self.mount.as_ref()?;
+        Some(match &stack.filesystem.as_ref()?.format {
+            Format::Ext(ext) => {
+                run(Tool::Resize2fs).arg(self.device.path()).arg(step.to.count(ext.block_size).to_string())
+            }
+            Format::Xfs(xfs) => {
+                run(Tool::XfsGrowfs).args(["-D", &step.to.count(xfs.block_size).to_string()]).arg(point)
+            }
+            Format::Btrfs(btrfs) => {
+                let member = btrfs.members.get(stack.devices.iter().position(|device| device.id == step.device)?)?;
+                run(Tool::Btrfs).args(["filesystem", "resize", &format!("{}:{}", member.id, step.to.0)]).arg(point)
+            }
+        })
+    }
+}
+
+/// cryptsetup exits with 2 for a wrong key, and with 1 too when no token can be used.
+fn rejects_key(stack: &Stack, step: &Step, code: Option<i32>) -> bool {
+    let by_token = matches!(stack.device(step.device), Some(Device { layer: Layer::Crypt(crypt), .. }) if crypt.key == CryptKey::Token);
+    code == Some(2) || (by_token && code == Some(1))
+}
+
+fn lvm_arguments(device: &Device, volume: &LogicalVolume, step: &Step) -> Option<Vec<String>> {
+    let name = volume.name.clone();
+    Some(match &step.action {
+        Action::LvmIntent(intent) => {
+            let (old, new) = (volume.intent.tags(), intent.tags());
+            let removed = old.iter().filter(|tag| !new.contains(tag)).map(|tag| format!("--deltag={tag}"));
+            let added = new.iter().filter(|tag| !old.contains(tag)).map(|tag| format!("--addtag={tag}"));
+            ["lvchange".to_owned(), name].into_iter().chain(removed).chain(added).collect()
+        }
+        // If the device's size is not this one any more, pvresize asks, and gets no answer.
+        Action::PhysicalVolume(index) => {
+            let size = format!("--setphysicalvolumesize={}b", device.below.get(*index)?.size.0);
+            vec!["pvresize".to_owned(), size, volume.physical.get(*index)?.path.clone()]
+        }
+        Action::LogicalVolume(ranges) if ranges.is_empty() => vec!["lvchange".to_owned(), "--refresh".to_owned(), name],
+        Action::LogicalVolume(ranges) => {
+            let mut arguments =
+                vec!["lvextend".to_owned(), format!("--extents={}", step.to.count(volume.extent_size)), name];
+            for range in ranges {
+                arguments.push(format!(
+                    "{}:{}+{}",
+                    volume.physical.get(range.physical)?.path,
+                    range.first,
+                    range.count
+                ));
+            }
+            arguments
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,267 @@
+//! From a path on the node to the mount or device that it means, without touching the volume.
+
+use std::{
+    cell::OnceCell,
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::explain;
+use crate::{
+    host::{
+        Host, filesystem,
+        mounts::{Mount, MountTable},
+        resolve::{Resolved, resolve},
+    },
+    model::{DeviceId, Finding, Reason},
+};
+
+#[derive(Clone, Debug)]
+pub struct NodeRules {
+    pub kubelet_dir: PathBuf,
+    pub allow_node_filesystem: bool,
+}
+
+/// Which symlinks a path may lead through.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    /// A person has just typed it.
+    Everything,
+    /// Only those on the node's own filesystems: tenants write to the others.
+    NodeOnly,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    Mounted(Mount),
+    /// A Block volume: a size, and no contents.
+    Raw(DeviceId),
+    /// A device whose filesystem, if it has one, is not mounted.
+    Idle(DeviceId),
+}
+
+/// What to measure, and what must still hold for the path to mean it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub access: Access,
+    /// Each symlink that was followed, and what it said.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// A directory inside the volume that the path names, yet to be checked for symlinks.
+    pub unexamined: Option<PathBuf>,
+}
+
+/// A file or directory, the same through whichever mount it is seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub filesystem: DeviceId,
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub target: Target,
+    /// The path names a device or a mount point, not some directory.
+    pub direct: bool,
+    /// The volume's directory: `/` if it has the whole filesystem.
+    pub contents: Option<Place>,
+    /// The symlinks and the device node that led here.
+    pub signposts: Vec<Place>,
+    pub on_node_filesystem: bool,
+}
+
+/// Locates paths against one reading of the mount table.
+pub struct Locator<'a> {
+    host: &'a Host,
+    rules: &'a NodeRules,
+    mounts: MountTable,
+    node_filesystems: Vec<DeviceId>,
+    btrfs_sets: OnceCell<Vec<Vec<DeviceId>>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(host: &'a Host, rules: &'a NodeRules) -> Result<Self, Finding> {
+        let mounts = MountTable::read().map_err(|error| explain(error, Reason::MeasureFailed))?;
+        let holder = |path: &Path| Some(resolve(host, &mounts, path, |_| true).ok()?.mount?.filesystem);
+        let node_filesystems = [Path::new("/"), &rules.kubelet_dir].into_iter().filter_map(holder).collect();
+        Ok(Self { host, rules, mounts, node_filesystems, btrfs_sets: OnceCell::new() })
+    }
+
+    pub fn filesystem(&self, path: &Path, trust: Trust) -> Result<Location, Finding> {
+        let resolved = self.resolve(path, trust)?;
+        let shown = path.display();
+        let mount = match resolved.device {
+            Some(device) => match self.mount_of(device) {
+                Some(mount) => mount,
+                None => return Ok(self.location(&resolved, Access::Idle(device), None)),
+            },
+            None => resolved.mount.ok_or_else(|| not_mounted(format!("{shown} is on no mount that is in view")))?,
+        };
+        if !mount.is_block_backed() {
+            let message = format!(
+                "{shown} is on {}, which has no block device to grow into. Resize it where it is served.",
+                mount.kind
+            );
+            return Err(Finding::new(Reason::NotBlockBacked, message));
+        }
+        let on_node_filesystem = self.node_filesystems.contains(&mount.filesystem);
+        if on_node_filesystem && !self.rules.allow_node_filesystem {
+            return Err(node_filesystem(path));
+        }
+        let contents = match resolved.device {
+            Some(_) => Place { filesystem: mount.filesystem, path: "/".into() },
+            None => place(mount, &resolved.path),
+        };
+        Ok(Location { on_node_filesystem, ..self.location(&resolved, Access::Mounted(mount.clone()), Some(contents)) })
+    }
+
+    pub fn block(&self, path: &Path) -> Result<Location, Finding> {
+        let resolved = self.resolve(path, Trust::NodeOnly)?;
+        let shown = path.display();
+        match resolved.device {
+            Some(device) if self.node_filesystems.contains(&device) => Err(node_filesystem(path)),
+            Some(device) => Ok(self.location(&resolved, Access::Raw(device), None)),
+            None if resolved.examined => Err(Finding::new(
+                Reason::NotBlockBacked,
+                format!("{shown} is not a block device. Point the PV at one."),
+            )),
+            None => Err(unsafe_path(path)),
+        }
+    }
+
+    fn resolve(&self, path: &Path, trust: Trust) -> Result<Resolved<'_>, Finding> {
+        let examine = |mount: &Mount| {
+            trust == Trust::Everything
+                || self.node_filesystems.contains(&mount.filesystem)
+                || matches!(mount.kind.as_str(), "devtmpfs" | "tmpfs")
+        };
+        resolve(self.host, &self.mounts, path, examine).map_err(|error| unreachable(path, error))
+    }
+
+    fn location(&self, resolved: &Resolved, access: Access, contents: Option<Place>) -> Location {
+        let signposts = resolved.links.iter().map(|(link, _)| link).chain(resolved.device.map(|_| &resolved.path));
+        Location {
+            target: Target {
+                access,
+                links: resolved.links.clone(),
+                unexamined: (!resolved.examined).then(|| resolved.path.clone()),
+            },
+            direct: resolved.device.is_some() || resolved.mount.is_some_and(|mount| mount.point == resolved.path),
+            contents,
+            signposts: signposts.filter_map(|path| Some(place(self.mounts.containing(path)?, path))).collect(),
+            on_node_filesystem: false,
+        }
+    }
+
+    /// The best mount of a device to work through: in view, writable, and of the whole filesystem.
+    fn mount_of(&self, device: DeviceId) -> Option<&Mount> {
+        let is_on_device = |mount: &&Mount| {
+            if mount.kind != "btrfs" {
+                return mount.filesystem == device;
+            }
+            let source = self.resolve(&mount.source, Trust::NodeOnly).ok().and_then(|source| source.device);
+            let sets = self.btrfs_sets.get_or_init(filesystem::btrfs_device_sets);
+            source.is_some_and(|source| sets.iter().any(|set| set.contains(&source) && set.contains(&device)))
+        };
+        let in_view = |mount: &&Mount| {
+            mount.point.starts_with(self.host.root()) && self.mounts.containing(&mount.point) == Some(*mount)
+        };
+        self.mounts
+            .iter()
+            .filter(is_on_device)
+            .filter(in_view)
+            .min_by_key(|mount| (mount.read_only, mount.root.components().count()))
+    }
+}
+
+impl Location {
+    /// Whether the volume is a whole filesystem, and not the node's.
+    pub fn is_whole(&self) -> bool {
+        !self.on_node_filesystem && self.contents.as_ref().is_none_or(|contents| contents.path == Path::new("/"))
+    }
+
+    /// For commands that name a path to grow: it must be a mount point, or a mounted device.
+    pub fn require_direct(self, host: &Host, path: &Path) -> Result<Self, Finding> {
+        match &self.target.access {
+            Access::Mounted(mount) if !self.direct => {
+                let point = host.path_on_node(&mount.point);
+                Err(not_mounted(format!(
+                    "{} is not a mount point, but lies within {}",
+                    path.display(),
+                    point.display()
+                )))
+            }
+            _ => self.require_mounted(path),
+        }
+    }
+
+    pub fn require_mounted(self, path: &Path) -> Result<Self, Finding> {
+        match self.target.access {
+            Access::Idle(_) => {
+                let message = format!(
+                    "{} is not mounted, and volgrow grows filesystems only online. It can grow once it is mounted.",
+                    path.display()
+                );
+                Err(Finding::new(Reason::NotMounted, message))
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
+impl Target {
+    /// Checks that the path still leads where it led.
+    pub(super) fn verify(&self, host: &Host) -> Result<(), Finding> {
+        if let Some((link, _)) = self.links.iter().find(|(link, said)| link.read_link().ok().as_ref() != Some(said)) {
+            let message = format!(
+                "{} now leads elsewhere, so the volume was left alone. Try again.",
+                host.path_on_node(link).display()
+            );
+            return Err(Finding::new(Reason::VolumeChanged, message));
+        }
+        let Some(path) = &self.unexamined else { return Ok(()) };
+        let inside: Vec<_> = path.ancestors().take_while(|ancestor| *ancestor != host.root()).collect();
+        for ancestor in inside.into_iter().rev() {
+            let metadata =
+                ancestor.symlink_metadata().map_err(|error| unreachable(&host.path_on_node(ancestor), error))?;
+            if !metadata.is_dir() {
+                return Err(unsafe_path(&host.path_on_node(ancestor)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn place(mount: &Mount, path: &Path) -> Place {
+    Place { filesystem: mount.filesystem, path: mount.root.join(path.strip_prefix(&mount.point).unwrap_or(path)) }
+}
+
+fn unreachable(path: &Path, error: io::Error) -> Finding {
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+            not_mounted(format!("{} does not exist", path.display()))
+        }
+        _ => {
+            explain(crate::host::Error::Io { action: path.display().to_string(), source: error }, Reason::MeasureFailed)
+        }
+    }
+}
+
+fn not_mounted(fact: String) -> Finding {
+    Finding::new(Reason::NotMounted, format!("{fact}. Mount the volume, and name its mount point or its device."))
+}
+
+fn node_filesystem(path: &Path) -> Finding {
+    let message = format!(
+        "{} is on the node's root or kubelet filesystem. If a disk should be mounted there, mount it; to grow the node's own, pass --allow-node-filesystem.",
+        path.display()
+    );
+    Finding::new(Reason::NodeFilesystem, message)
+}
+
+fn unsafe_path(path: &Path) -> Finding {
+    let message = format!(
+        "{} is a link or device on a data filesystem, where a tenant could redirect it. Use the real path, or a link on the node's own filesystem.",
+        path.display()
+    );
+    Finding::new(Reason::UnsafePath, message)
+}

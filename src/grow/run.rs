@@ -1,0 +1,118 @@
+//! Runs a plan: lock, measure again, take one step, measure again, plan afresh.
+
+use std::time::{Duration, Instant};
+
+use super::{Access, Target, apply::Hold, discover, explain, idle};
+use crate::{
+    host::Host,
+    model::{Bytes, Finding, Reason, Stack, Step},
+    plan::{Plan, Policy, plan},
+};
+
+/// Far more than any stack has steps. It bounds a pass whose plan keeps changing under it.
+const MOST_ROUNDS: usize = 256;
+
+pub trait Observer: Sync {
+    /// Called with the locks held, just before a write. `false` ends the pass instead.
+    fn begin(&self, step: &Step) -> bool;
+    fn end(&self, step: &Step, took: Duration, succeeded: bool);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Whatever each measurement calls for.
+    Everything,
+    /// Someone approved the plan for the disks as they were. Stop if they grow further.
+    AsPlanned,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pass {
+    /// The last measurement.
+    pub stack: Stack,
+    /// What is left to do.
+    pub plan: Plan,
+    /// Each step taken, with the size that was measured after it.
+    pub done: Vec<Step>,
+    pub error: Option<Finding>,
+}
+
+impl Pass {
+    /// A pass that has only measured.
+    pub fn measured(stack: Stack, policy: &Policy) -> Self {
+        Self { plan: plan(&stack, policy), stack, done: Vec::new(), error: None }
+    }
+
+    fn update(&mut self, stack: Stack, policy: &Policy) -> Result<(), Finding> {
+        if stack.identity() != self.stack.identity() {
+            let message =
+                "The path now leads to other devices than were planned for, so they were left alone. Try again.";
+            return Err(Finding::new(Reason::VolumeChanged, message));
+        }
+        self.plan = plan(&stack, policy);
+        self.stack = stack;
+        Ok(())
+    }
+}
+
+/// Carries `pass` on until nothing is left to do, or something fails.
+pub fn run(
+    host: &Host,
+    target: &Target,
+    policy: &Policy,
+    mut pass: Pass,
+    scope: Scope,
+    observer: &dyn Observer,
+) -> Pass {
+    let steps = |target: &Target, pass: &mut Pass| take_steps(host, target, policy, pass, scope, observer);
+    let result = match target.access {
+        _ if pass.plan.steps.is_empty() => Ok(()),
+        Access::Idle(device) => idle::while_mounted(host, target, device, |mounted| steps(mounted, &mut pass)),
+        _ => steps(target, &mut pass),
+    };
+    Pass { error: result.err(), ..pass }
+}
+
+fn take_steps(
+    host: &Host,
+    target: &Target,
+    policy: &Policy,
+    pass: &mut Pass,
+    scope: Scope,
+    observer: &dyn Observer,
+) -> Result<(), Finding> {
+    let disk_sizes = |stack: &Stack| stack.disks().map(|disk| disk.size).collect::<Vec<Bytes>>();
+    let planned_for = disk_sizes(&pass.stack);
+    for _ in 0..MOST_ROUNDS {
+        let Some(step) = pass.plan.steps.first().cloned() else { return Ok(()) };
+        let hold = Hold::take(host, target, &pass.stack, &step).map_err(|error| explain(error, Reason::StepFailed))?;
+        // The wait for the lock may have been long, and its last holder may have taken this step.
+        pass.update(discover(host, target)?, policy)?;
+        if scope == Scope::AsPlanned && disk_sizes(&pass.stack) != planned_for {
+            return Ok(());
+        }
+        if pass.plan.steps.first() != Some(&step) {
+            continue;
+        }
+        if !observer.begin(&step) {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let applied = hold.apply(host, &pass.stack, &step);
+        let measured = discover(host, target).and_then(|stack| pass.update(stack, policy));
+        drop(hold);
+
+        let took_effect = measured.is_ok() && step.took_effect(&pass.stack);
+        let result = applied.and(measured).and_then(|()| {
+            let no_effect =
+                || Finding::new(Reason::StepFailed, format!("The tool reported success, but nothing changed: {step}."));
+            took_effect.then_some(()).ok_or_else(no_effect)
+        });
+        observer.end(&step, started.elapsed(), result.is_ok());
+        if took_effect {
+            pass.done.push(Step { to: step.measure(&pass.stack).unwrap_or(step.to), ..step });
+        }
+        result?;
+    }
+    Err(Finding::new(Reason::VolumeChanged, "The volume kept changing while it was being grown. Try again."))
+}

@@ -1,0 +1,111 @@
+//! Measures a filesystem by its own geometry. statfs leaves out metadata, so it cannot say whether to grow.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use nix::sys::statvfs::{FsFlags, fstatvfs};
+
+use super::{Context, Error, Host, Result, device::OpenDevice, ioctl, mounts::Mount, superblock, sysfs::Block};
+use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Filesystem, Format, Usage};
+
+/// A mounted filesystem, and the devices that it is on.
+pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
+    let kind = mount.kind.as_str();
+    if !matches!(kind, "ext2" | "ext3" | "ext4" | "xfs" | "btrfs") {
+        return Err(Error::Unsupported(format!("{kind} is not one of ext2, ext3, ext4, XFS and btrfs")));
+    }
+    let root = mount.open()?;
+    let usage = fstatvfs(&root).doing(format_args!("statfs {}", mount.point.display()))?;
+    let (uuid, format, blocks) = match kind {
+        "btrfs" => btrfs(host, &root)?,
+        "xfs" => {
+            let (uuid, xfs) = ioctl::xfs_geometry(&root).doing("read the XFS geometry")?;
+            (uuid, Format::Xfs(xfs), vec![Block::new(mount.filesystem)?])
+        }
+        _ => {
+            drop(root);
+            ext(host, Block::new(mount.filesystem)?)?
+        }
+    };
+    let filesystem = Filesystem {
+        uuid,
+        mount_point: Some(host.path_on_node(&mount.point)),
+        read_only: usage.flags().contains(FsFlags::ST_RDONLY),
+        usage: Some(Usage {
+            used: Bytes(usage.fragment_size()).times(usage.blocks().saturating_sub(usage.blocks_free())),
+            available: Bytes(usage.fragment_size()).times(usage.blocks_available()),
+        }),
+        format,
+    };
+    Ok((filesystem, blocks))
+}
+
+fn ext(host: &Host, block: Block) -> Result<(u128, Format, Vec<Block>)> {
+    let mut found = superblock::read_ext(&OpenDevice::cached(host, &block)?)?
+        .ok_or_else(|| Error::Changed(format!("{} no longer holds an ext filesystem", block.display_name())))?;
+    if let Format::Ext(ext) = &mut found.format
+        && !Path::new("/sys/fs/ext4").join(block.kernel_name()).exists()
+    {
+        ext.offline_only = Some("the ext2 driver serves it, not the ext4 driver");
+    }
+    Ok((found.uuid, found.format, vec![block]))
+}
+
+fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
+    let info = ioctl::btrfs_info(root).doing("read the btrfs geometry")?;
+    let directory = Path::new("/sys/fs/btrfs").join(uuid_text(info.uuid));
+    let blocks = Block::all_in(&directory.join("devices"));
+    let incomplete =
+        || Error::Unsupported("this btrfs has a device that is missing, a seed, or being replaced".to_owned());
+    if blocks.len() as u64 != info.devices {
+        return Err(incomplete());
+    }
+    let mut members: Vec<BtrfsMember> = Vec::new();
+    for block in &blocks {
+        // Only the device's own superblock ties it to an ID: the path that btrfs recalls may be stale.
+        let id = match superblock::read_btrfs(&OpenDevice::cached(host, block)?)? {
+            Some(superblock::Superblock { format: Format::Btrfs(own), uuid, .. })
+                if uuid == info.uuid || blocks.len() == 1 =>
+            {
+                own.members[0].id
+            }
+            _ => return Err(incomplete()),
+        };
+        members.push(BtrfsMember { id, size: ioctl::btrfs_member_size(root, id).doing("read a btrfs device's size")? });
+    }
+    let btrfs = Btrfs { sector_size: info.sector_size, members, profile: btrfs_profile(&directory) };
+    Ok((info.uuid, Format::Btrfs(btrfs), blocks))
+}
+
+/// The costliest profile in use for data.
+fn btrfs_profile(directory: &Path) -> BtrfsProfile {
+    [
+        ("raid1c4", 4, 0),
+        ("raid1c3", 3, 0),
+        ("raid10", 2, 0),
+        ("raid1", 2, 0),
+        ("dup", 2, 0),
+        ("raid6", 1, 2),
+        ("raid5", 1, 1),
+        ("raid0", 1, 0),
+    ]
+    .into_iter()
+    .find(|(name, ..)| {
+        ["data", "mixed"].iter().any(|usage| directory.join("allocation").join(usage).join(name).exists())
+    })
+    .map_or(BtrfsProfile::Single, |(_, copies, parity)| BtrfsProfile::Spread { copies, parity })
+}
+
+/// The devices of each mounted btrfs. The mount table names only one of them, and only by path.
+pub fn btrfs_device_sets() -> Vec<Vec<DeviceId>> {
+    let directories =
+        fs::read_dir("/sys/fs/btrfs").into_iter().flatten().flatten().map(|entry| entry.path().join("devices"));
+    directories.map(|directory: PathBuf| Block::all_in(&directory).iter().map(|block| block.id).collect()).collect()
+}
+
+pub(super) fn uuid_text(uuid: u128) -> String {
+    let hex = format!("{uuid:032x}");
+    format!("{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}

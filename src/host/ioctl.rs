@@ -1,0 +1,139 @@
+//! The ioctls, and the only `unsafe` code. All but one of them only read.
+#![allow(unsafe_code)]
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+};
+
+use nix::{
+    errno::Errno, libc, request_code_none, request_code_read, request_code_readwrite, sys::ioctl::ioctl_num_type,
+};
+use tokio::io::{Interest, unix::AsyncFd};
+
+use super::Fields;
+use crate::model::{Bytes, DeviceId, Xfs};
+
+/// Hands a descriptor to the runtime's poller.
+pub fn poll(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the AsyncFd owns the descriptor, so it stays open and the same.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
+}
+
+/// # Safety
+///
+/// `argument` must be as large as `request` expects, and any pointer in it must be valid.
+unsafe fn call<T: ?Sized>(file: &File, request: ioctl_num_type, argument: &mut T) -> nix::Result<()> {
+    // SAFETY: the caller vouches for the argument, and `file` keeps the descriptor open.
+    Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), request, std::ptr::from_mut(argument).cast::<u8>()) })
+        .map(drop)
+}
+
+/// Calls an ioctl whose argument is `N` bytes of plain data.
+fn exchange<const N: usize>(file: &File, request: ioctl_num_type, mut argument: [u8; N]) -> nix::Result<[u8; N]> {
+    assert_eq!(request >> nix::sys::ioctl::SIZESHIFT & nix::sys::ioctl::SIZEMASK, N as ioctl_num_type);
+    // SAFETY: the request encodes the argument's size, checked above, and no caller's holds a pointer.
+    unsafe { call(file, request, &mut argument) }?;
+    Ok(argument)
+}
+
+fn u32_at(bytes: &[u8], at: usize) -> u64 {
+    u32::from_ne_bytes(bytes.array(at)).into()
+}
+
+fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    u64::from_ne_bytes(bytes.array(at))
+}
+
+/// XFS_IOC_FSGEOMETRY_V1: the UUID and geometry. The superblock on disk is stale while mounted.
+pub fn xfs_geometry(mount: &File) -> io::Result<(u128, Xfs)> {
+    let reply = exchange(mount, request_code_read!(b'X', 100, 112), [0; 112])?;
+    let xfs =
+        Xfs { block_size: Bytes(u32_at(&reply, 0)), blocks_per_group: u32_at(&reply, 8), blocks: u64_at(&reply, 32) };
+    Ok((u128::from_be_bytes(reply.array(64)), xfs))
+}
+
+pub struct BtrfsInfo {
+    pub uuid: u128,
+    pub devices: u64,
+    pub sector_size: Bytes,
+}
+
+/// BTRFS_IOC_FS_INFO.
+pub fn btrfs_info(mount: &File) -> io::Result<BtrfsInfo> {
+    let reply = exchange(mount, request_code_read!(0x94, 31, 1024), [0; 1024])?;
+    Ok(BtrfsInfo {
+        devices: u64_at(&reply, 8),
+        uuid: u128::from_be_bytes(reply.array(16)),
+        sector_size: Bytes(u32_at(&reply, 36)),
+    })
+}
+
+/// BTRFS_IOC_DEV_INFO: how much of one device the filesystem takes.
+pub fn btrfs_member_size(mount: &File, id: u64) -> io::Result<Bytes> {
+    let mut request = [0; 4096];
+    request[..8].copy_from_slice(&id.to_ne_bytes());
+    Ok(Bytes(u64_at(&exchange(mount, request_code_readwrite!(0x94, 30, 4096), request)?, 32)))
+}
+
+/// BLKPG_RESIZE_PARTITION. The kernel checks that `start` is unchanged, but would also shrink.
+pub fn resize_partition(disk: &File, number: u32, start: Bytes, size: Bytes) -> io::Result<()> {
+    #[repr(C)]
+    struct Partition {
+        start: u64,
+        length: u64,
+        number: u32,
+        unused_names: [u8; 128],
+    }
+    #[repr(C)]
+    struct Request {
+        operation: libc::c_int,
+        flags: libc::c_int,
+        unused_length: libc::c_int,
+        partition: *mut Partition,
+    }
+    let mut partition = Partition { start: start.0, length: size.0, number, unused_names: [0; 128] };
+    let mut request = Request { operation: 3, flags: 0, unused_length: 0, partition: &raw mut partition };
+    // SAFETY: these are blkpg_ioctl_arg and blkpg_partition, and `partition` outlives the call.
+    Ok(unsafe { call(disk, request_code_none!(0x12, 105), &mut request) }?)
+}
+
+/// DM_TABLE_STATUS: hands each target's sectors, type and parameters (or status) to `read`.
+///
+/// A crypt target's parameters may hold its key, so they are lent, not returned, and then wiped.
+pub fn dm_targets<T>(
+    control: &File,
+    device: DeviceId,
+    status: bool,
+    read: impl Fn(u64, &str, &str) -> T,
+) -> io::Result<Vec<T>> {
+    const HEADER: u32 = 312;
+    const WANT_TABLE: u32 = 1 << 4;
+    const BUFFER_FULL: u64 = 1 << 8;
+    const NO_FLUSH: u32 = 1 << 11;
+    const SECURE_DATA: u32 = 1 << 15;
+    for size in [1u32 << 14, 1 << 22] {
+        let flags = SECURE_DATA | if status { NO_FLUSH } else { WANT_TABLE };
+        let mut buffer = zeroize::Zeroizing::new(vec![0u8; size as usize]);
+        for (at, value) in [(0, 4), (12, size), (16, HEADER), (28, flags)] {
+            buffer[at..at + 4].copy_from_slice(&u32::to_ne_bytes(value));
+        }
+        buffer[40..48].copy_from_slice(&nix::sys::stat::makedev(device.major, device.minor).to_ne_bytes());
+        // SAFETY: a dm_ioctl header that states the buffer's true size, and holds no pointer.
+        unsafe { call(control, request_code_readwrite!(0xfd, 12, HEADER), &mut buffer[..]) }?;
+        if u32_at(&buffer, 28) & BUFFER_FULL != 0 {
+            continue;
+        }
+        let targets = &buffer[u32::from_ne_bytes(buffer.array(16)) as usize..];
+        let text = |bytes| std::str::from_utf8(super::c_text(bytes)).unwrap_or_default();
+        let mut target = targets;
+        let all = (0..u32_at(&buffer, 20)).map(|_| {
+            let value = read(u64_at(target, 8), text(&target[24..40]), text(&target[40..]));
+            target = targets.get(u32::from_ne_bytes(target.array(20)) as usize..).unwrap_or_default();
+            value
+        });
+        return Ok(all.collect());
+    }
+    Err(io::Error::other("the device-mapper table is too large"))
+}

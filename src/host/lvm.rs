@@ -1,0 +1,225 @@
+//! A volume group as `lvm fullreport` describes it.
+//!
+//! The tool is slow and scans every disk, so a report is kept until the metadata on the PVs changes.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::{Error, Fields, Host, Result, device::OpenDevice, sysfs::Block, tool::Run};
+use crate::model::{Bytes, DeviceId, Intent, LogicalVolume, LvLayout, PhysicalVolume, Tool, text::printable};
+
+const COLUMNS: [(&str, &str); 5] = [
+    ("vg", "vg_uuid,vg_name,vg_extent_size,vg_lock_type,vg_clustered"),
+    ("pv", "pv_uuid,pv_name,pv_major,pv_minor,pe_start,pv_pe_count,pv_mda_count,pv_mda_size"),
+    ("lv", "lv_uuid,lv_name,lv_size,lv_tags,pool_lv"),
+    ("seg", "lv_uuid,segtype,stripes,seg_start_pe"),
+    ("pvseg", "pv_uuid,lv_uuid,pvseg_start,pvseg_size"),
+];
+
+#[derive(Debug, Default)]
+pub struct Cache(Mutex<HashMap<String, Arc<Mutex<Cached>>>>);
+
+#[derive(Debug, Default)]
+struct Cached {
+    stamps: HashMap<DeviceId, Vec<u8>>,
+    group: Option<Arc<Group>>,
+}
+
+#[derive(Deserialize)]
+struct Output {
+    report: Vec<Group>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Group {
+    vg: Vec<Vg>,
+    pv: Vec<Pv>,
+    lv: Vec<Lv>,
+    seg: Vec<Segment>,
+    pvseg: Vec<PvSegment>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Vg {
+    vg_uuid: String,
+    vg_name: String,
+    vg_extent_size: Number,
+    vg_lock_type: String,
+    vg_clustered: String,
+}
+
+#[derive(Debug, Deserialize)]
+struct Pv {
+    pv_uuid: String,
+    pv_name: String,
+    pv_major: String,
+    pv_minor: String,
+    pe_start: Number,
+    pv_pe_count: Number,
+    pv_mda_count: Number,
+    pv_mda_size: Number,
+}
+
+#[derive(Debug, Deserialize)]
+struct Lv {
+    lv_uuid: String,
+    lv_name: String,
+    lv_size: Number,
+    lv_tags: String,
+    pool_lv: String,
+}
+
+#[derive(Debug, Deserialize)]
+struct Segment {
+    lv_uuid: String,
+    segtype: String,
+    stripes: Number,
+    seg_start_pe: Number,
+}
+
+#[derive(Debug, Deserialize)]
+struct PvSegment {
+    pv_uuid: String,
+    lv_uuid: String,
+    pvseg_start: Number,
+    pvseg_size: Number,
+}
+
+/// LVM quotes its numbers.
+#[derive(Clone, Copy, Debug)]
+struct Number(u64);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// Device-mapper writes LVM's UUIDs without their dashes.
+fn same_uuid(dashed: &str, bare: &str) -> bool {
+    dashed.chars().filter(|character| *character != '-').eq(bare.chars())
+}
+
+/// The group with this UUID, of which `physical` are some of the PVs.
+pub fn group(host: &Host, uuid: &str, physical: &[Block]) -> Result<Arc<Group>> {
+    let stamps = physical.iter().map(|block| Ok((block.id, stamp(host, block)?))).collect::<Result<Vec<_>>>()?;
+    let slot = host.groups.0.lock().unwrap_or_else(PoisonError::into_inner).entry(uuid.to_owned()).or_default().clone();
+    let mut cached = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    let current = stamps.iter().any(|(_, stamp)| !stamp.is_empty())
+        && stamps.iter().all(|(id, stamp)| cached.stamps.get(id) == Some(stamp));
+    match &cached.group {
+        Some(group) if current => Ok(group.clone()),
+        _ => {
+            let group = Arc::new(report(host, uuid)?);
+            // Stamps never repeat, so those of other PVs can stay: they match only if nothing changed.
+            cached.stamps.extend(stamps);
+            Ok(cached.group.insert(group).clone())
+        }
+    }
+}
+
+fn report(host: &Host, uuid: &str) -> Result<Group> {
+    // Read-only takes no lock, so a group that is stuck does not hold up the measuring of others.
+    let mut run = Run::new(host, Tool::Lvm, &[]);
+    run = run.args([
+        "fullreport",
+        "--readonly",
+        "--foreign",
+        "--shared",
+        "--reportformat=json",
+        "--units=b",
+        "--nosuffix",
+    ]);
+    for (part, columns) in COLUMNS {
+        run = run.args(["--configreport", part, "-o", columns]);
+    }
+    let output: Output = serde_json::from_str(&run.output()?)
+        .map_err(|error| Error::Malformed(format!("cannot read LVM's report: {error}")))?;
+    let wanted =
+        |group: &Group| group.vg.first().is_some_and(|vg| same_uuid(&vg.vg_uuid, uuid) && vg.vg_extent_size.0 > 0);
+    output.report.into_iter().find(wanted).ok_or_else(|| {
+        Error::Malformed(
+            "LVM does not show this volume's group; check the node's LVM filter and devices file".to_owned(),
+        )
+    })
+}
+
+/// Where a PV's current metadata is, and its checksum. Empty if this PV keeps none.
+fn stamp(host: &Host, block: &Block) -> Result<Vec<u8>> {
+    const IGNORED: u32 = 1;
+    let device = OpenDevice::direct(host, block)?;
+    let start = device.read(Bytes(0), 2048)?;
+    let Some(label) = start.chunks(512).find(|sector| sector.starts_with(b"LABELONE")) else { return Ok(Vec::new()) };
+    // After the UUID and size come two lists of (offset, size), each ended by zeros: data, then metadata.
+    let areas = label.get(label.le32(20) as usize + 40..).unwrap_or_default().chunks_exact(16).map(|area| area.le64(0));
+    let Some(offset) = areas.skip_while(|offset| *offset != 0).nth(1).filter(|offset| *offset != 0) else {
+        return Ok(Vec::new());
+    };
+    let header = device.read(Bytes(offset), 64)?;
+    Ok(if header.le32(60) & IGNORED == 0 { header } else { Vec::new() })
+}
+
+impl Group {
+    /// The volume with this UUID on `physical`. The inner `Err` names a kind that is not supported.
+    pub fn volume(&self, uuid: &str, physical: &[Block]) -> Result<Result<LogicalVolume, String>> {
+        let vg = &self.vg[0];
+        let Some(lv) = self.lv.iter().find(|lv| same_uuid(&lv.lv_uuid, uuid)) else {
+            return Ok(Err("an internal or unknown LVM volume".to_owned()));
+        };
+        let segments: Vec<_> = self.seg.iter().filter(|segment| segment.lv_uuid == lv.lv_uuid).collect();
+        let last = segments.iter().max_by_key(|segment| segment.seg_start_pe.0);
+        let odd = segments.iter().find(|segment| !matches!(segment.segtype.as_str(), "linear" | "striped" | "thin"));
+        let layout = match (last, odd) {
+            (Some(last), None) if last.segtype == "thin" => {
+                LvLayout::Thin { pool: printable(&lv.pool_lv, 128), trouble: None }
+            }
+            (Some(last), None) => LvLayout::Striped(usize::try_from(last.stripes.0).unwrap_or(usize::MAX).max(1)),
+            _ => return Ok(Err(format!("an LVM {} volume", odd.map_or("empty", |segment| &segment.segtype)))),
+        };
+        let intent = match Intent::from_tags(lv.lv_tags.split(',')) {
+            Ok(intent) => intent,
+            Err(tag) => return Ok(Err(format!("an LVM volume with the tag {tag}, unknown to this version"))),
+        };
+        Ok(Ok(LogicalVolume {
+            name: format!("{}/{}", vg.vg_name, lv.lv_name),
+            extent_size: Bytes(vg.vg_extent_size.0),
+            size: Bytes(lv.lv_size.0),
+            layout,
+            only_volume: self.lv.iter().filter(|other| !other.lv_name.starts_with('[')).count() == 1,
+            shared: !matches!(vg.vg_lock_type.as_str(), "" | "none") || !matches!(vg.vg_clustered.as_str(), "" | "0"),
+            physical: physical.iter().map(|block| self.physical(block)).collect::<Result<_>>()?,
+            intent,
+        }))
+    }
+
+    fn physical(&self, block: &Block) -> Result<PhysicalVolume> {
+        let pv =
+            self.pv.iter().find(|pv| format!("{}:{}", pv.pv_major, pv.pv_minor).parse() == Ok(block.id)).ok_or_else(
+                || {
+                    Error::Malformed(format!(
+                        "LVM does not list {} as a PV of this group; look for duplicates with `pvs`",
+                        block.display_name()
+                    ))
+                },
+            )?;
+        let allocated =
+            self.pvseg.iter().filter(|segment| segment.pv_uuid == pv.pv_uuid && !segment.lv_uuid.is_empty());
+        // A second copy of the metadata moves to the new end, aligned down to a MiB.
+        let tail = if pv.pv_mda_count.0 > 1 { Bytes(pv.pv_mda_size.0) + Bytes::MIB } else { Bytes(0) };
+        Ok(PhysicalVolume {
+            uuid: pv.pv_uuid.clone(),
+            device: block.id,
+            path: pv.pv_name.clone(),
+            overhead: Bytes(pv.pe_start.0) + tail,
+            extents: pv.pv_pe_count.0,
+            allocated_end: allocated
+                .map(|segment| segment.pvseg_start.0.saturating_add(segment.pvseg_size.0))
+                .max()
+                .unwrap_or(0),
+        })
+    }
+}

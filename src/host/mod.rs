@@ -1,0 +1,139 @@
+//! All Linux I/O, and no policy: sysfs, mounts, on-disk formats, uevents and tools.
+
+pub mod device;
+pub mod filesystem;
+mod gpt;
+mod ioctl;
+pub mod luks;
+pub mod lvm;
+pub mod mapper;
+mod mbr;
+pub mod mounts;
+pub mod private_mount;
+pub mod rescan;
+pub mod resolve;
+pub mod superblock;
+pub mod sysfs;
+pub mod table;
+pub mod tool;
+pub mod uevent;
+
+use std::{
+    fmt::Display,
+    io,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use crate::model::{Need, Tool};
+
+/// The node, which may be seen from inside a container.
+#[derive(Debug)]
+pub struct Host {
+    /// Where the node's `/` is in this process's view.
+    root: PathBuf,
+    luks_keys: Option<PathBuf>,
+    groups: lvm::Cache,
+    rescans: rescan::InFlight,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{action}: {source}")]
+    Io { action: String, source: io::Error },
+    #[error("{0}")]
+    Malformed(String),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    Changed(String),
+    #[error("{0}")]
+    Busy(String),
+    #[error("{} is not on PATH", .0.names().0)]
+    MissingTool(Tool),
+    #[error("{} failed ({status}): {stderr}", tool.names().0)]
+    Tool { tool: Tool, status: std::process::ExitStatus, stderr: String },
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Says what was being done when a system call failed.
+pub trait Context<T> {
+    fn doing(self, action: impl Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn doing(self, action: impl Display) -> Result<T> {
+        self.map_err(|source| Error::Io { action: action.to_string(), source: source.into() })
+    }
+}
+
+impl Host {
+    pub fn new(root: &Path, luks_keys: Option<PathBuf>) -> Result<Self> {
+        let root = root.canonicalize().doing(format_args!("--host-root {}", root.display()))?;
+        if let Some(path) = &luks_keys {
+            path.metadata().doing(format_args!("--luks-key-file {}", path.display()))?;
+        }
+        Ok(Self { root, luks_keys, groups: lvm::Cache::default(), rescans: rescan::InFlight::default() })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where a path of the node's is in this process's view.
+    pub fn path(&self, on_node: impl AsRef<Path>) -> PathBuf {
+        let on_node = on_node.as_ref();
+        self.root.join(on_node.strip_prefix("/").unwrap_or(on_node))
+    }
+
+    /// The reverse of [`Self::path`], for messages.
+    pub fn path_on_node(&self, path: &Path) -> PathBuf {
+        Path::new("/").join(path.strip_prefix(&self.root).unwrap_or(path))
+    }
+
+    pub fn in_container(&self) -> bool {
+        self.root != Path::new("/")
+    }
+
+    pub fn has(&self, need: Need) -> bool {
+        const CAP_SYS_ADMIN: u32 = 21;
+        const CAP_SYS_RESOURCE: u32 = 24;
+        static EFFECTIVE: LazyLock<u64> = LazyLock::new(|| {
+            procfs::process::Process::myself().and_then(|this| this.status()).map_or(0, |status| status.capeff)
+        });
+        match need {
+            Need::SysAdmin => *EFFECTIVE >> CAP_SYS_ADMIN & 1 == 1,
+            Need::SysResource => *EFFECTIVE >> CAP_SYS_RESOURCE & 1 == 1,
+            Need::Tool(wanted) => tool::find(self, wanted).is_some(),
+        }
+    }
+}
+
+/// Fixed-width fields of an on-disk or kernel structure. The caller has checked its length.
+trait Fields {
+    fn array<const N: usize>(&self, at: usize) -> [u8; N];
+
+    fn le16(&self, at: usize) -> u16 {
+        u16::from_le_bytes(self.array(at))
+    }
+
+    fn le32(&self, at: usize) -> u32 {
+        u32::from_le_bytes(self.array(at))
+    }
+
+    fn le64(&self, at: usize) -> u64 {
+        u64::from_le_bytes(self.array(at))
+    }
+}
+
+impl Fields for [u8] {
+    fn array<const N: usize>(&self, at: usize) -> [u8; N] {
+        std::array::from_fn(|index| self[at + index])
+    }
+}
+
+/// The text before the first NUL.
+fn c_text(bytes: &[u8]) -> &[u8] {
+    bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+}

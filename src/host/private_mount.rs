@@ -1,0 +1,43 @@
+//! Mounts a filesystem where only one thread and its tools can see it.
+
+use std::{fs, panic, path::Path, thread};
+
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+};
+use sys_mount::{MountFlags, UnmountFlags};
+
+use super::{
+    Context, Error, Result,
+    device::OpenDevice,
+    mounts::{Mount, MountTable},
+};
+
+/// Empty in every namespace but the private one.
+const MOUNT_POINT: &str = "/run/volgrow/idle";
+
+/// Runs `work` with the device mounted. If this process dies, the kernel unmounts it.
+pub fn with_mounted<T: Send>(
+    device: &OpenDevice,
+    kind: &str,
+    options: &str,
+    work: impl FnOnce(Mount) -> T + Send,
+) -> Result<T> {
+    let in_namespace = || {
+        fs::create_dir_all(MOUNT_POINT).doing(format_args!("create {MOUNT_POINT}"))?;
+        unshare(CloneFlags::CLONE_NEWNS).doing("make a mount namespace")?;
+        // Slave, not private: a private copy would keep other volumes busy after the node unmounts them.
+        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
+            .doing("detach the mount namespace")?;
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::NOATIME;
+        let builder = sys_mount::Mount::builder().fstype(kind).flags(flags).data(options);
+        let _mounted = builder
+            .mount_autodrop(device.path(), MOUNT_POINT, UnmountFlags::empty())
+            .doing(format_args!("mount {}", device.block.display_name()))?;
+        let point = Path::new(MOUNT_POINT).canonicalize().doing(MOUNT_POINT)?;
+        let mounted = MountTable::read()?.containing(&point).filter(|mount| mount.point == point).cloned();
+        Ok(work(mounted.ok_or_else(|| Error::Changed("the private mount is gone".to_owned()))?))
+    };
+    thread::scope(|scope| scope.spawn(in_namespace).join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+}

@@ -1,0 +1,120 @@
+//! Block devices as sysfs shows them, found by number and never by name.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use super::{Context, Error, Result};
+use crate::model::{Bus, Bytes, DeviceId, Disk, text::printable};
+
+/// One block device's directory.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub id: DeviceId,
+    path: PathBuf,
+}
+
+impl Block {
+    pub fn new(id: DeviceId) -> Result<Self> {
+        let link = Path::new("/sys/dev/block").join(id.to_string());
+        match link.read_link() {
+            Ok(target) => Ok(Self { id, path: Path::new("/sys/dev/block").join(target) }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(Error::Changed(format!("block device {id} is gone")))
+            }
+            Err(error) => Err(error).doing(link.display()),
+        }
+    }
+
+    /// The devices that a sysfs directory links to, in order of number.
+    pub fn all_in(directory: &Path) -> Vec<Self> {
+        let id = |entry: fs::DirEntry| fs::read_to_string(entry.path().join("dev")).ok()?.trim().parse().ok();
+        let mut ids: Vec<DeviceId> = fs::read_dir(directory).into_iter().flatten().flatten().filter_map(id).collect();
+        ids.sort_unstable();
+        ids.into_iter().filter_map(|id| Self::new(id).ok()).collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn kernel_name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Its node, relative to `/dev`.
+    pub fn node_name(&self) -> String {
+        self.kernel_name().replace('!', "/")
+    }
+
+    /// The path that people know it by.
+    pub fn display_name(&self) -> String {
+        let name = self.text("dm/name").map_or_else(|| self.node_name(), |name| format!("mapper/{name}"));
+        format!("/dev/{}", printable(&name, 160))
+    }
+
+    pub fn text(&self, attribute: &str) -> Option<String> {
+        let bytes = fs::read(self.path.join(attribute)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    pub fn number<T: FromStr>(&self, attribute: &str) -> Result<T> {
+        self.text(attribute)
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| Error::Changed(format!("block device {} has no {attribute} in sysfs", self.id)))
+    }
+
+    pub fn size(&self) -> Result<Bytes> {
+        self.number("size").map(Bytes::from_kernel_sectors)
+    }
+
+    pub fn sector_size(&self) -> Result<Bytes> {
+        self.number("queue/logical_block_size").map(Bytes)
+    }
+
+    /// The disk that a partition is on.
+    pub fn parent(&self) -> Result<Self> {
+        Self::new(self.number("../dev")?)
+    }
+
+    pub fn below(&self) -> Vec<Self> {
+        Self::all_in(&self.path.join("slaves"))
+    }
+
+    pub fn holders(&self) -> Vec<Self> {
+        Self::all_in(&self.path.join("holders"))
+    }
+
+    /// The kind of a stacking driver other than device-mapper.
+    pub fn stacking_driver(&self) -> Option<String> {
+        const DRBD_MAJOR: u64 = 147;
+        if self.path.join("md").exists() {
+            return Some("md RAID".to_owned());
+        }
+        if self.id.major == DRBD_MAJOR {
+            return Some("DRBD".to_owned());
+        }
+        if self.below().is_empty() {
+            return None;
+        }
+        let drivers =
+            <procfs::Devices as procfs::Current>::current().map(|devices| devices.block_devices).unwrap_or_default();
+        let driver = drivers.into_iter().find(|driver| u64::try_from(driver.major) == Ok(self.id.major));
+        Some(driver.map_or_else(|| "a stacked device".to_owned(), |driver| driver.name))
+    }
+
+    pub fn disk(&self) -> Disk {
+        let bus = if self.path.join("device/scsi_disk").exists() {
+            Bus::Scsi
+        } else if self.path.join("nsid").exists() {
+            Bus::Nvme
+        } else {
+            Bus::Other
+        };
+        let serial =
+            ["serial", "device/serial", "device/wwid", "wwid"].into_iter().find_map(|attribute| self.text(attribute));
+        Disk { bus, serial: serial.map(|serial| printable(&serial, 128)) }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `volgrow` binary.
+
+fn main() -> std::process::ExitCode {
+    volgrow::main()
+}

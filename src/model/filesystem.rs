@@ -1,0 +1,114 @@
+//! A filesystem's own geometry.
+
+use std::path::PathBuf;
+
+use super::{Bytes, Need, Tool};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Filesystem {
+    pub uuid: u128,
+    /// `None` for an idle volume, measured from its superblock.
+    pub mount_point: Option<PathBuf>,
+    pub read_only: bool,
+    /// `None` for an idle volume.
+    pub usage: Option<Usage>,
+    pub format: Format,
+}
+
+/// As `df` counts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub used: Bytes,
+    pub available: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Format {
+    Ext(Ext),
+    Xfs(Xfs),
+    Btrfs(Btrfs),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ext {
+    /// `ext2`, `ext3` or `ext4`.
+    pub name: &'static str,
+    pub block_size: Bytes,
+    pub blocks: u64,
+    pub first_data_block: u64,
+    pub blocks_per_group: u64,
+    pub inodes_per_group: u64,
+    pub inode_size: u64,
+    pub descriptor_size: u64,
+    pub reserved_descriptor_blocks: u64,
+    pub is_64bit: bool,
+    pub sparse_super: bool,
+    pub meta_bg: bool,
+    pub has_errors: bool,
+    /// What rules out online growth, if anything does.
+    pub offline_only: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Xfs {
+    pub block_size: Bytes,
+    pub blocks: u64,
+    pub blocks_per_group: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Btrfs {
+    pub sector_size: Bytes,
+    /// In the order of the stack's devices.
+    pub members: Vec<BtrfsMember>,
+    pub profile: BtrfsProfile,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BtrfsMember {
+    pub id: u64,
+    pub size: Bytes,
+}
+
+/// How btrfs spreads data over its devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BtrfsProfile {
+    Single,
+    Spread { copies: u64, parity: u64 },
+}
+
+impl Filesystem {
+    pub fn name(&self) -> &'static str {
+        match &self.format {
+            Format::Ext(ext) => ext.name,
+            Format::Xfs(_) => "xfs",
+            Format::Btrfs(_) => "btrfs",
+        }
+    }
+
+    /// What the filesystem occupies on each of the stack's devices.
+    pub fn sizes(&self) -> Vec<Bytes> {
+        match &self.format {
+            Format::Ext(ext) => vec![ext.block_size.times(ext.blocks)],
+            Format::Xfs(xfs) => vec![xfs.block_size.times(xfs.blocks)],
+            Format::Btrfs(btrfs) => btrfs.members.iter().map(|member| member.size).collect(),
+        }
+    }
+
+    pub fn size(&self) -> Bytes {
+        self.sizes().into_iter().sum()
+    }
+
+    /// Too full, perhaps, for the few blocks that growth itself takes.
+    pub fn is_full(&self) -> bool {
+        self.usage.is_some_and(|usage| usage.available < Bytes::mib(4))
+    }
+
+    pub fn needs(&self) -> [Need; 2] {
+        match self.format {
+            Format::Ext(_) => [Need::SysResource, Need::Tool(Tool::Resize2fs)],
+            Format::Xfs(_) => [Need::SysAdmin, Need::Tool(Tool::XfsGrowfs)],
+            Format::Btrfs(_) => [Need::SysAdmin, Need::Tool(Tool::Btrfs)],
+        }
+    }
+}

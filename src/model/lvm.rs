@@ -1,0 +1,90 @@
+//! A logical volume, with as much of its group as growth depends on.
+
+use std::collections::BTreeMap;
+
+use super::{Bytes, DeviceId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogicalVolume {
+    /// `group/volume`.
+    pub name: String,
+    pub extent_size: Bytes,
+    /// By LVM's metadata. The kernel's device is smaller if `lvextend` was cut short.
+    pub size: Bytes,
+    pub layout: LvLayout,
+    pub only_volume: bool,
+    /// Other hosts use the group too.
+    pub shared: bool,
+    /// In the order of the devices below.
+    pub physical: Vec<PhysicalVolume>,
+    pub intent: Intent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LvLayout {
+    /// The stripes of its last segment; a linear volume has one.
+    Striped(usize),
+    Thin {
+        pool: String,
+        trouble: Option<&'static str>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PhysicalVolume {
+    pub uuid: String,
+    pub device: DeviceId,
+    /// The path by which LVM knows it.
+    pub path: String,
+    /// What LVM's label and metadata take of the device.
+    pub overhead: Bytes,
+    pub extents: u64,
+    /// One past the last extent in use.
+    pub allocated_end: u64,
+}
+
+/// Which extents are new, and so owed to the volume: by PV UUID, the first of them.
+///
+/// After `pvresize` nothing else tells new extents from those that someone left free on purpose,
+/// so this is stored first, as tags on the volume: `volgrow.io/v1/new-extents/UUID=FIRST`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Intent(pub BTreeMap<String, u64>);
+
+impl Intent {
+    const PREFIX: &str = "volgrow.io/v1/new-extents/";
+
+    /// `Err` holds a tag of volgrow's that this version cannot read.
+    pub fn from_tags<'a>(tags: impl Iterator<Item = &'a str>) -> Result<Self, &'a str> {
+        let mut intent = Self::default();
+        for tag in tags.filter(|tag| tag.starts_with("volgrow.io/")) {
+            let (uuid, first) = tag.strip_prefix(Self::PREFIX).and_then(|rest| rest.split_once('=')).ok_or(tag)?;
+            if intent.0.insert(uuid.to_owned(), first.parse().map_err(|_| tag)?).is_some() {
+                return Err(tag);
+            }
+        }
+        Ok(intent)
+    }
+
+    pub fn tags(&self) -> Vec<String> {
+        self.0.iter().map(|(uuid, first)| format!("{}{uuid}={first}", Self::PREFIX)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_tags_stay_readable() {
+        let tag = "volgrow.io/v1/new-extents/Ab1c2D-0000-0000-0000-0000-0000-xyzXYZ=255";
+        let intent = Intent::from_tags(["backup", tag].into_iter()).unwrap();
+        assert_eq!(intent.0["Ab1c2D-0000-0000-0000-0000-0000-xyzXYZ"], 255);
+        assert_eq!(intent.tags(), [tag]);
+    }
+
+    #[test]
+    fn a_tag_of_another_version_is_not_guessed_at() {
+        let tag = "volgrow.io/v2/new-extents/a=1";
+        assert_eq!(Intent::from_tags([tag].into_iter()), Err(tag));
+    }
+}

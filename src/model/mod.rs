@@ -1,0 +1,29 @@
+//! The vocabulary that every other module shares. No I/O, and no other module's types.
+//!
+//! A volume is a [`Stack`]: a filesystem (absent in Block mode) over a tree of [`Device`]s whose
+//! leaves are disks. Growth is a list of [`Step`]s. Whatever stands in its way is a [`Finding`].
+
+mod backoff;
+pub mod capacity;
+mod filesystem;
+mod lvm;
+mod mode;
+pub mod quantity;
+mod reason;
+mod report;
+mod size;
+mod stack;
+mod step;
+mod table;
+pub mod text;
+
+pub use backoff::{Backoff, jittered};
+pub use filesystem::{Btrfs, BtrfsMember, BtrfsProfile, Ext, Filesystem, Format, Usage, Xfs};
+pub use lvm::{Intent, LogicalVolume, LvLayout, PhysicalVolume};
+pub use mode::{Mode, ModeLimits, ModeSources};
+pub use reason::{Finding, Reason};
+pub use report::{Growth, Phase, Report, Sizes};
+pub use size::Bytes;
+pub use stack::{Bus, Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Row, Stack, Tool};
+pub use step::{Action, ExtentRange, Step};
+pub use table::{Entry, Partition, Scheme, Table};

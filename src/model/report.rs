@@ -1,0 +1,58 @@
+//! What an agent knows of one volume. Absolute state, so that a repeat or a loss is harmless.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, Finding, Mode};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// The PV's name, or the path given to `--watch`.
+    pub name: String,
+    pub uid: String,
+    pub path: String,
+    pub mode: Mode,
+    pub phase: Phase,
+    pub finding: Option<Finding>,
+    /// `None` where the volume could not be measured.
+    pub sizes: Option<Sizes>,
+    /// The latest growths by this agent process, oldest first.
+    pub growths: Vec<Growth>,
+    /// When the agent first saw the volume in this state.
+    pub observed_at: SystemTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Phase {
+    /// Nothing stands in the way of growth.
+    Ready,
+    /// A step is taking long.
+    Growing,
+    AwaitingApproval,
+    Disabled,
+    Refused,
+    Failed,
+    /// Only the coordinator concludes this, from the PV.
+    Overstated,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub disk: Bytes,
+    pub device: Bytes,
+    /// Type and size; `None` for a Block volume.
+    pub filesystem: Option<(String, Bytes)>,
+    /// What the PV may truthfully state. `None` where the volume does not have its space to itself.
+    pub capacity: Option<Bytes>,
+    /// Whether the PV may be raised to `capacity` now. A raised PV makes the kubelet fill the device.
+    pub publish: bool,
+}
+
+/// From one capacity to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Growth {
+    pub from: Bytes,
+    pub to: Bytes,
+    pub at: SystemTime,
+}

@@ -1,0 +1,256 @@
+//! Everything between a volume and its disks, as measured at one moment.
+
+use std::{fmt, str::FromStr};
+
+use super::{Bytes, Filesystem, LogicalVolume, LvLayout, Partition, text::printable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceId {
+    pub major: u64,
+    pub minor: u64,
+}
+
+impl FromStr for DeviceId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (major, minor) = text.split_once(':').ok_or(())?;
+        Ok(Self { major: major.parse().map_err(drop)?, minor: minor.parse().map_err(drop)? })
+    }
+}
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.major, self.minor)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stack {
+    /// `None` for a Block volume, whose contents are never read.
+    pub filesystem: Option<Filesystem>,
+    /// One device, or several under btrfs.
+    pub devices: Vec<Device>,
+    /// What growing this stack takes and this process does not have.
+    pub lacking: Vec<Need>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub id: DeviceId,
+    /// For people. Nothing is looked up by it.
+    pub name: String,
+    /// Differs when the same number comes to mean another device.
+    pub incarnation: String,
+    pub size: Bytes,
+    pub read_only: bool,
+    pub layer: Layer,
+    pub below: Vec<Device>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Layer {
+    Disk(Disk),
+    Partition(Partition),
+    Multipath,
+    Crypt(Crypt),
+    Lvm(LogicalVolume),
+    /// Named for people. What lies below it is not looked at.
+    Unsupported(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disk {
+    pub bus: Bus,
+    /// Serial number or WWN: what the disk is called where it can be enlarged.
+    pub serial: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bus {
+    Scsi,
+    Nvme,
+    /// Announces its growth, so it needs no rescan.
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Crypt {
+    /// `LUKS1`, `LUKS2` or `dm-crypt`.
+    pub format: &'static str,
+    pub offset: Bytes,
+    pub key: CryptKey,
+    /// Another mapping uses the same device, perhaps the space behind this one.
+    pub has_neighbour: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CryptKey {
+    NotNeeded,
+    File(std::path::PathBuf),
+    Token,
+    Missing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    SysAdmin,
+    SysResource,
+    Tool(Tool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Resize2fs,
+    XfsGrowfs,
+    XfsLogprint,
+    Btrfs,
+    Sfdisk,
+    Lvm,
+    Cryptsetup,
+    Dmsetup,
+    Multipathd,
+}
+
+impl Tool {
+    /// The program, and the package that usually holds it.
+    pub const fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Resize2fs => ("resize2fs", "e2fsprogs"),
+            Self::XfsGrowfs => ("xfs_growfs", "xfsprogs"),
+            Self::XfsLogprint => ("xfs_logprint", "xfsprogs"),
+            Self::Btrfs => ("btrfs", "btrfs-progs"),
+            Self::Sfdisk => ("sfdisk", "fdisk or util-linux"),
+            Self::Lvm => ("lvm", "lvm2"),
+            Self::Cryptsetup => ("cryptsetup", "cryptsetup"),
+            Self::Dmsetup => ("dmsetup", "dmsetup or device-mapper"),
+            Self::Multipathd => ("multipathd", "multipath-tools"),
+        }
+    }
+}
+
+impl Need {
+    pub fn finding(self) -> super::Finding {
+        use super::{Finding, Reason};
+        let capability = match self {
+            Self::SysAdmin => "CAP_SYS_ADMIN",
+            Self::SysResource => "CAP_SYS_RESOURCE",
+            Self::Tool(tool) => {
+                let (program, package) = tool.names();
+                return Finding::new(Reason::MissingTool, format!("{program} is not on PATH. Install {package}."));
+            }
+        };
+        let message = format!("Growth needs {capability}. Run volgrow as root, or in a privileged container.");
+        Finding::new(Reason::MissingCapability, message)
+    }
+}
+
+/// One line of a stack drawn as a tree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub depth: u32,
+    pub kind: String,
+    pub name: String,
+    pub size: Bytes,
+    pub serial: Option<String>,
+}
+
+impl Device {
+    pub fn needs(&self) -> Vec<Need> {
+        let tools: &[Tool] = match &self.layer {
+            Layer::Disk(_) | Layer::Unsupported(_) => return Vec::new(),
+            Layer::Partition(partition) if partition.mapped => &[Tool::Sfdisk, Tool::Dmsetup],
+            Layer::Partition(_) => &[Tool::Sfdisk],
+            Layer::Multipath => &[],
+            Layer::Crypt(_) => &[Tool::Cryptsetup],
+            Layer::Lvm(_) => &[Tool::Lvm],
+        };
+        [Need::SysAdmin].into_iter().chain(tools.iter().copied().map(Need::Tool)).collect()
+    }
+
+    fn row(&self, depth: u32) -> Row {
+        let (kind, serial) = match &self.layer {
+            Layer::Disk(disk) => ("disk".to_owned(), disk.serial.clone()),
+            Layer::Partition(Partition { table: Ok(table), .. }) => (format!("{} partition", table.scheme), None),
+            Layer::Partition(_) => ("partition".to_owned(), None),
+            Layer::Multipath => ("multipath".to_owned(), None),
+            Layer::Crypt(crypt) => (crypt.format.to_owned(), None),
+            Layer::Lvm(LogicalVolume { layout: LvLayout::Thin { .. }, .. }) => ("LVM thin".to_owned(), None),
+            Layer::Lvm(_) => ("LVM".to_owned(), None),
+            Layer::Unsupported(kind) => (kind.clone(), None),
+        };
+        Row { depth, kind, name: self.name.clone(), size: self.size, serial }
+    }
+}
+
+impl Stack {
+    /// Every device with its depth, each before those below it.
+    fn walk(&self) -> impl Iterator<Item = (u32, &Device)> {
+        let mut pending: Vec<_> = self.devices.iter().rev().map(|device| (0, device)).collect();
+        std::iter::from_fn(move || {
+            let (depth, device) = pending.pop()?;
+            pending.extend(device.below.iter().rev().map(|lower| (depth + 1, lower)));
+            Some((depth, device))
+        })
+    }
+
+    pub fn all_devices(&self) -> impl Iterator<Item = &Device> {
+        self.walk().map(|(_, device)| device)
+    }
+
+    pub fn device(&self, id: DeviceId) -> Option<&Device> {
+        self.all_devices().find(|device| device.id == id)
+    }
+
+    pub fn disks(&self) -> impl Iterator<Item = &Device> {
+        self.all_devices().filter(|device| device.below.is_empty())
+    }
+
+    /// The sum of the disks, each counted once however many partitions or paths lead to it.
+    pub fn disk_size(&self) -> Bytes {
+        let mut sizes = std::collections::BTreeMap::new();
+        let mut pending: Vec<_> = self.devices.iter().collect();
+        while let Some(device) = pending.pop() {
+            match &device.below[..] {
+                [] => drop(sizes.insert(device.id, device.size)),
+                [path, ..] if device.layer == Layer::Multipath => pending.push(path),
+                below => pending.extend(below),
+            }
+        }
+        sizes.into_values().sum()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.filesystem.as_ref().is_some_and(Filesystem::is_full)
+    }
+
+    pub fn device_size(&self) -> Bytes {
+        self.devices.iter().map(|device| device.size).sum()
+    }
+
+    /// The size of the top layer.
+    pub fn size(&self) -> Bytes {
+        self.filesystem.as_ref().map_or_else(|| self.device_size(), Filesystem::size)
+    }
+
+    /// Equal for two measurements only if they are of the same filesystem on the same devices.
+    pub fn identity(&self) -> String {
+        let devices: Vec<_> = self.all_devices().map(|device| (device.id, &device.incarnation)).collect();
+        format!("{:?} {devices:?}", self.filesystem.as_ref().map(|filesystem| filesystem.uuid))
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        let top = self.filesystem.as_ref().map(|filesystem| Row {
+            depth: 0,
+            kind: filesystem.name().to_owned(),
+            name: filesystem
+                .mount_point
+                .as_ref()
+                .map_or("not mounted".into(), |path| printable(&path.to_string_lossy(), 256)),
+            size: filesystem.size(),
+            serial: None,
+        });
+        let indent = u32::from(top.is_some());
+        top.into_iter().chain(self.walk().map(|(depth, device)| device.row(depth + indent))).collect()
+    }
+}

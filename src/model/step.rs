@@ -1,0 +1,95 @@
+//! One write, as data. `plan` prints the same values that `grow` runs.
+
+use std::fmt;
+
+use super::{Bytes, DeviceId, Intent, Layer, Stack};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// The device that grows; for a filesystem, the device that it grows on.
+    pub device: DeviceId,
+    pub name: String,
+    pub from: Bytes,
+    pub to: Bytes,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Extend the table's entry, then the kernel's.
+    Partition,
+    Multipath,
+    Crypt,
+    /// Replace the volume's tags. The only step that changes no size.
+    LvmIntent(Intent),
+    /// Resize one of the volume's PVs, by its index.
+    PhysicalVolume(usize),
+    /// Extend the volume over exactly these extents; with none, load what LVM already recorded.
+    LogicalVolume(Vec<ExtentRange>),
+    Filesystem(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExtentRange {
+    /// The index of the PV.
+    pub physical: usize,
+    pub first: u64,
+    pub count: u64,
+}
+
+impl Step {
+    /// A stable name for scripts and metrics.
+    pub fn layer(&self) -> &'static str {
+        match self.action {
+            Action::Partition => "partition",
+            Action::Multipath => "multipath",
+            Action::Crypt => "crypt",
+            Action::LvmIntent(_) => "lvm-tag",
+            Action::PhysicalVolume(_) => "lvm-pv",
+            Action::LogicalVolume(_) => "lvm-lv",
+            Action::Filesystem(_) => "filesystem",
+        }
+    }
+
+    /// The present size of what this step grows.
+    pub fn measure(&self, stack: &Stack) -> Option<Bytes> {
+        let device = stack.device(self.device)?;
+        match (&self.action, &device.layer) {
+            (Action::Filesystem(_), _) => {
+                let index = stack.devices.iter().position(|top| top.id == self.device)?;
+                stack.filesystem.as_ref()?.sizes().get(index).copied()
+            }
+            (Action::PhysicalVolume(index), Layer::Lvm(volume)) => {
+                Some(volume.extent_size.times(volume.physical.get(*index)?.extents))
+            }
+            _ => Some(device.size),
+        }
+    }
+
+    /// Whether `stack`, measured after the step, shows its effect.
+    pub fn took_effect(&self, stack: &Stack) -> bool {
+        match (&self.action, stack.device(self.device).map(|device| &device.layer)) {
+            (Action::LvmIntent(intent), Some(Layer::Lvm(volume))) => volume.intent == *intent,
+            _ => self.measure(stack).is_some_and(|size| size > self.from),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, from, to, .. } = self;
+        match &self.action {
+            Action::LvmIntent(intent) if intent.0.is_empty() => {
+                return write!(f, "clear the tag for new extents on {name}");
+            }
+            Action::LvmIntent(_) => return write!(f, "tag {name} with the extents that are new"),
+            Action::Partition => write!(f, "grow partition {name}"),
+            Action::Multipath => write!(f, "grow multipath map {name}"),
+            Action::Crypt => write!(f, "grow encrypted device {name}"),
+            Action::PhysicalVolume(_) => write!(f, "grow LVM physical volume {name}"),
+            Action::LogicalVolume(_) => write!(f, "grow LVM logical volume {name}"),
+            Action::Filesystem(kind) => write!(f, "grow {kind} on {name}"),
+        }?;
+        write!(f, " from {from} to {to}")
+    }
+}

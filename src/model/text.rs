@@ -1,0 +1,42 @@
+//! Text that comes from disks, tools and claims.
+
+/// One line of at most `limit` bytes, with nothing in it that a terminal or a log would act on.
+pub fn printable(text: &str, limit: usize) -> String {
+    let mut line = String::new();
+    for character in text.trim().chars() {
+        match character {
+            '\n' | '\t' => line.push(' '),
+            '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                line.extend(character.escape_unicode())
+            }
+            control if control.is_control() => line.extend(control.escape_default()),
+            plain => line.push(plain),
+        }
+        if line.len() > limit {
+            line.truncate(line.floor_char_boundary(limit.saturating_sub(3)));
+            return line + "...";
+        }
+    }
+    line
+}
+
+/// A short, stable digest for use in names.
+pub fn digest(text: &str) -> String {
+    let sum = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    sum.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_become_text() {
+        assert_eq!(printable(" a\x1b[2J\nb\u{202e}\r!", 99), "a\\u{1b}[2J b\\u{202e}\\r!");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(printable("ééééé", 8), "éé...");
+    }
+}

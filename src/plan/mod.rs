@@ -1,0 +1,160 @@
+//! Pure: from a measured stack to the steps that would grow it, or to why there are none.
+//!
+//! Each layer first plans what is beneath it, then itself, from the sizes that those layers would
+//! reach. Every step carries an explicit size, larger than the present one.
+
+mod filesystem;
+mod lvm;
+mod mapper;
+mod partition;
+#[cfg(test)]
+mod tests;
+
+use crate::model::{Action, Bytes, Device, DeviceId, Finding, Layer, Reason, Stack, Step, text::digest};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// Devices that are other volumes, in Block mode. Their contents are not ours to write.
+    pub foreign: Vec<DeviceId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// What holds growth back, or will once the disk grows.
+    pub finding: Option<Finding>,
+    /// The finding holds growth back now.
+    pub refused: bool,
+    /// The size of the top layer after the steps.
+    pub projected: Bytes,
+    /// What the volume offers now: the devices that its filesystem fills, or else the filesystem.
+    pub capacity: Bytes,
+    /// The filesystem has taken all of its devices that it can.
+    pub settled: bool,
+}
+
+impl Plan {
+    /// Names these steps on these devices, so that an approval cannot apply to anything else.
+    pub fn id(&self, stack: &Stack) -> String {
+        let disks: Vec<_> = stack.disks().map(|disk| disk.size).collect();
+        digest(&format!("{} {disks:?} {:?}", stack.identity(), self.steps))
+    }
+}
+
+/// A plan in the making. A layer returns `Err` to forbid every write, and calls `limit` where it
+/// stops short but the other layers can carry on.
+#[derive(Default)]
+struct Draft {
+    steps: Vec<Step>,
+    limit: Option<Finding>,
+    /// Nothing more is planned above this point.
+    halted: bool,
+}
+
+impl Draft {
+    fn limit(&mut self, reason: Reason, message: String) {
+        self.limit.get_or_insert_with(|| Finding::new(reason, message));
+    }
+
+    fn halt(&mut self, reason: Reason, message: String) {
+        self.limit = Some(Finding::new(reason, message));
+        self.halted = true;
+    }
+
+    /// Plans a step if it gains anything, and returns the size that results.
+    fn grow(&mut self, device: &Device, name: &str, from: Bytes, to: Bytes, action: Action) -> Bytes {
+        if to <= from || self.halted {
+            return from;
+        }
+        self.steps.push(Step { device: device.id, name: name.to_owned(), from, to, action });
+        to
+    }
+
+    /// Plans `device` and all below it, and returns the size that it would reach.
+    fn device(&mut self, device: &Device) -> Result<Bytes, Finding> {
+        let below = device.below.iter().map(|lower| self.device(lower)).collect::<Result<Vec<_>, _>>()?;
+        match &device.layer {
+            Layer::Disk(_) => Ok(device.size),
+            Layer::Partition(partition) => partition::plan(self, device, partition, below[0]),
+            Layer::Multipath => mapper::multipath(self, device, &below),
+            Layer::Crypt(crypt) => mapper::crypt(self, device, crypt, below[0]),
+            Layer::Lvm(volume) => lvm::plan(self, device, volume, &below),
+            Layer::Unsupported(kind) => {
+                let message = format!(
+                    "{} is {kind}, which volgrow does not grow or write below. Grow it by hand; what lies above it follows.",
+                    device.name
+                );
+                self.limit(Reason::UnsupportedLayer, message);
+                Ok(device.size)
+            }
+        }
+    }
+
+    fn stack(&mut self, stack: &Stack, policy: &Policy) -> Result<Bytes, Finding> {
+        if let Some(device) = stack.all_devices().find(|device| policy.foreign.contains(&device.id)) {
+            let message = format!("{} is another PV, in Block mode. Give each device to one PV only.", device.name);
+            return Err(Finding::new(Reason::SharedDevice, message));
+        }
+        let sizes = stack.devices.iter().map(|device| self.device(device)).collect::<Result<Vec<_>, _>>()?;
+        match &stack.filesystem {
+            Some(mounted) => filesystem::plan(self, mounted, &stack.devices, &sizes),
+            None => Ok(sizes.into_iter().sum()),
+        }
+    }
+}
+
+pub fn plan(stack: &Stack, policy: &Policy) -> Plan {
+    let (capacity, settled) = filesystem::capacity(stack);
+    let unchanged = |finding, refused| Plan {
+        steps: Vec::new(),
+        finding: Some(finding),
+        refused,
+        projected: stack.size(),
+        capacity,
+        settled,
+    };
+    let mut draft = Draft::default();
+    let projected = match draft.stack(stack, policy) {
+        Ok(projected) => projected,
+        Err(finding) => return Plan { settled: false, ..unchanged(finding, true) },
+    };
+    match obstacle(stack, &draft.steps) {
+        Some(finding) if !draft.steps.is_empty() => unchanged(finding, true),
+        Some(finding) if draft.limit.is_none() => unchanged(finding, false),
+        _ => Plan {
+            steps: draft.steps,
+            refused: draft.limit.is_some(),
+            finding: draft.limit,
+            projected,
+            capacity,
+            settled,
+        },
+    }
+}
+
+/// What rules out writing. With no steps to take, what would rule it out later.
+fn obstacle(stack: &Stack, steps: &[Step]) -> Option<Finding> {
+    if let Some(device) = stack.all_devices().find(|device| device.read_only) {
+        let message = format!("{} is a read-only device. Make it writable to let the volume grow.", device.name);
+        return Some(Finding::new(Reason::ReadOnly, message));
+    }
+    let needed_by = |step: &Step| match (&step.action, &stack.filesystem) {
+        (Action::Filesystem(_), Some(mounted)) => mounted.needs().to_vec(),
+        _ => stack.device(step.device).map(Device::needs).unwrap_or_default(),
+    };
+    stack.filesystem.as_ref().and_then(filesystem::obstacle).or_else(|| {
+        let needed = |need: &&_| steps.is_empty() || steps.iter().any(|step| needed_by(step).contains(need));
+        stack.lacking.iter().find(needed).map(|need| need.finding())
+    })
+}
+
+fn check_fits(what: &str, needs: Bytes, device: &Device) -> Result<(), Finding> {
+    if needs <= device.size {
+        return Ok(());
+    }
+    let message = format!(
+        "{what} needs {} bytes, but {} now has only {}. Data may be cut off: stop writing and restore the device's size.",
+        needs.0, device.name, device.size.0
+    );
+    Err(Finding::new(Reason::DeviceShrank, message))
+}

@@ -1,0 +1,215 @@
+//! Between the model and the wire. What comes in is checked, since it ends up in the API.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::v1;
+use crate::model::{Bytes, Finding, Growth, Mode, Phase, Reason, Report, Row, Sizes, Step, Usage, text::printable};
+
+const LONGEST_NAME: usize = 253;
+const MOST_GROWTHS: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+#[error("volume {name:?} has an invalid {field}")]
+pub struct InvalidMessage {
+    name: String,
+    field: &'static str,
+}
+
+fn unix_ms(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| u64::try_from(since.as_millis()).unwrap_or(u64::MAX))
+}
+
+impl From<&Report> for v1::Volume {
+    fn from(report: &Report) -> Self {
+        let mode = match report.mode {
+            Mode::Off => v1::Mode::Off,
+            Mode::Manual => v1::Mode::Manual,
+            Mode::Auto => v1::Mode::Auto,
+        };
+        let phase = match report.phase {
+            Phase::Ready | Phase::Overstated => v1::Phase::Ready,
+            Phase::Growing => v1::Phase::Growing,
+            Phase::AwaitingApproval => v1::Phase::AwaitingApproval,
+            Phase::Disabled => v1::Phase::Disabled,
+            Phase::Refused => v1::Phase::Refused,
+            Phase::Failed => v1::Phase::Failed,
+        };
+        let sizes = |sizes: &Sizes| {
+            let (filesystem, filesystem_size) = sizes.filesystem.clone().unwrap_or_default();
+            v1::Sizes {
+                disk_bytes: sizes.disk.0,
+                device_bytes: sizes.device.0,
+                filesystem,
+                filesystem_bytes: filesystem_size.0,
+                capacity_bytes: sizes.capacity.map(|capacity| capacity.0),
+                publish: sizes.publish,
+            }
+        };
+        let growth = |growth: &Growth| v1::Growth {
+            from_bytes: growth.from.0,
+            to_bytes: growth.to.0,
+            at_unix_ms: unix_ms(growth.at),
+        };
+        let (reason, message) = report
+            .finding
+            .as_ref()
+            .map(|finding| (finding.reason.to_string(), finding.message.clone()))
+            .unwrap_or_default();
+        Self {
+            name: report.name.clone(),
+            uid: report.uid.clone(),
+            path: report.path.clone(),
+            mode: mode.into(),
+            phase: phase.into(),
+            reason,
+            message,
+            sizes: report.sizes.as_ref().map(sizes),
+            growths: report.growths.iter().map(growth).collect(),
+            observed_at_unix_ms: unix_ms(report.observed_at),
+            usage: None,
+        }
+    }
+}
+
+impl TryFrom<v1::Volume> for Report {
+    type Error = InvalidMessage;
+
+    fn try_from(volume: v1::Volume) -> Result<Self, InvalidMessage> {
+        let invalid = |field| InvalidMessage { name: printable(&volume.name, 64), field };
+        // Kubernetes holds quantities in an i64, and RFC 3339 ends with the year 9999.
+        let size = |bytes: u64| i64::try_from(bytes).map(|_| Bytes(bytes)).map_err(|_| invalid("size"));
+        let time = |ms: u64| {
+            (ms < 200_000_000_000_000).then(|| UNIX_EPOCH + Duration::from_millis(ms)).ok_or_else(|| invalid("time"))
+        };
+        if volume.name.is_empty() || volume.name.len() > LONGEST_NAME || volume.uid.len() > LONGEST_NAME {
+            return Err(invalid("name or UID"));
+        }
+        if volume.growths.len() > MOST_GROWTHS {
+            return Err(invalid("number of growths"));
+        }
+        let mode = match volume.mode() {
+            v1::Mode::Off => Mode::Off,
+            v1::Mode::Manual => Mode::Manual,
+            v1::Mode::Auto => Mode::Auto,
+            v1::Mode::Unspecified => return Err(invalid("mode")),
+        };
+        let phase = match volume.phase() {
+            v1::Phase::Ready => Phase::Ready,
+            v1::Phase::Growing => Phase::Growing,
+            v1::Phase::AwaitingApproval => Phase::AwaitingApproval,
+            v1::Phase::Disabled => Phase::Disabled,
+            v1::Phase::Failed => Phase::Failed,
+            // A newer agent may know phases and reasons that this coordinator does not.
+            v1::Phase::Refused | v1::Phase::Unspecified => Phase::Refused,
+        };
+        let finding = (!volume.reason.is_empty()).then(|| match Reason::parse(&volume.reason) {
+            Some(reason) => Finding::new(reason, &volume.message),
+            None => Finding::new(Reason::Unknown, format!("{}: {}", volume.reason, volume.message)),
+        });
+        let sizes = |sizes: &v1::Sizes| {
+            let filesystem = (printable(&sizes.filesystem, 16), size(sizes.filesystem_bytes)?);
+            Ok(Sizes {
+                disk: size(sizes.disk_bytes)?,
+                device: size(sizes.device_bytes)?,
+                filesystem: (!sizes.filesystem.is_empty()).then_some(filesystem),
+                capacity: sizes.capacity_bytes.map(size).transpose()?,
+                publish: sizes.publish,
+            })
+        };
+        let growth = |growth: &v1::Growth| {
+            Ok(Growth { from: size(growth.from_bytes)?, to: size(growth.to_bytes)?, at: time(growth.at_unix_ms)? })
+        };
+        Ok(Self {
+            mode,
+            phase,
+            finding,
+            sizes: volume.sizes.as_ref().map(sizes).transpose()?,
+            growths: volume.growths.iter().map(growth).collect::<Result<_, _>>()?,
+            observed_at: time(volume.observed_at_unix_ms)?,
+            path: printable(&volume.path, 256),
+            name: volume.name,
+            uid: volume.uid,
+        })
+    }
+}
+
+impl From<Usage> for v1::Usage {
+    fn from(usage: Usage) -> Self {
+        Self { used_bytes: usage.used.0, available_bytes: usage.available.0 }
+    }
+}
+
+impl From<Row> for v1::Layer {
+    fn from(row: Row) -> Self {
+        Self {
+            depth: row.depth,
+            kind: row.kind,
+            name: row.name,
+            size_bytes: row.size.0,
+            serial: row.serial.unwrap_or_default(),
+        }
+    }
+}
+
+impl From<&Step> for v1::Step {
+    fn from(step: &Step) -> Self {
+        Self {
+            layer: step.layer().to_owned(),
+            device: step.name.clone(),
+            from_bytes: step.from.0,
+            to_bytes: step.to.0,
+            description: step.to_string(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report() -> Report {
+        let at = UNIX_EPOCH + Duration::from_millis(1_700_000_000_123);
+        Report {
+            name: "pv".into(),
+            uid: "uid".into(),
+            path: "/mnt/a".into(),
+            mode: Mode::Manual,
+            phase: Phase::Refused,
+            finding: Some(Finding::new(Reason::ReadOnly, "Remount it.")),
+            sizes: Some(Sizes {
+                disk: Bytes(4),
+                device: Bytes(3),
+                filesystem: Some(("xfs".into(), Bytes(2))),
+                capacity: None,
+                publish: false,
+            }),
+            growths: vec![Growth { from: Bytes(1), to: Bytes(2), at }],
+            observed_at: at,
+        }
+    }
+
+    #[test]
+    fn a_report_survives_the_wire() {
+        assert_eq!(Report::try_from(v1::Volume::from(&report())).unwrap(), report());
+    }
+
+    #[test]
+    fn what_the_api_could_not_hold_is_rejected() {
+        let good = v1::Volume::from(&report());
+        let huge = v1::Sizes { capacity_bytes: Some(u64::MAX), ..Default::default() };
+        for bad in [
+            v1::Volume { name: "x".repeat(300), ..good.clone() },
+            v1::Volume { sizes: Some(huge), ..good.clone() },
+            v1::Volume { observed_at_unix_ms: u64::MAX, ..good.clone() },
+            v1::Volume { mode: 0, ..good },
+        ] {
+            assert!(Report::try_from(bad).is_err());
+        }
+    }
+
+    #[test]
+    fn a_newer_agents_reason_is_kept_as_text() {
+        let volume = v1::Volume { reason: "Novel".into(), message: "a\x1bb".into(), ..v1::Volume::from(&report()) };
+        assert_eq!(Report::try_from(volume).unwrap().finding.unwrap().to_string(), "Unknown: Novel: a\\u{1b}b");
+    }
+}

@@ -1,0 +1,148 @@
+//! What the coordinator writes, and when it writes nothing.
+
+use serde_json::json;
+
+use crate::harness::{
+    GIB,
+    cluster::Cluster,
+    eventually,
+    grpc::{self, v1},
+    linger,
+};
+
+crate::lab_tests! {
+    fn a_disk_grows_and_the_filesystem_the_pv_and_the_claim_follow() {
+        let cluster = Cluster::new(Some("auto"));
+        cluster.sh("volume a xfs; start_writer a.mnt");
+        cluster.bound("data", "a.mnt");
+        cluster.kubectl(r#"patch pvc data --subresource status -p '{"status":{"conditions":[{"type":"example.com/Other","status":"True"}]}}'"#);
+        cluster.start("");
+        let before = cluster.until_claim("data", "/volgrow/status", "True");
+        assert_eq!(cluster.pv("data")["metadata"]["labels"]["volgrow.io/node"], cluster.node);
+
+        for size in [2, 5] {
+            cluster.sh(&format!("resize a {size}G"));
+            cluster.until_capacity("data", &format!("{size}Gi"));
+            assert!(cluster.df("a.mnt") > size * GIB * 9 / 10);
+        }
+        let status = &cluster.pv("data")["volgrow"];
+        assert_eq!((&status["version"], &status["phase"], &status["filesystemBytes"]), (&json!(1), &json!("Ready"), &json!(5 * GIB)));
+        assert_eq!(status["lastGrowth"]["fromBytes"], 2 * GIB);
+        let events = ["VolumeGrown: Grew from 1Gi to 2Gi, with no restart.", "VolumeGrown: Grew from 2Gi to 5Gi, with no restart."];
+        assert_eq!((cluster.events("data"), cluster.events(&cluster.pv_name("data"))), (events.map(String::from).into(), events.map(String::from).into()));
+
+        let after = cluster.claim("data");
+        for untouched in ["/spec", "/metadata/annotations", "/metadata/labels", "/status/conditions"] {
+            assert_eq!(after.pointer(untouched), before.pointer(untouched));
+        }
+        assert_eq!(after["status"]["conditions"].as_array().unwrap().len(), 2);
+        cluster.sh("stop_writer; verify a a.mnt");
+    }
+
+    fn a_steady_cluster_causes_no_writes_even_across_restarts() {
+        let cluster = Cluster::new(Some("auto"));
+        cluster.sh("volume a xfs; volume b xfs; mount -o remount,ro b.mnt; resize a 2G; resize b 2G; start_writer a.mnt");
+        cluster.bound("good", "a.mnt");
+        cluster.bound("refused", "b.mnt");
+        cluster.start("--interval 200ms");
+        cluster.until_capacity("good", "2Gi");
+        cluster.until_pv("refused", "/volgrow/reason", "ReadOnly");
+        cluster.assert_capacity("refused", "1Gi");
+        linger(1);
+        let writes = cluster.writes();
+
+        cluster.sh("signal agent KILL; signal coordinator KILL; finish agent; finish coordinator; rm agent.log");
+        cluster.start("--interval 200ms");
+        cluster.until("grep connected agent.log");
+        linger(4);
+        assert_eq!(cluster.writes(), writes);
+    }
+
+    fn a_pv_raised_by_hand_is_overstated_until_the_disk_catches_up() {
+        let cluster = Cluster::new(Some("auto"));
+        cluster.sh("volume a xfs");
+        cluster.bound("data", "a.mnt");
+        cluster.start("");
+        cluster.kubectl(&format!(r#"patch pv {} -p '{{"spec":{{"capacity":{{"storage":"3Gi"}}}}}}'"#, cluster.pv_name("data")));
+        cluster.until_pv("data", "/volgrow/reason", "Overstated");
+        assert_eq!(cluster.claim("data")["volgrow"]["status"], "False");
+        assert!(cluster.events("data")[0].starts_with("Overstated: The PV states 3Gi, but the volume has 1 GiB."));
+
+        cluster.sh("resize a 2G");
+        assert_eq!(cluster.until_claim("data", "/status/capacity/storage", "2Gi")["volgrow"]["reason"], "Overstated");
+        cluster.assert_capacity("data", "3Gi");
+        cluster.sh("resize a 3G");
+        cluster.until_pv("data", "/volgrow/phase", "Ready");
+        assert_eq!(cluster.until_claim("data", "/status/capacity/storage", "3Gi")["volgrow"]["status"], "True");
+    }
+
+    fn a_filesystem_grown_by_hand_gets_its_pv_corrected() {
+        let cluster = Cluster::new(None);
+        cluster.sh("volume a xfs; resize a 2G");
+        cluster.bound("data", "a.mnt");
+        cluster.start("");
+        cluster.until_pv("data", "/volgrow/phase", "AwaitingApproval");
+        cluster.sh("xfs_growfs a.mnt");
+        cluster.until_capacity("data", "2Gi");
+        assert!(cluster.events("data").contains(&"CapacityRaised: Capacity raised from 1Gi to 2Gi, as measured on the node.".to_owned()));
+    }
+
+    fn a_failed_write_is_retried() {
+        let cluster = Cluster::new(Some("auto"));
+        cluster.sh("volume a xfs");
+        cluster.bound("data", "a.mnt");
+        cluster.start("");
+        cluster.until_pv("data", "/volgrow/phase", "Ready");
+        let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["persistentvolumes"], "resourceNames": [cluster.pv_name("data")] });
+        let api = "admissionregistration.k8s.io/v1";
+        cluster.apply([
+            json!({ "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": { "name": "no" },
+                "spec": { "matchConstraints": { "resourceRules": [rule] }, "validations": [{ "expression": "false" }] } }),
+            json!({ "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": { "name": "no" },
+                "spec": { "policyName": "no", "validationActions": ["Deny"] } }),
+        ]);
+        cluster.until(&format!("! kubectl --kubeconfig plane/kubeconfig label pv {} a=b --dry-run=server", cluster.pv_name("data")));
+        cluster.sh("resize a 2G");
+        cluster.until("[ $(grep -c 'cannot write' coordinator.log) -ge 3 ]");
+        cluster.sh("signal agent KILL");
+        cluster.kubectl("delete validatingadmissionpolicybinding no");
+        cluster.until_capacity("data", "2Gi");
+        assert_eq!(cluster.events("data").len(), 1);
+    }
+
+    fn a_report_from_another_node_changes_nothing() {
+        let cluster = Cluster::new(Some("auto"));
+        cluster.bound("data", "a.mnt");
+        cluster.start_coordinator("coordinator", &cluster.coordinator);
+        let pv = cluster.until_pv("data", "/metadata/labels/volgrow.io~1node", cluster.node.clone());
+        let report = |node: &str, capacity| {
+            let sizes = Some(v1::Sizes { capacity_bytes: Some(capacity), publish: true, ..Default::default() });
+            let uid = pv["metadata"]["uid"].as_str().unwrap().to_owned();
+            let volume = v1::Volume { name: cluster.pv_name("data"), uid, mode: 3, phase: 1, sizes, ..Default::default() };
+            let request = v1::ReportRequest { node: node.to_owned(), volumes: vec![volume], ..Default::default() };
+            grpc::call(&cluster.coordinator, async |channel| {
+                let answers = v1::coordinator_client::CoordinatorClient::new(channel).report(tokio_stream::once(request)).await;
+                answers.unwrap().into_inner().message().await.unwrap().unwrap().rejected
+            })
+        };
+        assert_eq!(report("other", 9 * GIB), [cluster.pv_name("data")]);
+        assert!(report(&cluster.node, 2 * GIB).is_empty());
+        cluster.until_capacity("data", "2Gi");
+    }
+
+    fn more_claims_than_one_connection_can_watch_are_all_read() {
+        let cluster = Cluster::new(Some("auto"));
+        let names: Vec<_> = (0..260).map(|number| format!("v{number}")).collect();
+        cluster.apply(names.iter().map(|name| {
+            let mut pv = cluster.pv_object(name, "missing");
+            pv["spec"]["claimRef"] = json!({ "namespace": cluster.name, "name": name });
+            pv
+        }));
+        cluster.start("");
+        eventually("a status on every PV", || {
+            let all = cluster.get(&format!("api/v1/persistentvolumes?labelSelector=volgrow.io/node={}", cluster.node));
+            (all.to_string().matches("NotMounted").count() == names.len()).then_some(())
+        });
+        assert!(cluster.number("ls -l /proc/$(cat agent.pid)/fd | grep -c socket") < 20);
+    }
+}

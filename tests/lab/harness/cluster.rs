@@ -1,0 +1,251 @@
+//! A lab with a real control plane. Tests take turns with one, each under names of its own.
+
+use std::{
+    net::TcpListener,
+    ops::Deref,
+    process::Command,
+    sync::{
+        Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
+};
+
+use serde_json::{Value, json};
+
+use super::{Janitor, Lab, REPOSITORY, eventually, scratch_directory};
+
+static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
+static NAMES: AtomicU32 = AtomicU32::new(0);
+
+struct ControlPlane {
+    dir: String,
+    _janitor: Janitor,
+}
+
+pub struct Cluster {
+    lab: Option<Lab>,
+    plane: Option<ControlPlane>,
+    /// The namespace, the class, and the start of each PV's name.
+    pub name: String,
+    pub node: String,
+    pub coordinator: String,
+}
+
+impl ControlPlane {
+    fn start() -> Self {
+        let dir = scratch_directory("volgrow-plane.");
+        let plane = Self {
+            _janitor: Janitor::new("", &format!("{REPOSITORY}/deploy/lib/control-plane stop {dir}; rm -rf {dir}")),
+            dir,
+        };
+        plane.control("start");
+        let output = Command::new(format!("{REPOSITORY}/tests/lab/grant-access")).arg(&plane.dir).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        plane
+    }
+
+    fn control(&self, verb: &str) {
+        assert!(
+            Command::new(format!("{REPOSITORY}/deploy/lib/control-plane"))
+                .args([verb, &self.dir])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+}
+
+/// Below the range that the kernel hands out, so that no connection takes it during a restart.
+pub fn free_address() -> String {
+    std::iter::repeat_with(|| format!("127.0.0.1:{}", fastrand::u16(10000..20000)))
+        .find(|address| TcpListener::bind(address).is_ok())
+        .unwrap()
+}
+
+impl Cluster {
+    /// With a node whose hostname label differs from its name, and a class with this mode.
+    pub fn new(class_mode: Option<&str>) -> Self {
+        let idle = IDLE.lock().unwrap().pop();
+        let plane = idle.unwrap_or_else(ControlPlane::start);
+        let name = format!("t{}", NAMES.fetch_add(1, Ordering::Relaxed));
+        let lab = Lab::here();
+        lab.sh(&format!("ln -s {} plane", plane.dir));
+        let cluster = Self {
+            lab: Some(lab),
+            plane: Some(plane),
+            node: format!("{name}.example.com"),
+            name,
+            coordinator: free_address(),
+        };
+        let name = &cluster.name;
+        cluster.apply([
+            json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),
+            json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": cluster.node, "labels": { "kubernetes.io/hostname": name } } }),
+            json!({
+                "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "kubernetes.io/no-provisioner", "allowVolumeExpansion": true,
+                "metadata": { "name": name, "annotations": class_mode.map(|mode| json!({ "volgrow.io/mode": mode })) },
+            }),
+        ]);
+        cluster
+    }
+
+    pub fn control(&self, verb: &str) {
+        self.plane.as_ref().unwrap().control(verb);
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        self.sh(&format!("kubectl --kubeconfig plane/kubeconfig --cache-dir plane/cache -n {} {arguments}", self.name))
+    }
+
+    pub fn apply(&self, objects: impl IntoIterator<Item = Value>) {
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Vec<_>>() });
+        std::fs::write(format!("{}/objects.json", self.dir), list.to_string()).unwrap();
+        self.kubectl("create --validate=false -f objects.json");
+    }
+
+    pub fn pv_name(&self, name: &str) -> String {
+        format!("{}-{name}", self.name)
+    }
+
+    /// A 1Gi PV on `path`, which is relative to the lab.
+    pub fn pv_object(&self, name: &str, path: &str) -> Value {
+        let on_node = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [self.name] });
+        json!({
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": self.pv_name(name) },
+            "spec": {
+                "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "storageClassName": self.name,
+                "local": { "path": format!("{}/{path}", self.dir) },
+                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] } },
+            },
+        })
+    }
+
+    pub fn claim_object(&self, name: &str) -> Value {
+        json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name, "namespace": self.name },
+            "spec": {
+                "accessModes": ["ReadWriteOnce"], "storageClassName": self.name, "volumeName": self.pv_name(name),
+                "resources": { "requests": { "storage": "1Gi" } },
+            },
+        })
+    }
+
+    /// A PV on `path`, and a claim that is bound to it.
+    pub fn bound(&self, name: &str, path: &str) {
+        self.apply([self.pv_object(name, path), self.claim_object(name)]);
+        self.until_claim(name, "/status/phase", "Bound");
+    }
+
+    pub fn start_coordinator(&self, process: &str, address: &str) {
+        let flags = format!("--insecure-loopback --listen {address} --health-listen 127.0.0.1:0");
+        self.sh(&format!("KUBECONFIG=plane/coordinator.kubeconfig start {process} exec volgrow coordinator {flags}"));
+    }
+
+    pub fn start_agent(&self, flags: &str) {
+        let link = format!("--node-name {} --coordinator http://{} --insecure-loopback", self.node, self.coordinator);
+        self.sh(&format!("KUBECONFIG=plane/agent.kubeconfig agent {link} --health-listen 127.0.0.1:0 {flags}"));
+    }
+
+    pub fn start(&self, agent_flags: &str) {
+        self.start_coordinator("coordinator", &self.coordinator);
+        self.start_agent(agent_flags);
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        let curl = "curl -fsS --cacert plane/ca.crt -H \"Authorization: Bearer $(cat plane/token)\"";
+        serde_json::from_str(&self.sh(&format!("{curl} \"https://127.0.0.1:$(cut -d' ' -f2 plane/ports)/{path}\"")))
+            .unwrap()
+    }
+
+    /// With its status annotation parsed, under `volgrow`.
+    pub fn pv(&self, name: &str) -> Value {
+        let mut pv = self.get(&format!("api/v1/persistentvolumes/{}", self.pv_name(name)));
+        pv["volgrow"] = pv["metadata"]["annotations"]["volgrow.io/status"]
+            .as_str()
+            .map_or(Value::Null, |text| serde_json::from_str(text).unwrap());
+        pv
+    }
+
+    /// With volgrow's condition under `volgrow`.
+    pub fn claim(&self, name: &str) -> Value {
+        let mut claim = self.get(&format!("api/v1/namespaces/{}/persistentvolumeclaims/{name}", self.name));
+        let conditions = claim["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        claim["volgrow"] =
+            conditions.into_iter().find(|condition| condition["type"] == "volgrow.io/OnlineGrowth").unwrap_or_default();
+        claim
+    }
+
+    #[track_caller]
+    pub fn until_pv(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
+        until_field(&format!("PV {name}"), pointer, &wanted.into(), || self.pv(name))
+    }
+
+    #[track_caller]
+    pub fn until_claim(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
+        until_field(&format!("claim {name}"), pointer, &wanted.into(), || self.claim(name))
+    }
+
+    /// Waits for the PV, and checks that the claim was not later.
+    #[track_caller]
+    pub fn until_capacity(&self, name: &str, capacity: &str) {
+        self.until_pv(name, "/spec/capacity/storage", capacity);
+        assert_eq!(self.claim(name)["status"]["capacity"]["storage"], capacity);
+    }
+
+    #[track_caller]
+    pub fn assert_capacity(&self, name: &str, capacity: &str) {
+        assert_eq!(self.pv(name)["spec"]["capacity"]["storage"], capacity);
+    }
+
+    /// volgrow's events on an object, as sorted "Reason: message" lines.
+    pub fn events(&self, object: &str) -> Vec<String> {
+        let events = self.get(&format!("api/v1/events?fieldSelector=source=volgrow,involvedObject.name={object}"));
+        let ours = events["items"].as_array().unwrap().iter();
+        let ours = ours.filter(|event| {
+            event["involvedObject"]["namespace"].as_str().is_none_or(|namespace| namespace == self.name)
+        });
+        let mut lines: Vec<_> = ours
+            .map(|event| format!("{}: {}", event["reason"].as_str().unwrap(), event["message"].as_str().unwrap()))
+            .collect();
+        lines.sort();
+        lines
+    }
+
+    /// How many writes to PVs, claims and events volgrow has attempted, by the API server's own log.
+    pub fn writes(&self) -> u64 {
+        self.number(r#"grep '"username":"system:serviceaccount:volgrow:' plane/audit.log | grep -cE '"resource":"(persistent|events)'"#)
+    }
+}
+
+#[track_caller]
+fn until_field(what: &str, pointer: &str, wanted: &Value, read: impl Fn() -> Value) -> Value {
+    let mut last = Value::Null;
+    eventually(&format!("{pointer} of {what} to be {wanted}"), || {
+        let object = read();
+        if object["volgrow"] != last {
+            last = object["volgrow"].clone();
+            eprintln!("{what}: {last}");
+        }
+        (object.pointer(pointer) == Some(wanted)).then_some(object)
+    })
+}
+
+impl Deref for Cluster {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        self.lab.as_ref().unwrap()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.lab.take();
+        if !thread::panicking() {
+            IDLE.lock().unwrap().extend(self.plane.take());
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! A QEMU guest with a shell on a serial port. Booting is slow, so tests take turns with a guest.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader, Read, Write},
+    os::unix::net::UnixStream,
+    sync::Mutex,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use super::{BINARY, Janitor, Output, eventually, scratch_directory};
+
+static IDLE: Mutex<Vec<Guest>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attachment {
+    Virtio,
+    Scsi,
+    /// A SCSI disk that does not announce growth, like VMware's.
+    Silent,
+    TwoSilentPaths,
+}
+
+pub struct Guest {
+    dir: String,
+    shell: BufReader<UnixStream>,
+    monitor: BufReader<UnixStream>,
+    /// Of the present test: each name with its QEMU devices.
+    disks: Vec<(String, String)>,
+    plugged: u32,
+    waiting: bool,
+    _janitor: Janitor,
+}
+
+impl Guest {
+    pub fn take() -> Self {
+        let idle = IDLE.lock().unwrap().pop();
+        idle.unwrap_or_else(Self::boot)
+    }
+
+    pub fn give_back(mut self) {
+        for (_, device) in std::mem::take(&mut self.disks) {
+            self.command("device_del", json!({ "id": device }));
+        }
+        IDLE.lock().unwrap().push(self);
+    }
+
+    fn boot() -> Self {
+        let image = std::env::var("VOLGROW_GUEST").expect("VOLGROW_GUEST is not set: run tests/run");
+        let dir = scratch_directory("volgrow-guest.");
+        let boot = format!(
+            "cd {dir}; strip -o volgrow {BINARY}; {{ cat {image}/initrd; echo volgrow | cpio --quiet -o -H newc; }} >initrd
+            qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 3072 -nodefaults -display none -nic none -no-reboot \\
+              -kernel {image}/vmlinuz -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \\
+              -serial file:console -qmp unix:monitor,server=on,wait=off \\
+              -drive if=virtio,file={image}/root.img,format=raw,snapshot=on \\
+              -device virtio-serial-pci -chardev socket,id=shell,path=shell,server=on -device virtserialport,chardev=shell \\
+              -device virtio-scsi-pci,id=loud -device virtio-scsi-pci,id=silent,param_change=off </dev/null >qemu.log 2>&1 &"
+        );
+        let janitor = Janitor::new(&boot, &format!("kill $!; wait; rm -rf {dir}"));
+        let connect = |name: &str| {
+            let socket = eventually("QEMU to start", || UnixStream::connect(format!("{dir}/{name}")).ok());
+            socket.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
+            BufReader::new(socket)
+        };
+        let (shell, monitor) = (connect("shell"), connect("monitor"));
+        let mut guest = Self { dir, shell, monitor, disks: Vec::new(), plugged: 0, waiting: false, _janitor: janitor };
+        guest.command("qmp_capabilities", json!({}));
+        assert_eq!(guest.line(), "ready\n");
+        guest
+    }
+
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.waiting = true;
+        let read = self.shell.read_line(&mut line);
+        assert!(
+            read.is_ok_and(|count| count > 0),
+            "the guest is silent:\n{}",
+            fs::read_to_string(format!("{}/console", self.dir)).unwrap()
+        );
+        self.waiting = false;
+        line
+    }
+
+    pub fn answers(&self) -> bool {
+        !self.waiting
+    }
+
+    pub fn run(&mut self, script: &str) -> Output {
+        // The guest's shell reads a byte at a time, unless it is told how many to take.
+        let request = format!(
+            "head -c {} >/run/script; bash /run/script </dev/null >/run/out 2>/run/err 3>&-; echo $? $(stat -c %s /run/out /run/err); cat /run/out /run/err\n{script}",
+            script.len()
+        );
+        self.shell.get_mut().write_all(request.as_bytes()).unwrap();
+        let header: Vec<usize> = self.line().split_whitespace().map(|number| number.parse().unwrap()).collect();
+        let mut text = |length| {
+            let mut bytes = vec![0; length];
+            self.shell.read_exact(&mut bytes).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        Output { code: header[0].try_into().unwrap(), stdout: text(header[1]), stderr: text(header[2]) }
+    }
+
+    fn command(&mut self, name: &str, arguments: Value) {
+        writeln!(self.monitor.get_mut(), "{}", json!({ "execute": name, "arguments": arguments })).unwrap();
+        let replies = self.monitor.by_ref().lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        let reply = { replies }.find(|reply| reply.get("return").or(reply.get("error")).is_some()).unwrap();
+        assert!(reply.get("error").is_none(), "{name}: {reply}");
+    }
+
+    /// Returns the disk's serial number.
+    pub fn plug(&mut self, name: &str, size: u64, attachment: Attachment) -> String {
+        self.plugged += 1;
+        let serial = format!("volgrow{:04}", self.plugged);
+        let path = format!("{}/{serial}", self.dir);
+        File::create(&path).unwrap().set_len(size).unwrap();
+        for index in 0..if attachment == Attachment::TwoSilentPaths { 2 } else { 1 } {
+            let id = format!("{serial}-{index}");
+            let file = json!({ "driver": "file", "filename": path, "locking": "off", "cache": { "no-flush": true } });
+            self.command("blockdev-add", json!({ "driver": "raw", "node-name": id, "file": file }));
+            let mut device = match attachment {
+                Attachment::Virtio => json!({ "driver": "virtio-blk-pci" }),
+                Attachment::Scsi => json!({ "driver": "scsi-hd", "bus": "loud.0" }),
+                Attachment::Silent | Attachment::TwoSilentPaths => json!({ "driver": "scsi-hd", "bus": "silent.0" }),
+            };
+            (device["id"], device["drive"], device["serial"]) = (json!(id), json!(id), json!(serial));
+            self.command("device_add", device);
+            self.disks.push((name.to_owned(), id));
+        }
+        serial
+    }
+
+    pub fn enlarge(&mut self, name: &str, size: u64) {
+        for (_, node) in self.disks.clone().into_iter().filter(|(disk, _)| disk == name) {
+            self.command("block_resize", json!({ "node-name": node, "size": size }));
+        }
+    }
+}

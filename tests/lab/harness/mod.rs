@@ -1,0 +1,208 @@
+//! A lab is a directory on this machine or in a guest, in which a test runs shell scripts.
+
+pub mod cluster;
+pub mod grpc;
+mod guest;
+mod janitor;
+
+use std::{
+    cell::RefCell,
+    fs,
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use guest::Attachment;
+use guest::Guest;
+use janitor::Janitor;
+use serde_json::Value;
+
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+const BINARY: &str = env!("CARGO_BIN_EXE_volgrow");
+const PRELUDE: &str = include_str!("../prelude.sh");
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Lab {
+    pub dir: String,
+    guest: Option<RefCell<Guest>>,
+    _janitor: Option<Janitor>,
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// What `plan` or `grow` said of one path.
+#[derive(Debug)]
+pub struct Verdict {
+    pub code: i32,
+    pub json: Value,
+}
+
+impl Lab {
+    /// With loop devices on this machine.
+    pub fn here() -> Self {
+        let dir = scratch_directory("volgrow-lab.");
+        let janitor = Janitor::new("", &format!("{PRELUDE}\ncd {dir}; teardown; cd /; rm -rf --one-file-system {dir}"));
+        Self { dir, guest: None, _janitor: Some(janitor) }
+    }
+
+    /// For what needs device-mapper, real buses, or ext4's capability.
+    pub fn guest() -> Self {
+        let mut guest = Guest::take();
+        let dir = guest.run("mktemp -d").stdout.trim().to_owned();
+        Self { dir, guest: Some(RefCell::new(guest)), _janitor: None }
+    }
+
+    pub fn try_sh(&self, script: &str) -> Output {
+        let script = format!("{PRELUDE}\ncd {}\n{script}", self.dir);
+        if let Some(guest) = &self.guest {
+            return guest.borrow_mut().run(&script);
+        }
+        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let output =
+            Command::new("bash").args(["-c", &script]).env("PATH", path).stdin(Stdio::null()).output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Output { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    /// Runs a script that must succeed, and returns what it printed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let output = self.try_sh(script);
+        assert_eq!(output.code, 0, "{script}\n{}{}", output.stdout, output.stderr);
+        output.stdout.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn number(&self, script: &str) -> u64 {
+        self.sh(script).parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn df(&self, mount: &str) -> u64 {
+        self.number(&format!("df_bytes {mount}"))
+    }
+
+    #[track_caller]
+    pub fn size(&self, device: &str) -> u64 {
+        self.number(&format!("blockdev --getsize64 {device}"))
+    }
+
+    /// Runs a script whose last command is `volgrow plan` or `volgrow grow` on one path.
+    #[track_caller]
+    pub fn verdict(&self, script: &str) -> Verdict {
+        let output = self.try_sh(&format!("{script} -o json"));
+        let json: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{script}\n{output:?}"));
+        Verdict { code: output.code, json: json[0].clone() }
+    }
+
+    /// Waits until a script succeeds.
+    #[track_caller]
+    pub fn until(&self, script: &str) {
+        eventually(script, || (self.try_sh(script).code == 0).then_some(()));
+    }
+
+    /// Waits until `df` shows that a filesystem has most of `size`.
+    #[track_caller]
+    pub fn until_df(&self, mount: &str, size: u64) {
+        self.until(&format!("[ $(df_bytes {mount}) -gt {} ]", size / 100 * 85));
+    }
+
+    /// The address that a daemon logged last for `what`.
+    pub fn address(&self, daemon: &str, what: &str) -> String {
+        let script = format!("grep 'serving {what}' {daemon}.log | tail -n 1 | grep -oE '127.0.0.1:[0-9]+'");
+        self.until(&script);
+        self.sh(&script)
+    }
+
+    /// Gives the guest a disk, and links `name` to it.
+    pub fn plug(&self, name: &str, size: u64, attachment: Attachment) {
+        let serial = self.guest.as_ref().unwrap().borrow_mut().plug(name, size, attachment);
+        let find =
+            format!("grep -la {serial} /sys/block/*/{{serial,device/vpd_pg80}} 2>/dev/null | cut -d/ -f4 || true");
+        let paths = if attachment == Attachment::TwoSilentPaths { 2 } else { 1 };
+        self.until(&format!("[ $({{ {find}; }} | wc -l) = {paths} ]"));
+        self.sh(&format!(
+            "udevadm settle; suffix=; for disk in $({find}); do ln -s /dev/$disk {name}$suffix; suffix=.other; done"
+        ));
+    }
+
+    /// Enlarges a disk from outside the guest.
+    pub fn enlarge(&self, name: &str, size: u64) {
+        self.guest.as_ref().unwrap().borrow_mut().enlarge(name, size);
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let logs = self.guest.as_ref().is_none_or(|guest| guest.borrow().answers());
+            eprintln!(
+                "{}",
+                if logs { self.try_sh("tail -n 40 *.log").stdout } else { "the guest is stuck".to_owned() }
+            );
+        } else if self.guest.is_some() {
+            self.sh(&format!("teardown; cd /; rm -rf {}", self.dir));
+            self.guest.take().unwrap().into_inner().give_back();
+        }
+    }
+}
+
+impl Verdict {
+    /// Checks the outcome, the reason (`""` for none) and the exit status that goes with them.
+    #[track_caller]
+    pub fn is(&self, outcome: &str, reason: &str) -> &Self {
+        let code = match outcome {
+            "failed" => 1,
+            "refused" => 3,
+            _ => 0,
+        };
+        let found = (self.json["outcome"].as_str().unwrap(), self.json["reason"].as_str().unwrap_or(""), self.code);
+        assert_eq!(found, (outcome, reason, code), "{:#}", self.json);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.json["message"].as_str().unwrap().contains(text), "{:#}", self.json);
+        self
+    }
+
+    pub fn after(&self) -> u64 {
+        self.json["afterBytes"].as_u64().unwrap()
+    }
+
+    pub fn layers(&self) -> Vec<&str> {
+        self.json["steps"].as_array().unwrap().iter().map(|step| step["layer"].as_str().unwrap()).collect()
+    }
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "timed out waiting for: {what}");
+        thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)));
+    }
+}
+
+/// Time in which something that must not happen would have.
+pub fn linger(seconds: u64) {
+    thread::sleep(Duration::from_secs(seconds));
+}
+
+fn scratch_directory(prefix: &str) -> String {
+    let directory = tempfile::Builder::new().prefix(prefix).tempdir().unwrap().keep();
+    fs::canonicalize(directory).unwrap().to_str().unwrap().to_owned()
+}

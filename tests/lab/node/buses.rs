@@ -1,0 +1,129 @@
+//! Disks that are enlarged from outside the guest, and say so or do not.
+
+use crate::harness::{Attachment, GIB, Lab, MIB, linger};
+
+fn with_disk(attachment: Attachment) -> Lab {
+    let lab = Lab::guest();
+    lab.plug("a", 256 * MIB, attachment);
+    lab
+}
+
+/// With no background writes, which would make a silent disk speak.
+const QUIET_VOLUME: &str =
+    "format a ext4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=0; mounted a mnt -o noatime; sync";
+const MAP: &str = "/dev/mapper/paths";
+
+fn multipath_by_hand() -> Lab {
+    let lab = with_disk(Attachment::TwoSilentPaths);
+    lab.sh("modprobe -a dm_multipath dm_round_robin
+        dmsetup create paths --uuid mpath-test --table \"0 524288 multipath 0 0 1 1 round-robin 0 2 1 $(readlink a) 1 $(readlink a.other) 1\"
+        undo 'dmsetup remove --retry paths'");
+    lab
+}
+
+crate::lab_tests! {
+    fn disks_that_announce_growth_need_no_rescan() {
+        for attachment in [Attachment::Virtio, Attachment::Scsi] {
+            let lab = with_disk(attachment);
+            lab.sh("format a ext4; mounted a mnt; start_writer mnt; agent --watch mnt; sleep 2");
+            lab.enlarge("a", GIB);
+            lab.until_df("mnt", GIB);
+            lab.sh("stop_writer; verify a mnt; volgrow plan mnt | grep 'serial.*volgrow0'");
+        }
+    }
+
+    fn grow_rescans_a_silent_disk_and_plan_does_not() {
+        let lab = with_disk(Attachment::Silent);
+        lab.sh(QUIET_VOLUME);
+        lab.enlarge("a", GIB);
+        lab.verdict("volgrow plan mnt").is("unchanged", "");
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB);
+    }
+
+    fn a_unit_attention_causes_a_rescan_at_once() {
+        let lab = with_disk(Attachment::Silent);
+        lab.sh(&format!("{QUIET_VOLUME}; agent --watch mnt; sleep 2"));
+        lab.enlarge("a", GIB);
+        linger(3);
+        assert_eq!(lab.size("a"), 256 * MIB);
+        lab.sh("start_writer mnt");
+        lab.until_df("mnt", GIB);
+    }
+
+    fn the_interval_rescans_managed_disks_only() {
+        let lab = with_disk(Attachment::Silent);
+        lab.plug("other", 256 * MIB, Attachment::Silent);
+        lab.sh(&format!("{QUIET_VOLUME}; agent --watch mnt --rescan-interval 1s; sleep 2"));
+        lab.enlarge("other", GIB);
+        lab.enlarge("a", GIB);
+        lab.until_df("mnt", GIB);
+        assert_eq!(lab.size("other"), 256 * MIB);
+    }
+
+    fn a_rescan_that_hangs_blocks_nothing_else() {
+        let lab = with_disk(Attachment::Silent);
+        lab.plug("hung", 256 * MIB, Attachment::Silent);
+        // Writing to a FIFO that nobody reads hangs, as writing to a dead path's rescan file does.
+        lab.sh(&format!("{QUIET_VOLUME}; format hung ext4; mounted hung hung.mnt; mkfifo fifo
+            trigger=/sys/block/$(basename $(readlink hung))/device/rescan; mount --bind fifo $trigger; undo \"umount -l $trigger\"
+            agent --watch mnt hung.mnt --rescan-interval 500ms --max-parallel 1; sleep 4"));
+        lab.enlarge("a", GIB);
+        lab.until_df("mnt", GIB);
+        assert_eq!(lab.number("grep -l -e fifo_open -e wait_for_partner /proc/$(cat agent.pid)/task/*/wchan | wc -l"), 1);
+        assert_eq!(lab.sh("signal agent TERM; finish agent"), "0");
+    }
+
+    fn nvme_gets_its_controller_rescanned() {
+        let lab = Lab::guest();
+        lab.sh(r#"modprobe -a nvmet nvmet_tcp nvme_tcp; mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+            disk backing 256M; subsystem=/sys/kernel/config/nvmet/subsystems/test port=/sys/kernel/config/nvmet/ports/1
+            mkdir $subsystem $subsystem/namespaces/1 $port; echo 1 >$subsystem/attr_allow_any_host
+            readlink backing >$subsystem/namespaces/1/device_path; echo 1 >$subsystem/namespaces/1/enable
+            echo tcp >$port/addr_trtype; echo ipv4 >$port/addr_adrfam; echo 127.0.0.1 >$port/addr_traddr; echo 4420 >$port/addr_trsvcid
+            ln -s $subsystem $port/subsystems/; undo "rm $port/subsystems/test; rmdir $port $subsystem/namespaces/1 $subsystem"
+            echo transport=tcp,traddr=127.0.0.1,trsvcid=4420,nqn=test,keep_alive_tmo=120 >/dev/nvme-fabrics; undo 'echo 1 >/sys/class/nvme/nvme0/delete_controller'"#);
+        lab.until("[ -b /dev/nvme0n1 ]");
+        lab.sh("ln -s /dev/nvme0n1 a; partition a 'label: gpt' ,; udevadm settle; format a1 ext4; mounted a1 mnt; start_writer mnt; resize backing 512M");
+        lab.verdict("volgrow plan mnt").is("unchanged", "");
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 510 * MIB);
+        lab.sh("agent --watch mnt --rescan-interval 1s; sleep 2; resize backing 1G");
+        lab.until_df("mnt", GIB);
+        lab.sh("stop_writer; signal agent TERM; finish agent; verify a1 mnt");
+    }
+
+    fn multipath_and_a_kpartx_partition_grow_once_all_paths_are_rescanned() {
+        let lab = multipath_by_hand();
+        lab.sh(&format!("printf 'label: gpt\n,\n' | sfdisk -q --no-reread --no-tell-kernel {MAP}; kpartx -as {MAP}; undo 'kpartx -d {MAP}'
+            format {MAP}1 ext4; mounted {MAP}1 mnt; start_writer mnt"));
+        lab.enlarge("a", GIB);
+        let grown = lab.verdict("volgrow grow mnt");
+        assert_eq!((grown.is("grown", "").layers(), grown.after()), (vec!["multipath", "partition", "filesystem"], GIB - 2 * MIB));
+        lab.sh(&format!("stop_writer; umount mnt; kpartx -d {MAP}; kpartx -as {MAP}; verify {MAP}1 mnt"));
+    }
+
+    fn multipath_is_refused_while_its_paths_disagree() {
+        let lab = Lab::guest();
+        lab.sh(&format!("modprobe -a dm_multipath dm_round_robin; disk a 256M; ln -s $(losetup -f --show a.img) stale
+            dmsetup create paths --table \"0 524288 multipath 0 0 2 1 round-robin 0 1 1 $(readlink a) 1 round-robin 0 1 1 $(readlink stale) 1\"
+            undo 'dmsetup remove --retry paths'; format {MAP} ext4; mounted {MAP} mnt"));
+        lab.verdict("resize a 1G; volgrow grow mnt").is("refused", "PathsDisagree");
+        assert_eq!(lab.size(MAP), 256 * MIB);
+        lab.verdict("losetup -c stale; volgrow grow mnt").is("grown", "");
+    }
+
+    fn a_map_that_multipathd_owns_is_resized_through_it_and_verified() {
+        let lab = with_disk(Attachment::TwoSilentPaths);
+        lab.sh("modprobe -a dm_multipath dm_round_robin dm_service_time; mkdir -p /etc/multipath
+            printf 'defaults {\nfind_multipaths greedy\nuser_friendly_names yes\n}\n' >/etc/multipath.conf; rm -f /etc/multipath/*
+            undo 'multipath -F'; start multipathd exec multipathd -d; undo 'signal multipathd TERM; finish multipathd'");
+        lab.until("[ -b /dev/mapper/mpatha ] && [ $(ls /sys/block/$(basename $(realpath /dev/mapper/mpatha))/slaves | wc -l) = 2 ]");
+        lab.sh("udevadm settle; format /dev/mapper/mpatha ext4; mounted /dev/mapper/mpatha mnt; start_writer mnt; shim multipathd 'echo ok'");
+        lab.enlarge("a", GIB);
+        lab.verdict("shimmed volgrow grow mnt").is("failed", "StepFailed").says("nothing changed");
+        lab.sh("rm shims/*; agent --watch mnt");
+        lab.until_df("mnt", GIB);
+        lab.enlarge("a", 2 * GIB);
+        lab.until_df("mnt", 2 * GIB);
+        lab.sh("stop_writer; signal agent TERM; finish agent; verify /dev/mapper/mpatha mnt");
+    }
+}

@@ -1,0 +1,69 @@
+//! dm-crypt, in the guest.
+
+use crate::harness::{GIB, Lab, MIB};
+
+const DEVICE: &str = "/dev/mapper/secret";
+const REOPEN: &str = "cryptsetup open --key-file key a secret";
+
+fn with_volume(open: &str) -> Lab {
+    let lab = Lab::guest();
+    lab.sh(&format!(
+        "disk a 256M; {open}; format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt; resize a $((2**30 + 4096))"
+    ));
+    lab
+}
+
+fn reopen_and_verify(lab: &Lab, open: &str) {
+    lab.sh(&format!("stop_writer; umount mnt; cryptsetup close secret; {open}; verify {DEVICE} mnt"));
+}
+
+crate::lab_tests! {
+    fn luks1_needs_no_key() {
+        let lab = with_volume("luks a secret luks1");
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB - 2 * MIB);
+        reopen_and_verify(&lab, REOPEN);
+    }
+
+    fn luks2_outside_the_keyring_needs_no_key() {
+        let lab = with_volume("luks a secret luks2 --disable-keyring");
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB - 16 * MIB);
+        reopen_and_verify(&lab, REOPEN);
+    }
+
+    fn plain_dm_crypt_keeps_its_offset() {
+        let open = "cryptsetup open --type plain -c aes-xts-plain64 -s 256 --offset 6144 --key-file key a secret";
+        let lab = with_volume(&format!("head -c 32 /dev/urandom >key; {open}; undo 'cryptsetup close secret'"));
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB - 3 * MIB);
+        reopen_and_verify(&lab, open);
+    }
+
+    fn luks2_takes_a_key_file_and_never_shows_it() {
+        let lab = with_volume("luks a secret luks2");
+        lab.verdict("volgrow grow mnt").is("refused", "KeyRequired").says("--luks-key-file");
+        lab.verdict("echo wrong >bad; volgrow grow mnt --luks-key-file bad").is("refused", "KeyRequired").says("No key unlocks");
+
+        lab.sh("mkdir keys; cp key keys/$(cryptsetup luksUUID a).key; shim cryptsetup '{ echo \"$@\"; env; } >>seen; real'
+            shimmed volgrow grow mnt --luks-key-file keys --log-level trace >>seen 2>&1");
+        let seen = lab.sh("cat seen");
+        assert!(seen.contains("mnt: grown") && seen.contains("--key-file -") && !seen.contains("horse"), "{seen}");
+        reopen_and_verify(&lab, REOPEN);
+    }
+
+    fn luks2_takes_a_token() {
+        let lab = with_volume("luks a secret luks2");
+        lab.sh("cryptsetup token add --key-description volgrow-test a");
+        lab.verdict("volgrow grow mnt").is("refused", "KeyRequired");
+        lab.verdict("keyctl padd user volgrow-test @u <key >/dev/null; volgrow grow mnt").is("grown", "");
+        reopen_and_verify(&lab, REOPEN);
+    }
+
+    fn luks2_with_4k_sectors_opens_again_after_its_partition_grew_on_an_odd_disk() {
+        let lab = Lab::guest();
+        lab.sh(&format!("disk a 256M; partition a 'label: gpt' ,200MiB; printf pass >key
+            cryptsetup luksFormat -q --sector-size 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a1
+            cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
+            format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt"));
+        lab.verdict("resize a $((2**30 + 1536)); volgrow grow mnt --luks-key-file key").is("grown", "");
+        reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
+    }
+}

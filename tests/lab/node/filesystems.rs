@@ -1,0 +1,102 @@
+//! `plan` and `grow` on a filesystem that sits directly on its disk.
+
+use serde_json::Value;
+
+use crate::harness::{GIB, Lab, MIB};
+
+fn grows_under_a_writer(lab: &Lab, kind: &str) {
+    lab.sh(&format!("volume a {kind}; start_writer a.mnt"));
+    lab.verdict("volgrow plan a.mnt").is("unchanged", "");
+    let before = lab.df("a.mnt");
+
+    assert_eq!(lab.verdict("resize a 3G; volgrow plan a.mnt").is("growable", "").after(), 3 * GIB);
+    assert_eq!(lab.df("a.mnt"), before);
+    let grown = lab.verdict("volgrow grow a");
+    assert_eq!((grown.is("grown", "").json["beforeBytes"].as_u64(), grown.after()), (Some(GIB), 3 * GIB));
+    assert_eq!(grown.json["steps"][0]["description"].as_str().unwrap().split(' ').nth(1), Some(kind));
+
+    lab.verdict("volgrow grow a.mnt").is("unchanged", "");
+    lab.sh("stop_writer; verify a a.mnt");
+    assert!(lab.df("a.mnt") > before + GIB * 19 / 10);
+}
+
+crate::lab_tests! {
+    fn xfs_grows() { grows_under_a_writer(&Lab::here(), "xfs") }
+    fn btrfs_grows() { grows_under_a_writer(&Lab::here(), "btrfs") }
+    fn ext4_grows() { grows_under_a_writer(&Lab::guest(), "ext4") }
+    fn ext3_grows() { grows_under_a_writer(&Lab::guest(), "ext3") }
+    fn ext2_grows() { grows_under_a_writer(&Lab::guest(), "ext2") }
+
+    fn btrfs_grows_on_each_of_its_devices() {
+        let lab = Lab::here();
+        lab.sh("disk a 1G; disk b 1G; disk c 1G; format a btrfs -d raid1 $(realpath c b); mounted a mnt; start_writer mnt");
+        let grown = lab.verdict("resize a 2G; resize c 4G; volgrow grow b");
+        assert_eq!((grown.is("grown", "").after(), grown.layers().len()), (7 * GIB, 2));
+        for (device, size) in [("a", 2 * GIB), ("b", GIB), ("c", 4 * GIB)] {
+            lab.sh(&format!("btrfs filesystem show --raw mnt | grep \"size {size} .*$(readlink {device})$\""));
+        }
+        lab.sh("stop_writer; verify a mnt");
+    }
+
+    fn a_gain_that_xfs_cannot_use_runs_no_tool() {
+        let lab = Lab::here();
+        lab.sh("volume a xfs; shim xfs_growfs 'exit 1'");
+        lab.verdict("resize a $((2**30 + 63 * 4096)); shimmed volgrow grow a.mnt").is("unchanged", "");
+    }
+
+    fn the_smallest_gain_planned_for_ext4_is_the_smallest_that_resize2fs_takes() {
+        let lab = Lab::guest();
+        // Group 8 has no copy of the superblock, and group 9 has one.
+        for (groups, enough) in [(8, 564), (9, 709)] {
+            lab.sh(&format!("volume v{groups} ext4 $(({groups} * 128))M"));
+            let blocks: u64 = groups * 32768;
+            lab.verdict(&format!("resize v{groups} {}; volgrow grow v{groups}", (blocks + enough - 1) * 4096)).is("unchanged", "");
+            lab.sh(&format!("resize2fs $(readlink v{groups}) 2>&1 | grep 'Nothing to do'"));
+            let grown = lab.verdict(&format!("resize v{groups} {}; volgrow grow v{groups}", (blocks + enough) * 4096));
+            assert_eq!(grown.is("grown", "").after(), (blocks + enough) * 4096);
+        }
+    }
+
+    fn ext4_with_small_blocks_grows() {
+        let lab = Lab::guest();
+        let grown = lab.verdict("disk a 64M; mkfs.ext4 -q -b 1024 a; mounted a mnt; start_writer mnt; resize a 300M; volgrow grow mnt");
+        assert_eq!(grown.is("grown", "").after(), 300 * MIB);
+        lab.sh("stop_writer; verify a mnt");
+    }
+
+    fn ext4_without_64bit_grows_to_its_limit() {
+        let lab = Lab::guest();
+        lab.sh("disk a 16380G; format a ext4 -O ^64bit -N 2000000 -J size=4 -G 4096 -E nodiscard,lazy_itable_init=1; mounted a mnt -o noinit_itable");
+        let grown = lab.verdict("start_writer mnt; resize a 17T; volgrow grow mnt");
+        assert_eq!(grown.is("grown", "FormatLimitReached").says("64bit").after(), u64::from(u32::MAX) * 4096);
+        lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached");
+        lab.sh("stop_writer; verify a mnt");
+    }
+
+    fn ext4_grows_to_the_last_group_that_its_inode_count_allows() {
+        let lab = Lab::guest();
+        lab.sh("disk a 16380G; format a ext4 -i 4096 -J size=4 -G 4096 -E nodiscard,lazy_itable_init=1; mounted a mnt -o noinit_itable");
+        let grown = lab.verdict("resize a 17T; volgrow grow mnt");
+        assert_eq!(grown.is("grown", "FormatLimitReached").says("inodes").after(), 131_071 * 128 * MIB);
+        lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached");
+    }
+
+    fn several_paths_answer_in_order_and_a_failure_outranks_a_refusal() {
+        let lab = Lab::here();
+        lab.sh("disk a 1G; format a xfs; mounted a 'my disk'; volume b btrfs; resize a 2G; resize b 2G; shim btrfs 'echo no >&2; exit 1'");
+        let output = lab.try_sh("shimmed volgrow grow -o json missing b.mnt 'my disk'");
+        let outcomes: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
+        let outcomes: Vec<_> = outcomes.iter().map(|one| (one["path"].as_str().unwrap(), one["outcome"].as_str().unwrap())).collect();
+        assert_eq!((output.code, outcomes), (1, vec![("missing", "refused"), ("b.mnt", "failed"), ("my disk", "grown")]));
+        assert_eq!(lab.try_sh("volgrow grow missing b.mnt").code, 3);
+    }
+
+    fn a_terminal_shows_progress_and_the_stack_before_and_after() {
+        let lab = Lab::here();
+        let screen = lab.sh("volume a xfs; resize a 2G; shim xfs_growfs 'sleep 1.5; real'; shimmed script -qec 'volgrow grow a.mnt' /dev/null");
+        for expected in ["1s  grow xfs on /dev/loop", "a.mnt: grown", "1 GiB -> 2 GiB", "└─ disk"] {
+            assert!(screen.contains(expected), "{screen}");
+        }
+        assert_eq!(lab.try_sh("resize a 3G; shimmed volgrow grow a.mnt").stderr, "");
+    }
+}

@@ -1,0 +1,97 @@
+//! LVM, in the guest.
+
+use crate::harness::{GIB, Lab, MIB};
+
+const LV: &str = "/dev/vg/data";
+
+fn free(lab: &Lab) -> u64 {
+    lab.number("vgs --noheadings --units b --nosuffix -o vg_free vg")
+}
+
+fn with_volume(setup: &str) -> Lab {
+    let lab = Lab::guest();
+    lab.sh(&format!("{setup}; format {LV} ext4; mounted {LV} mnt; start_writer mnt"));
+    lab
+}
+
+fn reopen_and_verify(lab: &Lab) {
+    lab.sh(&format!("stop_writer; umount mnt; vgchange -qq -an vg; vgchange -qq -ay vg; verify {LV} mnt"));
+}
+
+crate::lab_tests! {
+    fn the_only_volume_gains_what_its_disks_gained_and_free_extents_stay_free() {
+        let lab = with_volume("disk a 256M; disk b 256M; pvcreate -qq --pvmetadatacopies 2 $(readlink b); group vg a b; lvcreate -qq -L 400M -n data vg --addtag mine");
+        let free_before = free(&lab);
+        let grown = lab.verdict("resize a 512M; resize b 1G; volgrow grow mnt");
+        assert_eq!(grown.is("grown", "").layers(), ["lvm-tag", "lvm-pv", "lvm-pv", "lvm-lv", "lvm-tag", "filesystem"]);
+        assert_eq!((grown.after(), free(&lab)), (400 * MIB + GIB, free_before));
+        assert_eq!(lab.sh("lvs --noheadings -o lv_tags vg/data"), "mine");
+        lab.verdict("volgrow grow mnt").is("unchanged", "");
+        reopen_and_verify(&lab);
+    }
+
+    fn a_striped_volume_waits_for_all_of_its_disks() {
+        let lab = with_volume("disk a 256M; disk b 256M; group vg a b; lvcreate -qq -i 2 -L 400M -n data vg");
+        let free_before = free(&lab);
+        lab.verdict("resize a 768M; volgrow grow mnt").is("refused", "WaitingForDisk");
+        assert_eq!(lab.verdict("resize b 512M; volgrow grow mnt").is("grown", "WaitingForDisk").after(), 912 * MIB);
+        assert_eq!(lab.verdict("resize b 768M; volgrow grow mnt").is("grown", "").after(), 1424 * MIB);
+        assert_eq!((free(&lab), lab.sh("lvs --noheadings -o stripes vg/data | sort -u")), (free_before, "2".to_owned()));
+        reopen_and_verify(&lab);
+    }
+
+    fn among_several_volumes_nothing_is_handed_out() {
+        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg; lvcreate -qq -L 100M -n other vg");
+        let free_before = free(&lab);
+        assert_eq!(lab.verdict("resize a 1G; volgrow grow mnt").is("unchanged", "").says("not handed out").layers(), ["lvm-pv"]);
+        assert_eq!((lab.size(LV), free(&lab)), (200 * MIB, free_before + 512 * MIB));
+        assert_eq!(lab.verdict("lvextend -qq -L 300M vg/data; volgrow grow mnt").is("grown", "").after(), 300 * MIB);
+        reopen_and_verify(&lab);
+    }
+
+    fn a_thin_volume_is_not_extended_and_a_full_pool_is_named() {
+        let lab = with_volume("modprobe dm_thin_pool; disk a 256M; group vg a
+            lvcreate -qq --type thin-pool -L 64M --errorwhenfull y -n pool vg; lvcreate -qq -V 200M -T vg/pool -n data 2>/dev/null");
+        assert_eq!(lab.verdict("resize a 1G; volgrow grow mnt").is("unchanged", "").layers(), ["lvm-pv"]);
+        assert_eq!(lab.size(LV), 200 * MIB);
+        lab.sh("stop_writer; lvcreate -qq -V 200M -T vg/pool -n hog 2>/dev/null; lvextend -qq -L 400M vg/data 2>/dev/null
+            not dd if=/dev/zero of=/dev/vg/hog bs=1M count=100 oflag=direct 2>/dev/null");
+        assert_eq!(lab.verdict("volgrow grow mnt").is("refused", "ThinPoolUnhealthy").says("out of data space").after(), 200 * MIB);
+    }
+
+    fn an_lvextend_that_never_reached_the_kernel_is_finished() {
+        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
+        lab.sh("lvextend -qq --driverloaded n -L 300M vg/data 2>/dev/null");
+        assert_eq!(lab.size(LV), 200 * MIB);
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 300 * MIB);
+    }
+
+    fn shared_groups_and_other_kinds_of_volume_are_refused() {
+        let lab = with_volume("modprobe dm_snapshot; disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
+        lab.sh("stop_writer; lvcreate -qq -s -L 16M -n snapshot vg/data; resize a 1G");
+        lab.verdict("volgrow grow mnt").is("refused", "UnsupportedLayer").says("snapshot");
+        lab.sh(r#"lvremove -qq -y vg/snapshot; vgcfgbackup -qq -f metadata vg; undo 'dmsetup remove --deferred vg-data'
+            sed -i 's/^\textent_size/\tlock_type = "dlm"\n\tlock_args = "1.0.0:cluster"\n&/; s/^\t\t\tsegment_count/\t\t\tlock_args = "dlm"\n&/' metadata
+            vgcfgrestore -qq -y -f metadata vg 2>/dev/null"#);
+        assert!(lab.verdict("volgrow grow mnt").is("refused", "SharedDevice").layers().is_empty());
+    }
+
+    fn an_idle_agent_runs_no_lvm_command() {
+        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
+        lab.sh("shim lvm 'echo >>runs; real'; agent --watch mnt --interval 200ms");
+        lab.until("[ -e runs ]");
+        assert_eq!(lab.number("sleep 6; wc -l <runs"), 1);
+    }
+
+    fn from_a_container_it_uses_the_nodes_lvm_with_the_nodes_locks_and_udev() {
+        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
+        // The container has no LVM, no /run and no configuration of the node's, and its own IPC.
+        lab.sh("resize a 1G; rm -rf /etc/lvm/archive; mkdir -p /host
+            unshare --mount --ipc --net --propagation slave bash -ec '
+                mount --rbind / /host; mount -t tmpfs none /run; mount -t tmpfs none /etc/lvm; mount --bind /dev/null /usr/sbin/lvm
+                volgrow grow --host-root /host $PWD/mnt'");
+        assert_eq!(lab.size(LV), 712 * MIB);
+        lab.sh("ls /etc/lvm/archive/vg_*");
+        reopen_and_verify(&lab);
+    }
+}

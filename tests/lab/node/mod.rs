@@ -1,0 +1,12 @@
+//! One node, without Kubernetes.
+
+mod agent;
+mod buses;
+mod crashes;
+mod encryption;
+mod filesystems;
+mod lvm;
+mod partitions;
+mod refusals;
+mod stacks;
+mod tables;

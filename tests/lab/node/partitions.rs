@@ -1,0 +1,91 @@
+//! Partitions grow, and all else in their table stays.
+
+use serde_json::Value;
+
+use crate::harness::{GIB, Lab, MIB};
+
+/// The table as sfdisk reads it, without what growing `grown` may change.
+fn table_apart_from(lab: &Lab, grown: &[usize]) -> Value {
+    let mut table =
+        serde_json::from_str::<Value>(&lab.sh("sfdisk --json $(readlink a)")).unwrap()["partitiontable"].take();
+    table["lastlba"].take();
+    for index in grown {
+        table["partitions"][index]["size"].take();
+    }
+    table
+}
+
+/// `grown` lists the entries that may change, by index; `own` is the volume's partition.
+fn grows(sector: u32, table: &str, own: u32, grown: &[usize]) {
+    let lab = Lab::here();
+    lab.sh(&format!(
+        "disk a 1G --sector-size {sector}; partition a {table}; format a{own} xfs; mounted a{own} mnt; start_writer mnt"
+    ));
+    lab.sh("head -c 440 /dev/urandom | tee boot-code | dd of=a conv=fsync status=none");
+    let before = table_apart_from(&lab, grown);
+
+    // Not a whole number of MiB, nor even of 8 KiB.
+    let output = lab.try_sh("resize a $((3 * 2**30 + 4096)); volgrow grow mnt");
+    assert!(output.code == 0 && output.stderr.contains("partition table before growth"), "{output:?}");
+    let (size, start) = (
+        lab.size(&format!("a{own}")),
+        512 * lab.number(&format!("cat /sys/class/block/$(basename $(readlink a{own}))/start")),
+    );
+    assert!(size % MIB == 0 && start + size >= 3 * GIB - MIB, "{start} {size}");
+    assert_eq!(table_apart_from(&lab, grown), before);
+    assert_eq!(lab.verdict("volgrow grow mnt").is("unchanged", "").after(), size);
+
+    assert_eq!(lab.try_sh("sfdisk --dump $(readlink a)").stderr, "");
+    lab.sh(&format!(
+        "cmp -n 440 boot-code a; stop_writer; umount mnt; partx -d $(readlink a); link_partitions a; verify a{own} mnt"
+    ));
+    assert_eq!(lab.size(&format!("a{own}")), size);
+}
+
+const GPT: &str = r#"'label: gpt' 'table-length: 64' 'first-lba: 100' 'start=1MiB,size=8MiB,type=U,name=boot' 'name="dåta 1",attrs="RequiredPartition,GUID:60"'"#;
+const LOGICAL: &str = "'label: dos' ,8MiB,c,* ,,E ,16MiB ,";
+
+crate::lab_tests! {
+    fn gpt_on_512_byte_sectors() { grows(512, GPT, 2, &[1]) }
+    fn gpt_on_4k_sectors() { grows(4096, GPT, 2, &[1]) }
+    fn mbr_on_512_byte_sectors() { grows(512, "'label: dos' ,8MiB,c ,,83,*", 2, &[1]) }
+    fn mbr_on_4k_sectors() { grows(4096, "'label: dos' ,8MiB,c ,,83,*", 2, &[1]) }
+    fn mbr_with_an_old_unaligned_start() { grows(512, "'label: dos' 63,", 1, &[0]) }
+    fn logical_on_512_byte_sectors() { grows(512, LOGICAL, 6, &[1, 3]) }
+    fn logical_on_4k_sectors() { grows(4096, LOGICAL, 6, &[1, 3]) }
+    fn the_last_on_the_disk_need_not_be_the_last_in_the_table() { grows(512, "'label: gpt' 100MiB, 1MiB,99MiB", 1, &[0]) }
+
+    fn only_the_volumes_own_partition_grows_and_only_up_to_the_next() {
+        for table in ["'label: gpt' 1MiB,400MiB 601MiB,", "'label: dos' 1MiB,400MiB 601MiB,,E ,"] {
+            let lab = Lab::here();
+            lab.sh(&format!("disk a 1G; partition a {table}; format a1 xfs; mounted a1 mnt; resize a 2G"));
+            let before = table_apart_from(&lab, &[0]);
+            assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "PartitionBlocked").after(), 600 * MIB);
+            lab.verdict("volgrow grow mnt").is("refused", "PartitionBlocked");
+            assert_eq!(table_apart_from(&lab, &[0]), before);
+        }
+    }
+
+    fn a_logical_partition_stops_at_the_next_boot_record() {
+        let lab = Lab::here();
+        lab.sh("disk a 1G; partition a 'label: dos' ,,E 2MiB,400MiB 601MiB,; format a5 xfs; mounted a5 mnt");
+        let before = table_apart_from(&lab, &[1]);
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 598 * MIB);
+        assert_eq!(table_apart_from(&lab, &[1]), before);
+    }
+
+    fn mbr_grows_to_2_tib_and_no_further() {
+        let lab = Lab::here();
+        lab.sh("disk a 1536G; partition a 'label: dos' ,; format a1 xfs -l size=64m; mounted a1 mnt; start_writer mnt; resize a 3T");
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "FormatLimitReached").after(), 2048 * GIB - 2 * MIB);
+        lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached").says("GPT");
+        lab.sh("stop_writer; verify a1 mnt");
+    }
+
+    fn growth_never_syncs_the_node() {
+        let lab = Lab::here();
+        lab.sh("disk a 1G; partition a 'label: gpt' ,; format a1 xfs; mounted a1 mnt; resize a 2G");
+        let calls = lab.sh("strace -f -qq -e trace=sync,syncfs,fsync -o calls volgrow grow mnt >/dev/null; cat calls");
+        assert!(calls.contains(" fsync(") && !calls.contains(" sync(") && !calls.contains("syncfs("), "{calls}");
+    }
+}

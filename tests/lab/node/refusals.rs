@@ -1,0 +1,85 @@
+//! What is refused by name, and that nothing is written then.
+
+use crate::harness::{GIB, Lab};
+
+crate::lab_tests! {
+    fn what_is_not_a_mounted_volume_is_refused() {
+        let lab = Lab::here();
+        lab.sh("volume a xfs; mkdir a.mnt/sub; disk idle 1G; format idle xfs; mounted tmpfs memory -t tmpfs; resize a 2G");
+        lab.verdict("volgrow grow missing").is("refused", "NotMounted").says("does not exist");
+        lab.verdict("volgrow grow a.mnt/sub").is("refused", "NotMounted").says("lies within");
+        lab.verdict("volgrow grow idle").is("refused", "NotMounted");
+        lab.verdict("volgrow grow memory").is("refused", "NotBlockBacked").says("tmpfs");
+        assert!(lab.df("a.mnt") < GIB);
+    }
+
+    fn the_nodes_own_filesystems_grow_only_when_allowed() {
+        let lab = Lab::here();
+        lab.sh("volume a xfs; mkdir -p a.mnt/{kubelet,data}; mounted a.mnt/data bound --bind; resize a 2G");
+        lab.verdict("volgrow grow --kubelet-dir $PWD/a.mnt/kubelet a").is("refused", "NodeFilesystem");
+        lab.verdict("volgrow grow --kubelet-dir $PWD/a.mnt/kubelet bound").is("refused", "NodeFilesystem");
+        lab.verdict("volgrow grow --host-root a.mnt /data").is("refused", "NodeFilesystem");
+        lab.verdict("volgrow grow --host-root a.mnt --allow-node-filesystem /").is("grown", "");
+    }
+
+    fn read_only_is_refused() {
+        let lab = Lab::here();
+        lab.sh("volume a xfs; mounted a.mnt bound -o bind,ro");
+        lab.verdict("volgrow grow bound").is("unchanged", "ReadOnly");
+        lab.verdict("resize a 2G; volgrow grow bound").is("refused", "ReadOnly");
+        lab.verdict("mount -o remount,ro a.mnt; volgrow grow a").is("refused", "ReadOnly");
+        lab.verdict("mount -o remount,rw a.mnt; volgrow grow a").is("grown", "");
+    }
+
+    fn a_missing_tool_or_capability_is_named() {
+        let lab = Lab::here();
+        lab.sh("volume a xfs; resize a 2G");
+        lab.verdict("env PATH=/nonexistent $(command -v volgrow) grow a.mnt").is("refused", "MissingTool").says("xfsprogs");
+        lab.verdict("setpriv --bounding-set -sys_admin volgrow grow a.mnt").is("refused", "MissingCapability").says("CAP_SYS_ADMIN");
+        lab.sh("volume b ext4; resize b 2G");
+        lab.verdict("setpriv --bounding-set -sys_resource volgrow grow b.mnt").is("refused", "MissingCapability").says("CAP_SYS_RESOURCE");
+    }
+
+    fn a_device_that_shrank_is_refused() {
+        let lab = Lab::here();
+        lab.verdict("volume a xfs; resize a 1000M; volgrow grow a.mnt").is("refused", "DeviceShrank");
+        lab.sh("resize a 1G");
+    }
+
+    fn a_tool_that_exits_0_and_does_nothing_has_failed() {
+        let lab = Lab::here();
+        let verdict = lab.verdict("volume a xfs; resize a 2G; shim xfs_growfs true; shimmed volgrow grow a.mnt");
+        assert_eq!(verdict.is("failed", "StepFailed").says("nothing changed").after(), GIB);
+    }
+
+    fn ext4_with_errors_is_named_once_and_not_repaired() {
+        let lab = Lab::guest();
+        lab.sh("volume a ext4; echo test >/sys/fs/ext4/$(basename $(readlink a))/trigger_fs_error; sync a.mnt; resize a 2G");
+        lab.until("grep FilesystemErrors <(volgrow plan a.mnt)");
+        lab.verdict("volgrow grow a.mnt").is("refused", "FilesystemErrors").says("e2fsck");
+        lab.sh("shim resize2fs 'touch tried'; agent --watch a.mnt --interval 200ms; sleep 5");
+        assert_eq!(lab.number("[ ! -e tried ]; grep -c FilesystemErrors agent.log"), 1);
+    }
+
+    fn what_cannot_grow_online_is_unsupported() {
+        let lab = Lab::guest();
+        lab.sh("disk a 64M; busybox mkdosfs a; modprobe -a vfat nls_cp437 nls_ascii; mounted a a.mnt");
+        lab.verdict("resize a 128M; volgrow grow a.mnt").is("refused", "UnsupportedFilesystem").says("vfat");
+        lab.sh("disk b 256M; format b ext4 -O sparse_super2; mounted b b.mnt");
+        lab.verdict("resize b 1G; volgrow grow b.mnt").is("refused", "UnsupportedFilesystem").says("sparse_super2");
+    }
+
+    fn a_full_xfs_is_named_and_grows_when_space_appears() {
+        let lab = Lab::guest();
+        // Kernels since 5.12 can grow a full XFS out of its reserve, so that goes too.
+        lab.sh("volume a xfs 320M; xfs_io -x -c 'resblks 0' a.mnt; fallocate -l 16M a.mnt/spare
+            for size in 16M 1M 64K 4K; do while fallocate -l $size a.mnt/$((++count)) 2>/dev/null; do :; done; done
+            while head -c 4096 /dev/zero >>a.mnt/1; do :; done 2>/dev/null
+            resize a 1G");
+        lab.verdict("volgrow grow a.mnt").is("failed", "FilesystemFull");
+        lab.sh("agent --watch a.mnt");
+        lab.until("grep FilesystemFull agent.log");
+        lab.sh("rm a.mnt/spare");
+        lab.until_df("a.mnt", GIB);
+    }
+}

@@ -1,0 +1,169 @@
+# shellcheck shell=bash
+# Helpers for the lab's scripts, which run in a directory of their own, here or in the guest.
+set -eo pipefail
+
+# Registers a command for `teardown`, which runs them last first.
+undo() { echo "$*" >>undo.list; }
+
+teardown() {
+    local command
+    if [ -e undo.list ]; then
+        tac undo.list | while read -r command; do bash -c "$(declare -f); $command" </dev/null >/dev/null 2>&1 || true; done
+    fi
+    rm -f undo.list
+}
+
+# disk NAME SIZE [LOSETUP-OPTION...]: a loop device, with ./NAME as a link to it.
+disk() {
+    truncate -s "$2" "$1.img"
+    attach "$1" "${@:3}"
+    undo "detach $1"
+}
+
+attach() { ln -sfn "$(losetup --find --show --partscan "${@:2}" "$1.img")" "$1"; }
+
+# By file, since a loop device's number may have passed to another test.
+detach() { losetup --noheadings --output NAME --associated "$1.img" | xargs -r losetup -d; }
+
+resize() {
+    truncate -s "$2" "$1.img"
+    losetup --set-capacity "$(readlink "$1")"
+}
+
+# partition NAME SFDISK-LINE...: writes a table, and links ./NAME1 and so on to the partitions.
+partition() {
+    printf '%s\n' "${@:2}" | sfdisk -q --no-reread --no-tell-kernel "$(readlink "$1")"
+    link_partitions "$1"
+}
+
+link_partitions() {
+    local device number
+    device=$(readlink "$1")
+    partx -a "$device" 2>/dev/null || true
+    for number in $(partx --noheadings --output NR "$device"); do
+        if [[ $device == *[0-9] ]]; then ln -sfn "${device}p$number" "$1$number"; else ln -sfn "$device$number" "$1$number"; fi
+    done
+}
+
+# format DEVICE TYPE [MKFS-OPTION...]
+format() {
+    if [[ $2 == ext? ]]; then mkfs."$2" -q -F -b 4096 -E nodiscard "${@:3}" "$1"; else mkfs."$2" -q "${@:3}" "$1" >/dev/null; fi
+}
+
+# mounted DEVICE DIRECTORY [MOUNT-OPTION...]
+mounted() {
+    mkdir -p "$2"
+    mount "${@:3}" "$1" "$2"
+    undo "umount $(printf %q "$2") || umount -l $(printf %q "$2")"
+}
+
+# volume NAME TYPE [SIZE]: a disk with a filesystem, mounted at ./NAME.mnt.
+volume() {
+    disk "$1" "${3:-1G}"
+    format "$1" "$2"
+    mounted "$1" "$1.mnt"
+}
+
+# A bare `!` does not stop a script, even under `set -e`.
+not() { ! "$@"; }
+
+df_bytes() { df -B1 --output=size "$1" | tail -n 1; }
+
+freeze() {
+    fsfreeze --freeze "$1"
+    undo "fsfreeze --unfreeze $1"
+}
+
+# start NAME COMMAND...: in the background, with NAME.log, and NAME.exit once it has ended.
+start() {
+    local name=$1
+    shift
+    rm -f "$name.exit" "$name.pid"
+    (
+        set +e
+        (echo "$BASHPID" >"$name.pid" && "$@") &
+        wait $!
+        echo $? >"$name.exit.part" && mv "$name.exit.part" "$name.exit"
+    ) </dev/null >>"$name.log" 2>&1 &
+    until [ -s "$name.pid" ]; do sleep 0.01; done
+    undo "signal $name KILL; finish $name"
+}
+
+signal() { [ -e "$1.exit" ] || kill -"$2" "$(cat "$1.pid")"; }
+
+# Waits for NAME to end, and prints its exit status.
+finish() {
+    local deadline=$((SECONDS + 60))
+    until [ -e "$1.exit" ] || [ $SECONDS -gt $deadline ]; do sleep 0.02; done
+    cat "$1.exit"
+}
+
+# The writer syncs one random file after another, and keeps their checksums outside the volume.
+write_until_told() {
+    local count=0
+    until [ -e writer.stop ]; do
+        count=$((count + 1))
+        head -c 32768 /dev/urandom >writer.block &&
+            dd if=writer.block of="$1/data.$count" bs=32k conv=fsync status=none &&
+            echo "$(md5sum <writer.block | cut -c1-32)  data.$count" >>writer.sums || return 1
+        sleep 0.05
+    done
+}
+
+await_write() {
+    local before
+    before=$(wc -l <writer.sums)
+    until [ "$(wc -l <writer.sums)" -gt "$before" ] || [ -e writer.exit ]; do sleep 0.02; done
+}
+
+start_writer() {
+    : >writer.sums
+    start writer write_until_told "$1"
+    await_write
+}
+
+stop_writer() {
+    await_write
+    touch writer.stop
+    [ "$(finish writer)" = 0 ] || { cat writer.log >&2 && false; }
+}
+
+# verify DEVICE DIRECTORY: unmounts, checks the filesystem, mounts it again and checks the writer's data.
+verify() {
+    if mountpoint -q "$2"; then umount "$2"; fi
+    case $(blkid -p -o value -s TYPE "$1") in
+    xfs) xfs_repair -n "$1" ;;
+    btrfs) btrfs check --readonly "$1" ;;
+    *) e2fsck -fn "$1" ;;
+    esac >&2
+    mount "$1" "$2"
+    (cd "$2" && md5sum --check --quiet) <writer.sums
+}
+
+# shim TOOL SCRIPT: puts SCRIPT in the tool's place for commands run with PATH=$PWD/shims:$PATH.
+# In SCRIPT, `real` runs the tool itself, and the working directory is the lab's.
+shim() {
+    mkdir -p shims
+    # shellcheck disable=SC2016 # The shim expands it.
+    printf '#!/bin/bash\ncd %s\narguments=("$@")\nreal() { %s "${arguments[@]}"; }\n%s\n' "$PWD" "$(command -v "$1")" "$2" >"shims/$1"
+    chmod +x "shims/$1"
+}
+
+shimmed() { PATH=$PWD/shims:$PATH "$@"; }
+
+# agent OPTION...: only events can wake it, unless an option says otherwise.
+agent() { start agent exec env PATH="$PWD/shims:$PATH" VOLGROW_INTERVAL=1h VOLGROW_RESCAN_INTERVAL=0 volgrow agent "$@"; }
+
+# group NAME DEVICE...: a volume group.
+group() {
+    realpath "${@:2}" | xargs vgcreate -qq "$1"
+    undo "vgchange -an $1"
+}
+
+# luks DEVICE NAME TYPE [OPEN-OPTION...]: formats with ./key and opens.
+luks() {
+    [ -e key ] || printf 'correct horse\nbattery' >key
+    cryptsetup luksFormat -q --type "$3" --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key "$1"
+    cryptsetup open --key-file key "${@:4}" "$1" "$2"
+    undo "cryptsetup close $2"
+}
