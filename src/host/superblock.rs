@@ -144,6 +144,15 @@ mod tests {
     }
 
     #[test]
+    fn xfs_is_mounted_with_the_quotas_that_it_had() {
+        let mut block = [0; 512];
+        block[..8].copy_from_slice(b"XFSB\0\0\x10\0");
+        block[85] = 1;
+        block[176..178].copy_from_slice(&0x060d_u16.to_be_bytes());
+        assert_eq!(parse_xfs(&block).unwrap().mount_options, ["uqnoenforce", "pquota"]);
+    }
+
+    #[test]
     fn a_torn_ext4_superblock_is_not_believed() {
         let mut block = ext4();
         assert!(matches!(parse_ext(&block).unwrap().format, Format::Ext(Ext { blocks: 1000, .. })));

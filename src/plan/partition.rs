@@ -40,7 +40,7 @@ pub(super) fn plan(
         })
         .ok_or_else(|| damaged(&format!("disagrees with the kernel about partition {}", partition.number)))?;
 
-    let disk_end = table.usable_end + disk_size.saturating_sub(disk.size).count(sector);
+    let disk_end = table.usable_end + disk_size.count(sector).saturating_sub(disk.size.count(sector));
     let table_end = if table.scheme == Scheme::Mbr { disk_end.min(MBR_END) } else { disk_end };
     let behind = occupied_behind(table, entry);
     let end = behind.first().map_or(table_end, |(start, _)| table_end.min(*start));

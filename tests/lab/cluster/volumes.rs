@@ -110,13 +110,11 @@ crate::lab_tests! {
     fn grow_idle_mounts_a_bound_clean_volume_that_nothing_holds() {
         let cluster = Cluster::new(Some("auto"));
         cluster.sh("for name in xfs held dirty unbound; do volume $name xfs; done; volume btrfs btrfs
-            start_writer xfs.mnt; stop_writer; umount xfs.mnt; mount -o pquota xfs xfs.mnt
+            start_writer xfs.mnt; stop_writer
             echo data >dirty.mnt/file; xfs_io -x -c 'shutdown -f' dirty.mnt
-            start holder exec unshare --mount sh -c 'umount xfs.mnt dirty.mnt unbound.mnt btrfs.mnt; touch holding; exec sleep infinity'
-            until [ -e holding ]; do sleep 0.01; done
-            for name in xfs btrfs held dirty unbound; do umount $name.mnt; resize $name 2G; done");
-        let quota = "xfs_db -r -c 'sb 0' -c 'p qflags' xfs";
-        let (dirty, quota_before) = (cluster.sh("head -c 600M dirty | cksum"), cluster.sh(quota));
+            exec 9<held.mnt; start holder exec sleep infinity; exec 9<&-
+            for name in xfs btrfs held dirty unbound; do umount --lazy $name.mnt; resize $name 2G; done");
+        let dirty = cluster.sh("head -c 600M dirty | cksum");
         for name in ["xfs", "btrfs", "held", "dirty"] {
             cluster.bound(name, name);
         }
@@ -129,7 +127,7 @@ crate::lab_tests! {
         cluster.until_pv("unbound", "/volgrow/reason", "NotMounted");
         assert!(cluster.until_pv("dirty", "/volgrow/reason", "NotMounted")["volgrow"]["message"].as_str().unwrap().contains("cleanly"));
         linger(1);
-        assert_eq!((cluster.sh("head -c 600M dirty | cksum"), cluster.sh(quota)), (dirty, quota_before));
+        assert_eq!(cluster.sh("head -c 600M dirty | cksum"), dirty);
         cluster.sh("not grep volgrow/idle /proc/$(cat agent.pid)/task/*/mountinfo; signal holder KILL; verify xfs xfs.mnt");
         assert!(cluster.df("xfs.mnt") > GIB);
         cluster.until_capacity("held", "2Gi");

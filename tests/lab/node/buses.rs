@@ -16,7 +16,7 @@ const MAP: &str = "/dev/mapper/paths";
 fn multipath_by_hand() -> Lab {
     let lab = with_disk(Attachment::TwoSilentPaths);
     lab.sh("modprobe -a dm_multipath dm_round_robin
-        dmsetup create paths --uuid mpath-test --table \"0 524288 multipath 0 0 1 1 round-robin 0 2 1 $(readlink a) 1 $(readlink a.other) 1\"
+        dmsetup create paths --uuid by-hand --table \"0 524288 multipath 0 0 1 1 round-robin 0 2 1 $(readlink a) 1 $(readlink a.other) 1\"
         undo 'dmsetup remove --retry paths'");
     lab
 }
@@ -108,7 +108,7 @@ crate::lab_tests! {
             undo 'dmsetup remove --retry paths'; format {MAP} ext4; mounted {MAP} mnt"));
         lab.verdict("resize a 1G; volgrow grow mnt").is("refused", "PathsDisagree");
         assert_eq!(lab.size(MAP), 256 * MIB);
-        lab.verdict("losetup -c stale; volgrow grow mnt").is("grown", "");
+        lab.verdict("losetup -c $(readlink stale); volgrow grow mnt").is("grown", "");
     }
 
     fn a_map_that_multipathd_owns_is_resized_through_it_and_verified() {

@@ -51,7 +51,8 @@ crate::lab_tests! {
 
     fn a_thin_volume_is_not_extended_and_a_full_pool_is_named() {
         let lab = with_volume("modprobe dm_thin_pool; disk a 256M; group vg a
-            lvcreate -qq --type thin-pool -L 64M --errorwhenfull y -n pool vg; lvcreate -qq -V 200M -T vg/pool -n data 2>/dev/null");
+            lvcreate -qq --type thin-pool -L 64M -n pool vg; lvchange -qq --errorwhenfull y vg/pool
+            lvcreate -qq -V 200M -T vg/pool -n data 2>/dev/null");
         assert_eq!(lab.verdict("resize a 1G; volgrow grow mnt").is("unchanged", "").layers(), ["lvm-pv"]);
         assert_eq!(lab.size(LV), 200 * MIB);
         lab.sh("stop_writer; lvcreate -qq -V 200M -T vg/pool -n hog 2>/dev/null; lvextend -qq -L 400M vg/data 2>/dev/null
@@ -68,9 +69,9 @@ crate::lab_tests! {
 
     fn shared_groups_and_other_kinds_of_volume_are_refused() {
         let lab = with_volume("modprobe dm_snapshot; disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
-        lab.sh("stop_writer; lvcreate -qq -s -L 16M -n snapshot vg/data; resize a 1G");
+        lab.sh("stop_writer; lvcreate -qq -s -L 16M -n copy vg/data; resize a 1G");
         lab.verdict("volgrow grow mnt").is("refused", "UnsupportedLayer").says("snapshot");
-        lab.sh(r#"lvremove -qq -y vg/snapshot; vgcfgbackup -qq -f metadata vg; undo 'dmsetup remove --deferred vg-data'
+        lab.sh(r#"lvremove -qq -y vg/copy; vgcfgbackup -qq -f metadata vg; undo 'dmsetup remove --deferred vg-data'
             sed -i 's/^\textent_size/\tlock_type = "dlm"\n\tlock_args = "1.0.0:cluster"\n&/; s/^\t\t\tsegment_count/\t\t\tlock_args = "dlm"\n&/' metadata
             vgcfgrestore -qq -y -f metadata vg 2>/dev/null"#);
         assert!(lab.verdict("volgrow grow mnt").is("refused", "SharedDevice").layers().is_empty());

@@ -56,7 +56,7 @@ crate::lab_tests! {
     fn the_last_on_the_disk_need_not_be_the_last_in_the_table() { grows(512, "'label: gpt' 100MiB, 1MiB,99MiB", 1, &[0]) }
 
     fn only_the_volumes_own_partition_grows_and_only_up_to_the_next() {
-        for table in ["'label: gpt' 1MiB,400MiB 601MiB,", "'label: dos' 1MiB,400MiB 601MiB,,E ,"] {
+        for table in ["'label: gpt' 1MiB,400MiB 601MiB,", "'label: dos' 1MiB,400MiB 601MiB,,E 602MiB,"] {
             let lab = Lab::here();
             lab.sh(&format!("disk a 1G; partition a {table}; format a1 xfs; mounted a1 mnt; resize a 2G"));
             let before = table_apart_from(&lab, &[0]);

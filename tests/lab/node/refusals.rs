@@ -70,16 +70,16 @@ crate::lab_tests! {
     }
 
     fn a_full_xfs_is_named_and_grows_when_space_appears() {
-        let lab = Lab::guest();
-        // Kernels since 5.12 can grow a full XFS out of its reserve, so that goes too.
-        lab.sh("volume a xfs 320M; xfs_io -x -c 'resblks 0' a.mnt; fallocate -l 16M a.mnt/spare
-            for size in 16M 1M 64K 4K; do while fallocate -l $size a.mnt/$((++count)) 2>/dev/null; do :; done; done
-            while head -c 4096 /dev/zero >>a.mnt/1; do :; done 2>/dev/null
-            resize a 1G");
+        let lab = Lab::here();
+        // Growth can draw on XFS's reserve, so that goes too. In groups this large it needs more than a writer can leave.
+        lab.sh("volume a xfs 4G; xfs_io -x -c 'resblks 0' a.mnt
+            fallocate -l 16M a.mnt/spare; touch a.mnt/hog
+            for size in 256M 16M 1M 64K 4K; do while fallocate -o $(stat -c %s a.mnt/hog) -l $size a.mnt/hog 2>/dev/null; do :; done; done
+            resize a 8G");
         lab.verdict("volgrow grow a.mnt").is("failed", "FilesystemFull");
         lab.sh("agent --watch a.mnt");
         lab.until("grep FilesystemFull agent.log");
         lab.sh("rm a.mnt/spare");
-        lab.until_df("a.mnt", GIB);
+        lab.until_df("a.mnt", 8 * GIB);
     }
 }

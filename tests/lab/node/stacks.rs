@@ -35,7 +35,7 @@ crate::lab_tests! {
     fn nothing_below_md_is_written_and_what_is_above_it_follows() {
         let lab = Lab::guest();
         lab.sh("modprobe raid1; for name in a b; do disk $name 256M; partition $name 'label: gpt' ,; done; udevadm settle
-            mdadm -q --create /dev/md7 --level 1 -n 2 --metadata 1.0 --assume-clean --size 128M $(realpath a1 b1); undo 'mdadm --stop /dev/md7'
+            mdadm -q --create /dev/md7 --run --level 1 -n 2 --metadata 1.0 --assume-clean --size 128M $(realpath a1 b1); undo 'mdadm --stop /dev/md7'
             format /dev/md7 ext4; mounted /dev/md7 mnt; start_writer mnt; resize a 1G; resize b 1G");
         lab.verdict("volgrow grow mnt").is("refused", "UnsupportedLayer").says("md RAID");
         let grown = lab.verdict("mdadm -q --grow /dev/md7 --size 200M --assume-clean; volgrow grow mnt");
