@@ -1,14 +1,20 @@
 //! Grows every layer under a Kubernetes volume when its disk is enlarged.
 //!
 //! The interface is the command line; `docs/architecture.md` describes the parts.
+// Elsewhere only the cluster's commands are built, and they leave parts of the shared modules unused.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
+#[cfg(target_os = "linux")]
 mod agent;
 mod cli;
 mod cluster;
 mod coordinator;
+#[cfg(target_os = "linux")]
 mod grow;
+#[cfg(target_os = "linux")]
 mod host;
 mod model;
+#[cfg(target_os = "linux")]
 mod plan;
 mod rpc;
 mod telemetry;

@@ -3,6 +3,7 @@
 
 CACHE=${VOLGROW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/volgrow}
 KUBERNETES_VERSION=1.34.3
+HELM_VERSION=4.2.0
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -59,51 +60,65 @@ from_conda() {
     fi
 }
 
-from_kubernetes_release() {
-    local directory=$CACHE/kubernetes-release/bin name url
+# download URL FILE CHECKSUM-URL
+download() {
     need_commands curl:curl update-ca-certificates:ca-certificates
-    mkdir -p "$directory"
-    for name in "$@"; do
-        [ ! -x "$directory/$name" ] || continue
-        url=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}/v$KUBERNETES_VERSION/bin/linux/$(dpkg --print-architecture)/$name
-        say "Downloading $url"
-        curl -fsSL -o "$directory/$name.part" "$url"
-        echo "$(curl -fsSL "$url.sha256")  $directory/$name.part" | sha256sum --check --quiet ||
-            die "$name does not match its published checksum"
-        chmod +x "$directory/$name.part"
-        mv "$directory/$name.part" "$directory/$name"
-    done
+    say "Downloading $1"
+    mkdir -p "$(dirname "$2")"
+    curl -fsSL -o "$2.part" "$1"
+    echo "$(curl -fsSL "$3" | cut -c1-64)  $2.part" | sha256sum --check --quiet || die "$1 does not match its published checksum"
+    mv "$2.part" "$2"
 }
 
-# Unpacked rather than installed: the package would start a system-wide etcd.
-need_etcd() {
-    command -v etcd >/dev/null && return
-    if [ ! -x "$CACHE/etcd/usr/bin/etcd" ]; then
-        say "Unpacking the etcd-server package into $CACHE/etcd"
-        apt_update etcd
-        mkdir -p "$CACHE/etcd"
-        (cd "$CACHE/etcd" && apt-get download -qq etcd-server 2>/dev/null && dpkg-deb -x etcd-server*.deb . && rm etcd-server*.deb) ||
-            die "could not download the etcd-server package"
+# need_unpacked COMMAND PACKAGE: unpacked rather than installed, for packages that would start a service.
+need_unpacked() {
+    command -v "$1" >/dev/null && return
+    if [ ! -x "$CACHE/$1/usr/bin/$1" ]; then
+        say "Unpacking the $2 package into $CACHE/$1"
+        apt_update "$1"
+        mkdir -p "$CACHE/$1"
+        (cd "$CACHE/$1" && apt-get download -qq -o APT::Sandbox::User=root "$2" && dpkg-deb -x ./*.deb . && rm ./*.deb) ||
+            die "could not download the $2 package"
     fi
-    PATH=$CACHE/etcd/usr/bin:$PATH
+    PATH=$CACHE/$1/usr/bin:$PATH
+}
+
+# need_kubernetes COMMAND...: from KUBEBUILDER_ASSETS or PATH, else conda-forge, else the official release.
+need_kubernetes() {
+    local name url missing=() assets=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}
+    PATH=$assets$PATH
+    for name in "$@"; do
+        command -v "$name" >/dev/null || missing+=("$name")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if conda_client >/dev/null; then
+        from_conda "kubernetes-$KUBERNETES_VERSION" kubernetes-{server,node,client}"=$KUBERNETES_VERSION"
+        PATH=$assets$CACHE/kubernetes-$KUBERNETES_VERSION/bin:$PATH
+        return
+    fi
+    for name in "${missing[@]}"; do
+        url=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}/v$KUBERNETES_VERSION/bin/linux/$(dpkg --print-architecture)/$name
+        [ -e "$CACHE/release/$name" ] || download "$url" "$CACHE/release/$name" "$url.sha256"
+        chmod +x "$CACHE/release/$name"
+    done
+    PATH=$PATH:$CACHE/release
 }
 
 need_control_plane() {
-    local name names=(kube-apiserver kube-controller-manager kubectl) complete=yes
     need_commands openssl:openssl curl:curl ss:iproute2
-    [ -z "${KUBEBUILDER_ASSETS:-}" ] || PATH=$KUBEBUILDER_ASSETS:$PATH
-    need_etcd
-    for name in "${names[@]}"; do
-        command -v "$name" >/dev/null || complete=no
-    done
-    [ $complete = no ] || return 0
+    need_kubernetes kube-apiserver kube-controller-manager kubectl
+    need_unpacked etcd etcd-server
+}
+
+need_helm() {
+    command -v helm >/dev/null && return
+    local prefix=$CACHE/helm-$HELM_VERSION url
     if conda_client >/dev/null; then
-        from_conda "kubernetes-$KUBERNETES_VERSION" "kubernetes-server=$KUBERNETES_VERSION" "kubernetes-client=$KUBERNETES_VERSION"
-        PATH=$CACHE/kubernetes-$KUBERNETES_VERSION/bin:$PATH
-    else
-        from_kubernetes_release "${names[@]}"
-        PATH=$CACHE/kubernetes-release/bin:$PATH
+        from_conda "helm-$HELM_VERSION" "kubernetes-helm=$HELM_VERSION"
+    elif [ ! -x "$prefix/bin/helm" ]; then
+        url=https://get.helm.sh/helm-v$HELM_VERSION-linux-$(dpkg --print-architecture).tar.gz
+        download "$url" "$prefix/bin/helm.tar.gz" "$url.sha256sum"
+        tar -xzf "$prefix/bin/helm.tar.gz" -C "$prefix/bin" --strip-components=1 --wildcards '*/helm'
     fi
-    # KUBEBUILDER_ASSETS has no controller-manager; what it does have still comes first.
-    [ -z "${KUBEBUILDER_ASSETS:-}" ] || PATH=$KUBEBUILDER_ASSETS:$PATH
+    PATH=$prefix/bin:$PATH
 }

@@ -7,9 +7,9 @@ use super::{
     volumes::{Kind, Volume},
 };
 use crate::{
-    grow::{Access, Location, Locator, Target, Trust},
+    grow::{Access, Location, Locator, Pass, Target, Trust},
     host::Host,
-    model::{Bytes, DeviceId, Finding, Mode, Reason},
+    model::{Bytes, DeviceId, Finding, Mode, Reason, text::digest},
     plan::Policy,
 };
 
@@ -24,6 +24,13 @@ pub struct Job {
     /// `Err` means off, and says why.
     pub mode: Result<Mode, Finding>,
     pub role: Role,
+}
+
+impl Job {
+    /// What an approval must name: this plan, for this very PV.
+    pub fn plan_id(&self, pass: &Pass) -> String {
+        digest(&format!("{} {}", self.uid, pass.plan.id(&pass.stack)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@
 
 mod assign;
 mod board;
+mod credentials;
 mod metrics;
 mod pass;
 mod reporter;
@@ -16,6 +17,7 @@ mod worker;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+pub use credentials::TlsSettings;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::transport::Uri;
@@ -25,7 +27,7 @@ use crate::{
     grow::NodeRules,
     host::{self, Host},
     model::ModeLimits,
-    rpc::{self, Transport},
+    rpc::{self, Listener},
     telemetry::{self, Health},
 };
 
@@ -35,13 +37,15 @@ const GRACE: Duration = Duration::from_secs(2);
 pub struct Config {
     pub source: VolumeSource,
     pub settings: Settings,
-    pub listen: Option<(SocketAddr, Transport)>,
+    pub listen: Option<SocketAddr>,
+    /// Without it, gRPC is held to loopback.
+    pub tls: Option<TlsSettings>,
     pub health_listen: Option<SocketAddr>,
 }
 
 pub enum VolumeSource {
     Paths(Vec<PathBuf>),
-    Cluster { node: String, coordinator: Uri, transport: Transport },
+    Cluster { node: String, coordinator: Uri },
 }
 
 pub struct Settings {
@@ -99,10 +103,11 @@ pub async fn run(host: Host, config: Config, shutdown: CancellationToken) -> Res
     }
 
     let mut parts = tokio::task::JoinSet::<Result<(), Error>>::new();
-    let mut port = 0;
-    if let Some((address, transport)) = config.listen {
-        let listener = transport.listen(address).await?;
-        port = listener.address.port();
+    let credentials = config.tls.map(|settings| Arc::new(credentials::Credentials::new(settings)));
+    let mut address = None;
+    if let Some(wanted) = config.listen {
+        let listener = Listener::bind(wanted, credentials.as_ref().map(|credentials| credentials.server())).await?;
+        address = Some(listener.address);
         let serving = server::serve(listener, context.clone());
         parts.spawn(async { Ok(serving.await?) });
     }
@@ -111,9 +116,14 @@ pub async fn run(host: Host, config: Config, shutdown: CancellationToken) -> Res
     let mut reporter = None;
     match config.source {
         VolumeSource::Paths(paths) => drop(publish.send_replace(Some(volumes::watched(paths)))),
-        VolumeSource::Cluster { node, coordinator, transport } => {
-            parts.spawn(volumes::follow_cluster(cluster::config().await?, node.clone(), publish.clone()));
-            let link = reporter::Link { node, port, coordinator, transport };
+        VolumeSource::Cluster { node, coordinator } => {
+            let cluster = cluster::config().await?;
+            let client = cluster::client(&cluster)?;
+            if let Some(credentials) = credentials.clone() {
+                parts.spawn(credentials.follow_authority(client.clone()));
+            }
+            parts.spawn(volumes::follow_cluster(cluster, client, node.clone(), publish.clone()));
+            let link = reporter::Link { node, address, coordinator, credentials };
             reporter = Some(tokio::spawn(reporter::run(context.clone(), link, finished.clone())));
         }
     }

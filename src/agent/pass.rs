@@ -136,7 +136,7 @@ fn check_approval(job: &Job, pass: &Pass, id: &str) -> Result<(), Finding> {
     if job.role == Role::Follower {
         return Err(follower());
     }
-    if pass.plan.steps.is_empty() || pass.plan.id(&pass.stack) != id {
+    if pass.plan.steps.is_empty() || job.plan_id(pass) != id {
         return Err(Finding::new(
             Reason::VolumeChanged,
             "The volume or its plan has changed since it was shown. Look at it again.",
@@ -189,6 +189,7 @@ fn post(attempt: &Attempt, memory: &Memory, pass: Result<&Pass, Finding>) {
     let Attempt { context, handle, job } = attempt;
     let stack: Option<&Stack> = pass.as_ref().ok().map(|pass| &pass.stack);
     let sizes = pass.as_ref().ok().map(|Pass { stack, plan, .. }| Sizes {
+        disks: stack.disk_labels(),
         disk: stack.disk_size(),
         device: stack.device_size(),
         filesystem: stack.filesystem.as_ref().map(|filesystem| (filesystem.name().to_owned(), filesystem.size())),

@@ -3,35 +3,38 @@
 use std::{
     collections::BTreeMap,
     error::Error,
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Uri;
+use tonic::{Streaming, transport::Uri};
 
-use super::Context;
+use super::{Context, credentials::Credentials};
 use crate::{
     model::{Backoff, Report},
     rpc::{
-        Transport,
-        v1::{ReportRequest, coordinator_client::CoordinatorClient},
+        self,
+        v1::{ReportRequest, ReportResponse, coordinator_client::CoordinatorClient},
     },
     telemetry::causes,
 };
 
 const VOLUMES_PER_MESSAGE: usize = 200;
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
+const TOKEN_POLL: Duration = Duration::from_secs(20);
 /// A stream that lasted this long was healthy, so the next attempt comes quickly.
 const HEALTHY: Duration = Duration::from_secs(10);
 
 pub struct Link {
     pub node: String,
-    pub port: u16,
+    pub address: Option<SocketAddr>,
     pub coordinator: Uri,
-    pub transport: Transport,
+    /// `None` with `--insecure-loopback`.
+    pub credentials: Option<Arc<Credentials>>,
 }
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -55,31 +58,37 @@ pub async fn run(context: Arc<Context>, link: Link, finished: CancellationToken)
 }
 
 async fn stream(context: &Context, link: &Link, finished: &CancellationToken) -> Result<(), Failure> {
-    let channel = link.transport.connect(link.coordinator.clone()).await?;
+    let tls = match &link.credentials {
+        Some(credentials) => Some(credentials.client().await?),
+        None => None,
+    };
+    let mut client = CoordinatorClient::new(rpc::connect(&link.coordinator, tls).await?);
+    let mut token = String::new();
+    let mut renewed = || {
+        let renewed = link.credentials.as_ref().map(|credentials| credentials.renew(&token)).transpose()?.flatten();
+        Ok::<_, Failure>(renewed.inspect(|credentials| token.clone_from(&credentials.token)))
+    };
     let (requests, outbox) = mpsc::channel(1);
-    requests
-        .send(ReportRequest { node: link.node.clone(), port: link.port.into(), ..ReportRequest::default() })
-        .await?;
-    let mut client = CoordinatorClient::new(channel);
-    let mut answers =
-        tokio::time::timeout(ANSWER_DEADLINE, client.report(ReceiverStream::new(outbox))).await??.into_inner();
-    let closed = || Failure::from("the coordinator closed the stream");
-    tokio::time::timeout(ANSWER_DEADLINE, answers.message()).await??.ok_or_else(closed)?;
+    let (node, address) = (link.node.clone(), link.address.map(|address| address.to_string()).unwrap_or_default());
+    requests.send(ReportRequest { node, address, credentials: renewed()?, ..ReportRequest::default() }).await?;
+    let mut answers = timeout(ANSWER_DEADLINE, client.report(ReceiverStream::new(outbox))).await??.into_inner();
+    timeout(ANSWER_DEADLINE, answer(&mut answers)).await??;
     tracing::info!(coordinator = %link.coordinator, "connected");
     context.metrics.connected.set(1);
 
     let mut changes = context.board.subscribe();
-    let mut sent = BTreeMap::new();
+    let mut token_poll = tokio::time::interval(TOKEN_POLL);
+    let (mut sent, mut renewal) = (BTreeMap::new(), None);
     loop {
         let is_last = finished.is_cancelled();
         changes.mark_unchanged();
         let current = context.board.reports();
-        for request in difference(&sent, &current) {
+        let renewal_request = renewal
+            .take()
+            .map(|credentials| ReportRequest { credentials: Some(credentials), ..ReportRequest::default() });
+        for request in renewal_request.into_iter().chain(difference(&sent, &current)) {
             requests.send(request).await?;
-            let answer = tokio::time::timeout(ANSWER_DEADLINE, answers.message()).await??.ok_or_else(closed)?;
-            if !answer.rejected.is_empty() {
-                tracing::warn!(volumes = ?answer.rejected, "the coordinator does not count these as this node's");
-            }
+            timeout(ANSWER_DEADLINE, answer(&mut answers)).await??;
         }
         if is_last {
             return Ok(());
@@ -88,9 +97,18 @@ async fn stream(context: &Context, link: &Link, finished: &CancellationToken) ->
         tokio::select! {
             _ = changes.changed() => {}
             () = finished.cancelled() => {}
-            unasked = answers.message() => drop(unasked?.ok_or_else(closed)?),
+            _ = token_poll.tick() => renewal = renewed()?,
+            unasked = answer(&mut answers) => unasked?,
         }
     }
+}
+
+async fn answer(answers: &mut Streaming<ReportResponse>) -> Result<(), Failure> {
+    let answer = answers.message().await?.ok_or("the coordinator closed the stream")?;
+    if !answer.rejected.is_empty() {
+        tracing::warn!(volumes = ?answer.rejected, "the coordinator does not count these as this node's");
+    }
+    Ok(())
 }
 
 fn difference(sent: &BTreeMap<String, Arc<Report>>, current: &BTreeMap<String, Arc<Report>>) -> Vec<ReportRequest> {

@@ -19,6 +19,7 @@ const INSPECT_DEADLINE: Duration = Duration::from_secs(20);
 struct Service(Arc<Context>);
 
 pub async fn serve(listener: Listener, context: Arc<Context>) -> Result<(), rpc::Error> {
+    tracing::info!(address = %listener.address, "serving gRPC");
     let shutdown = context.shutdown.clone();
     let service = agent_server::AgentServer::new(Service(context)).max_decoding_message_size(rpc::LARGEST_REQUEST);
     listener.serve(agent_server::SERVICE_NAME, Routes::new(service), shutdown).await
@@ -42,11 +43,15 @@ impl Service {
 impl agent_server::Agent for Service {
     async fn list_volumes(
         &self,
-        _: Request<v1::ListVolumesRequest>,
+        request: Request<v1::ListVolumesRequest>,
     ) -> Result<Response<v1::ListVolumesResponse>, Status> {
-        Ok(Response::new(v1::ListVolumesResponse {
-            volumes: self.0.board.entries().values().filter_map(describe).collect(),
-        }))
+        let (entries, names) = (self.0.board.entries(), request.into_inner().names);
+        let wanted: Vec<_> = match names.len() {
+            0 => entries.values().collect(),
+            1..=rpc::MOST_VOLUMES_PER_NODE => names.iter().filter_map(|name| entries.get(name)).collect(),
+            _ => return Err(Status::resource_exhausted("more names than a node may have volumes")),
+        };
+        Ok(Response::new(v1::ListVolumesResponse { volumes: wanted.into_iter().filter_map(describe).collect() }))
     }
 
     async fn inspect(&self, request: Request<v1::InspectRequest>) -> Result<Response<v1::InspectResponse>, Status> {
@@ -56,11 +61,14 @@ impl agent_server::Agent for Service {
         // Beside the worker, not through it: a volume is most worth a look when its worker is stuck.
         let context = self.0.clone();
         let measuring = tokio::task::spawn_blocking(move || {
-            Some(Pass::measured(grow::discover(&context.host, job.target.as_ref().ok()?).ok()?, &job.policy))
+            let pass = Pass::measured(grow::discover(&context.host, job.target.as_ref().ok()?).ok()?, &job.policy);
+            Some((job.plan_id(&pass), pass))
         });
         let measured = tokio::time::timeout(INSPECT_DEADLINE, measuring).await;
         let measured = measured.map_err(|_| Status::deadline_exceeded("the volume does not answer"))?;
-        let Some(Pass { stack, plan, .. }) = measured.map_err(|panic| Status::internal(panic.to_string()))? else {
+        let Some((plan_id, Pass { stack, plan, .. })) =
+            measured.map_err(|panic| Status::internal(panic.to_string()))?
+        else {
             return Ok(Response::new(v1::InspectResponse { volume, ..Default::default() }));
         };
         if let Some(volume) = &mut volume {
@@ -70,7 +78,7 @@ impl agent_server::Agent for Service {
             volume,
             layers: stack.rows().into_iter().map(Into::into).collect(),
             steps: plan.steps.iter().map(Into::into).collect(),
-            plan_id: if plan.steps.is_empty() { String::new() } else { plan.id(&stack) },
+            plan_id: if plan.steps.is_empty() { String::new() } else { plan_id },
         }))
     }
 

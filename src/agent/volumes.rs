@@ -111,10 +111,10 @@ impl ClaimWatches {
 /// Publishes the node's volumes whenever they change. While the API server is away the last list stands.
 pub async fn follow_cluster(
     config: kube::Config,
+    client: Client,
     node: String,
     publish: watch::Sender<Option<Vec<Volume>>>,
 ) -> Result<(), Error> {
-    let client = cluster::client(&config)?;
     let selector = watcher::Config::default().labels(&format!("{}={}", cluster::NODE, cluster::node_label(&node)));
     let mut volume_events = cluster::watch(Api::<PersistentVolume>::all(client.clone()), selector).boxed();
     let mut class_events = cluster::watch(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).boxed();

@@ -1,15 +1,16 @@
 //! The command line: arguments, output and exit codes.
 
-mod daemons;
-mod local;
-mod node_options;
-mod outcome;
-mod progress;
+mod coordinator;
+mod daemon;
+mod kubectl;
+#[cfg(target_os = "linux")]
+mod node;
 mod tree;
+mod values;
 
 use std::{fmt::Display, io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::telemetry::{LogFormat, init_logs};
 
@@ -40,17 +41,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show a volume's layers, and the steps that would grow it. Writes nothing
-    #[command(after_help = "Examples:\n  volgrow plan /mnt/data\n  volgrow plan -o json /dev/sdb1 /mnt/logs")]
-    Plan(local::Arguments),
-    /// Rescan a volume's disks and grow every layer above them, online
-    #[command(after_help = "Example:\n  volgrow grow /mnt/data")]
-    Grow(local::Arguments),
-    /// Grow volumes as their disks grow: given paths, or a Kubernetes node's PVs
-    #[command(after_help = "Example:\n  volgrow agent --watch /mnt/data /mnt/logs")]
-    Agent(daemons::AgentArguments),
+    #[command(flatten)]
+    Cluster(kubectl::Command),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Node(node::Command),
     /// Publish what the agents measure to PVs and claims
-    Coordinator(daemons::CoordinatorArguments),
+    Coordinator(coordinator::Arguments),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(volgrow completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Ordered by which one wins over several paths.
@@ -77,15 +77,22 @@ impl Stop {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let arguments = Arguments::parse();
+    let _ = crate::rpc::tls::provider().install_default();
+    let is_plugin =
+        std::env::args_os().next().is_some_and(|name| name.as_encoded_bytes().ends_with(b"kubectl-volgrow"));
+    let command = Arguments::command().bin_name(if is_plugin { "kubectl volgrow" } else { "volgrow" });
+    let arguments = Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     init_logs(arguments.log_format, arguments.log_level);
     let result = match arguments.command {
-        Command::Plan(arguments) => local::run(&arguments, local::Verb::Plan),
-        Command::Grow(arguments) => local::run(&arguments, local::Verb::Grow),
-        Command::Agent(arguments) => daemons::agent(arguments),
-        Command::Coordinator(arguments) => daemons::coordinator(arguments),
+        Command::Cluster(command) => kubectl::run(command),
+        #[cfg(target_os = "linux")]
+        Command::Node(command) => node::run(command),
+        Command::Coordinator(arguments) => coordinator::run(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "volgrow", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| Exit::Success)
+        }
     };
     let exit = result.unwrap_or_else(|Stop(exit, message)| {
         let _ = writeln!(std::io::stderr(), "error: {message}");
@@ -109,8 +116,6 @@ fn print(text: &str) -> Result<(), Stop> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -23,23 +23,29 @@ pub fn draw(layers: &[(Row, Bytes)]) -> String {
             row.serial.as_ref().map(|serial| format!("serial {serial}")).unwrap_or_default(),
         ]
     });
-    columns(&lines.collect::<Vec<_>>())
+    Columns::default().align(&lines.collect::<Vec<_>>())
 }
 
 pub fn numbered(items: impl Iterator<Item = impl Display>) -> String {
     items.zip(1..).map(|(item, number)| format!("  {number}. {item}\n")).collect()
 }
 
-/// Aligns cells, as kubectl does.
-pub fn columns(lines: &[Vec<String>]) -> String {
-    let width =
-        |column: usize| lines.iter().filter_map(|cells| Some(cells.get(column)?.chars().count())).max().unwrap_or(0);
-    let widths: Vec<_> = (0..lines.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    let line = |cells: &Vec<String>| {
-        let padded: String = cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
-        padded.trim_end().to_owned() + "\n"
-    };
-    lines.iter().map(line).collect()
+/// Aligns cells, as kubectl does. It remembers the widths, so that later lines fit under earlier ones.
+#[derive(Default)]
+pub struct Columns(Vec<usize>);
+
+impl Columns {
+    pub fn align(&mut self, lines: &[Vec<String>]) -> String {
+        for cells in lines {
+            self.0.resize(self.0.len().max(cells.len()), 0);
+            self.0.iter_mut().zip(cells).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        }
+        let line = |cells: &Vec<String>| {
+            let padded: String = cells.iter().zip(&self.0).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+            padded.trim_end().to_owned() + "\n"
+        };
+        lines.iter().map(line).collect()
+    }
 }
 
 #[cfg(test)]

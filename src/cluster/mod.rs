@@ -17,6 +17,19 @@ pub const NODE: &str = "volgrow.io/node";
 pub const STATUS: &str = "volgrow.io/status";
 pub const ONLINE_GROWTH: &str = "volgrow.io/OnlineGrowth";
 
+// Objects in volgrow's own namespace, which the chart makes.
+pub const AGENT_ACCOUNT: &str = "volgrow-agent";
+pub const TLS_SECRET: &str = "volgrow-tls";
+pub const CA_CONFIG_MAP: &str = "volgrow-ca";
+pub const CA_KEY: &str = "ca.crt";
+pub const COORDINATOR_PODS: &str = "app.kubernetes.io/name=volgrow,app.kubernetes.io/component=coordinator";
+pub const TOKEN_AUDIENCE: &str = "volgrow.io";
+
+/// The name in the coordinator's certificate, whatever address it is reached at.
+pub fn coordinator_name(namespace: &str) -> String {
+    format!("volgrow-coordinator.{namespace}.svc")
+}
+
 /// A node's name as a label value, which may have only 63 characters.
 pub fn node_label(node: &str) -> String {
     if node.len() <= 63 {

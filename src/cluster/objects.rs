@@ -127,6 +127,12 @@ impl From<PersistentVolumeClaim> for Claim {
     }
 }
 
+impl Claim {
+    pub fn keyed(self) -> (ClaimKey, Self) {
+        (self.key.clone(), self)
+    }
+}
+
 impl Volume {
     /// Whether `claim` is the one that this PV is given to, and not a later one of the same name.
     pub fn belongs_to(&self, claim: &Claim) -> bool {

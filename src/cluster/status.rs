@@ -15,6 +15,8 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     pub mode: Mode,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_bytes: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]

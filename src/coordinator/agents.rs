@@ -1,6 +1,6 @@
 //! What each node's agent last said.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use crate::{model::Report, rpc::MOST_VOLUMES_PER_NODE};
 
@@ -11,6 +11,8 @@ pub struct Session {
     pub node: String,
     /// Where the agent can be called, if it serves gRPC.
     pub address: Option<SocketAddr>,
+    /// The only certificate to accept there.
+    pub certificate: Arc<[u8]>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +43,7 @@ impl Agents {
         if agent.session.number < session.number {
             *agent = fresh();
         }
+        agent.session = session.clone();
         for name in removed {
             agent.reports.remove(name);
         }
@@ -65,6 +68,10 @@ impl Agents {
 
     pub fn report(&self, node: &str, volume: &str) -> Option<&Report> {
         self.0.get(node)?.reports.get(volume)
+    }
+
+    pub fn session(&self, node: &str) -> Option<&Session> {
+        self.0.get(node).filter(|agent| agent.connected).map(|agent| &agent.session)
     }
 
     pub fn connected(&self) -> impl Iterator<Item = &Session> {

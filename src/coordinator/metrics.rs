@@ -1,5 +1,7 @@
 //! The coordinator's metrics. docs/metrics.md lists them.
 
+use std::collections::HashSet;
+
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
@@ -9,7 +11,8 @@ use prometheus_client::{
 pub struct Metrics {
     writes: Family<[(&'static str, &'static str); 2], Counter>,
     agents_connected: Gauge,
-    agents_missing: Gauge,
+    nodes_with_volumes: Gauge,
+    nodes_reporting: Gauge,
     overstated: Gauge,
 }
 
@@ -23,11 +26,8 @@ impl Metrics {
             "Agents that report to this coordinator",
             metrics.agents_connected.clone(),
         );
-        registry.register(
-            "agents_missing",
-            "Nodes with volumes whose agent does not report here",
-            metrics.agents_missing.clone(),
-        );
+        registry.register("nodes_with_volumes", "Nodes that have volumes", metrics.nodes_with_volumes.clone());
+        registry.register("nodes_reporting", "Those of them whose agent reports here", metrics.nodes_reporting.clone());
         registry.register("volumes_overstated", "PVs that state more than was measured", metrics.overstated.clone());
         (metrics, registry)
     }
@@ -36,11 +36,17 @@ impl Metrics {
         self.writes.get_or_create(&[("kind", kind), ("result", result)]).inc();
     }
 
-    pub fn count(&self, connected: usize, missing: usize, overstated: usize) {
-        for (gauge, count) in
-            [(&self.agents_connected, connected), (&self.agents_missing, missing), (&self.overstated, overstated)]
-        {
-            gauge.set(i64::try_from(count).unwrap_or(i64::MAX));
-        }
+    pub fn count_nodes(&self, connected: &HashSet<String>, with_volumes: &HashSet<String>) {
+        set(&self.agents_connected, connected.len());
+        set(&self.nodes_with_volumes, with_volumes.len());
+        set(&self.nodes_reporting, with_volumes.intersection(connected).count());
     }
+
+    pub fn count_overstated(&self, volumes: usize) {
+        set(&self.overstated, volumes);
+    }
+}
+
+fn set(gauge: &Gauge, count: usize) {
+    gauge.set(i64::try_from(count).unwrap_or(i64::MAX));
 }

@@ -4,8 +4,11 @@
 //! which is pure, and hands the result to `write`. Every write names the object's UID and
 //! resourceVersion, so two coordinators at once are safe.
 
+mod admin;
 mod agents;
+mod authenticate;
 mod decide;
+mod identity;
 mod metrics;
 mod placement;
 mod queue;
@@ -13,21 +16,25 @@ mod reconciler;
 mod server;
 mod write;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
-use tokio::sync::mpsc;
+pub use identity::TlsSettings;
+use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster,
-    rpc::{self, Transport},
+    rpc::{self, Listener},
     telemetry::{self, Health},
 };
 
 pub struct Config {
     pub listen: SocketAddr,
-    pub transport: Transport,
+    pub admin_listen: Option<SocketAddr>,
     pub health_listen: Option<SocketAddr>,
+    /// `None` with `--insecure-loopback`.
+    pub tls: Option<TlsSettings>,
+    pub token_interval: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +45,8 @@ pub enum Error {
     Rpc(#[from] rpc::Error),
     #[error(transparent)]
     Health(#[from] telemetry::ListenError),
+    #[error("a part of the coordinator stopped: {0}")]
+    Stopped(#[from] tokio::task::JoinError),
 }
 
 pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Error> {
@@ -47,12 +56,32 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
     if let Some(address) = config.health_listen {
         telemetry::serve(address, health.clone(), registry).await?;
     }
-    let listener = config.transport.listen(config.listen).await?;
+    let authenticator = config
+        .tls
+        .as_ref()
+        .map(|tls| authenticate::Authenticator::new(client.clone(), &tls.namespace, config.token_interval));
+    let keeper = config.tls.map(|settings| identity::Keeper::new(&client, settings));
+    let identity = keeper.as_ref().map(|keeper| keeper.identity.subscribe());
+    let listener = Listener::bind(config.listen, keeper.as_ref().map(|keeper| keeper.server.subscribe())).await?;
+
     let (messages, inbox) = mpsc::channel(256);
+    let mut parts = JoinSet::new();
+    if let Some(address) = config.admin_listen {
+        let service = admin::Service { messages: messages.clone(), identity: identity.clone() };
+        parts.spawn(service.serve(Listener::bind(address, None).await?, shutdown.clone()));
+    }
+    parts.spawn(server::serve(listener, messages, authenticator, shutdown.clone()));
+    if let Some(keeper) = keeper {
+        parts.spawn(async {
+            keeper.run().await;
+            Ok(())
+        });
+    }
+    let can_serve = || identity.as_ref().is_none_or(|identity| identity.borrow().is_some());
     // Nothing needs finishing: whichever coordinator comes next is told everything again.
     tokio::select! {
-        served = server::serve(listener, messages, shutdown.clone()) => Ok(served?),
-        () = reconciler::run(client, inbox, metrics, health) => Ok(()),
+        Some(ended) = parts.join_next() => Ok(ended??),
+        () = reconciler::run(client, inbox, metrics, health, can_serve) => Ok(()),
         () = shutdown.cancelled() => Ok(()),
     }
 }

@@ -39,6 +39,11 @@ pub enum Message {
         reply: oneshot::Sender<Result<Vec<String>, Rejection>>,
     },
     Disconnected(Session),
+    /// Answered with those volumes whose agents are connected.
+    FindAgents {
+        volumes: Vec<String>,
+        reply: oneshot::Sender<Vec<(String, Session)>>,
+    },
 }
 
 #[derive(Default)]
@@ -53,7 +58,13 @@ struct State {
     undelivered: HashMap<String, Vec<Notice>>,
 }
 
-pub async fn run(client: Client, mut inbox: mpsc::Receiver<Message>, metrics: Metrics, health: Health) {
+pub async fn run(
+    client: Client,
+    mut inbox: mpsc::Receiver<Message>,
+    metrics: Metrics,
+    health: Health,
+    can_serve: impl Fn() -> bool,
+) {
     let mut volumes = cluster::watch(Api::<PersistentVolume>::all(client.clone()), Config::default()).boxed();
     let mut claims = cluster::watch(Api::<PersistentVolumeClaim>::all(client.clone()), Config::default()).boxed();
     let mut nodes = cluster::watch(Api::<PartialObjectMeta<Node>>::all(client.clone()), Config::default()).boxed();
@@ -63,7 +74,7 @@ pub async fn run(client: Client, mut inbox: mpsc::Receiver<Message>, metrics: Me
     let mut tick = tokio::time::interval(Health::BEAT);
     loop {
         let synced = state.volumes.is_synced() && state.claims.is_synced() && state.node_labels.is_synced();
-        health.set_ready(synced);
+        health.set_ready(synced && can_serve());
         while synced
             && writing.len() < MOST_WRITERS
             && let Some(name) = state.queue.take()
@@ -118,7 +129,7 @@ impl State {
             Event::Apply(claim) => self.learn_claim(claim.into()),
             event => {
                 let relisted = matches!(event, Event::InitDone);
-                self.claims.apply(event, |claim| keyed(claim.into()));
+                self.claims.apply(event, |claim| Claim::from(claim).keyed());
                 if relisted {
                     self.look_at_all();
                 }
@@ -129,7 +140,7 @@ impl State {
     fn learn_claim(&mut self, claim: Claim) {
         if self.claims.get(&claim.key).is_none_or(|known| !is_older(&claim.version, &known.version)) {
             claim.volume.iter().for_each(|volume| self.queue.add(volume));
-            self.claims.apply(Event::Apply(claim), keyed);
+            self.claims.apply(Event::Apply(claim), Claim::keyed);
         }
     }
 
@@ -172,6 +183,13 @@ impl State {
                 let _ = reply.send(answer);
             }
             Message::Disconnected(session) => self.agents.disconnect(&session),
+            Message::FindAgents { volumes, reply } => {
+                let with_agent = |volume| match self.placement(&volume) {
+                    Placement::On(node) => Some((volume, self.agents.session(&node)?.clone())),
+                    Placement::Nowhere | Placement::Several => None,
+                };
+                let _ = reply.send(volumes.into_iter().filter_map(with_agent).collect());
+            }
         }
     }
 
@@ -225,14 +243,7 @@ impl State {
             let measured = volume.status.as_ref().and_then(|status| status.capacity_bytes);
             measured.zip(volume.capacity).is_some_and(|(measured, stated)| capacity::is_overstated(measured, stated))
         };
-        metrics.count(
-            connected.len(),
-            labels.difference(&connected).count(),
-            self.volumes.values().filter(is_overstated).count(),
-        );
+        metrics.count_nodes(&connected, &labels);
+        metrics.count_overstated(self.volumes.values().filter(is_overstated).count());
     }
-}
-
-fn keyed(claim: Claim) -> (ClaimKey, Claim) {
-    (claim.key.clone(), claim)
 }

@@ -1,40 +1,62 @@
-//! The `Coordinator` gRPC service: it checks reports, and passes them to the reconciler.
+//! The `Coordinator` gRPC service: it checks agents and their reports, and passes them to the reconciler.
 
 use std::{
     net::SocketAddr,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep_until, timeout},
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use super::{
     agents::{Rejection, Session},
+    authenticate::Authenticator,
     reconciler::Message,
 };
 use crate::{
-    model::Report,
+    model::{Report, jittered, text::printable},
     rpc::{
-        self, InvalidMessage, Listener,
+        self, InvalidMessage, Listener, MOST_VOLUMES_PER_NODE,
         v1::{ReportRequest, ReportResponse, coordinator_server},
     },
 };
 
-type Answers = mpsc::Sender<Result<ReportResponse, Status>>;
+const FIRST_REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+const LARGEST_CERTIFICATE: usize = 16 << 10;
 
 struct Service {
     messages: mpsc::Sender<Message>,
+    /// `None` with `--insecure-loopback`.
+    authenticator: Option<Arc<Authenticator>>,
     sessions: AtomicU64,
+}
+
+struct Stream {
+    session: Session,
+    token: String,
+    requests: Streaming<ReportRequest>,
+    answers: mpsc::Sender<Result<ReportResponse, Status>>,
+    messages: mpsc::Sender<Message>,
+    authenticator: Option<Arc<Authenticator>>,
 }
 
 pub async fn serve(
     listener: Listener,
     messages: mpsc::Sender<Message>,
+    authenticator: Option<Authenticator>,
     shutdown: CancellationToken,
 ) -> Result<(), rpc::Error> {
-    let service = Service { messages, sessions: AtomicU64::new(0) };
+    tracing::info!(address = %listener.address, "serving gRPC");
+    let service = Service { messages, authenticator: authenticator.map(Arc::new), sessions: AtomicU64::new(0) };
     let service = coordinator_server::CoordinatorServer::new(service).max_decoding_message_size(rpc::LARGEST_REQUEST);
     listener.serve(coordinator_server::SERVICE_NAME, Routes::new(service), shutdown).await
 }
@@ -46,58 +68,92 @@ impl coordinator_server::Coordinator for Service {
     async fn report(&self, request: Request<Streaming<ReportRequest>>) -> Result<Response<Self::ReportStream>, Status> {
         let peer = request.remote_addr();
         let mut requests = request.into_inner();
-        let first = requests.message().await?.filter(|first| (1..=253).contains(&first.node.len()));
+        let first = timeout(FIRST_REQUEST_DEADLINE, requests.message()).await.unwrap_or(Ok(None))?;
+        let first =
+            first.filter(|first| (1..=253).contains(&first.node.len()) && printable(&first.node, 253) == first.node);
         let first = first.ok_or_else(|| Status::invalid_argument("the first request must name the node"))?;
-        let port = u16::try_from(first.port).ok().filter(|port| *port != 0);
-        let session = Session {
-            number: self.sessions.fetch_add(1, Ordering::Relaxed),
-            node: first.node.clone(),
-            address: peer.zip(port).map(|(peer, port)| SocketAddr::new(peer.ip(), port)),
-        };
-        let (answers, outbox) = mpsc::channel(1);
-        let messages = self.messages.clone();
-        tokio::spawn(async move {
-            tracing::info!(node = session.node, "agent connected");
-            let ended = relay(&session, first, requests, &messages, &answers).await;
-            tracing::info!(
-                node = session.node,
-                cause = ended.as_ref().err().map(Status::message),
-                "agent disconnected"
-            );
-            let _ = messages.send(Message::Disconnected(session)).await;
-            if let Err(status) = ended {
-                let _ = answers.send(Err(status)).await;
-            }
+        let token = first.credentials.as_ref().map(|credentials| credentials.token.clone()).unwrap_or_default();
+        if let Some(authenticator) = &self.authenticator {
+            let checked = authenticator.check(&token, &first.node).await;
+            checked.inspect_err(|refusal| tracing::warn!(?peer, cause = refusal.message(), "turned an agent away"))?;
+        }
+        let address = first.address.parse().ok().map(|stated: SocketAddr| match peer {
+            Some(peer) if stated.ip().is_unspecified() => SocketAddr::new(peer.ip(), stated.port()),
+            _ => stated,
         });
+        let number = self.sessions.fetch_add(1, Ordering::Relaxed);
+        let session = Session { number, node: first.node.clone(), address, certificate: Arc::default() };
+        let (answers, outbox) = mpsc::channel(1);
+        let (messages, authenticator) = (self.messages.clone(), self.authenticator.clone());
+        tokio::spawn(Stream { session, token, requests, answers, messages, authenticator }.run(first));
         Ok(Response::new(ReceiverStream::new(outbox)))
     }
 }
 
-async fn relay(
-    session: &Session,
-    first: ReportRequest,
-    mut requests: Streaming<ReportRequest>,
-    messages: &mpsc::Sender<Message>,
-    answers: &Answers,
-) -> Result<(), Status> {
-    let stopping = || Status::unavailable("the coordinator is stopping");
-    let mut next = Some(first);
-    while let Some(ReportRequest { volumes, removed, .. }) = next {
+impl Stream {
+    async fn run(mut self, first: ReportRequest) {
+        tracing::info!(node = self.session.node, "agent connected");
+        let ended = self.relay(first).await;
+        tracing::info!(
+            node = self.session.node,
+            cause = ended.as_ref().err().map(Status::message),
+            "agent disconnected"
+        );
+        let _ = self.messages.send(Message::Disconnected(self.session)).await;
+        if let Err(status) = ended {
+            let _ = self.answers.send(Err(status)).await;
+        }
+    }
+
+    async fn relay(&mut self, first: ReportRequest) -> Result<(), Status> {
+        self.take(first).await?;
+        let Some(authenticator) = self.authenticator.clone() else {
+            while let Some(request) = self.requests.message().await? {
+                self.take(request).await?;
+            }
+            return Ok(());
+        };
+        loop {
+            let due = Instant::now() + jittered(authenticator.interval);
+            loop {
+                // The check comes first, so that a busy stream cannot put it off.
+                let request = tokio::select! {
+                    biased;
+                    () = sleep_until(due) => break,
+                    request = self.requests.message() => request?,
+                };
+                let Some(request) = request else { return Ok(()) };
+                self.take(request).await?;
+            }
+            authenticator.check(&self.token, &self.session.node).await?;
+        }
+    }
+
+    async fn take(&mut self, request: ReportRequest) -> Result<(), Status> {
+        let ReportRequest { volumes, removed, credentials, .. } = request;
+        if volumes.len() > MOST_VOLUMES_PER_NODE {
+            return Err(refusal(Rejection::TooManyVolumes));
+        }
+        if let Some(credentials) = credentials {
+            if credentials.certificate.len() > LARGEST_CERTIFICATE {
+                return Err(Status::invalid_argument("a certificate may have at most 16 KiB"));
+            }
+            (self.token, self.session.certificate) = (credentials.token, credentials.certificate.into());
+        }
         let reports = volumes.into_iter().map(Report::try_from).collect::<Result<_, InvalidMessage>>();
         let reports = reports.map_err(|invalid| Status::invalid_argument(invalid.to_string()))?;
+        let stopping = || Status::unavailable("the coordinator is stopping");
         let (reply, answer) = oneshot::channel();
-        messages
-            .send(Message::Reports { session: session.clone(), reports, removed, reply })
-            .await
-            .map_err(|_| stopping())?;
-        let rejected = answer.await.map_err(|_| stopping())?.map_err(|rejection| match rejection {
-            Rejection::Superseded => Status::aborted(rejection.to_string()),
-            Rejection::TooManyVolumes => Status::resource_exhausted(rejection.to_string()),
-        })?;
-        if answers.send(Ok(ReportResponse { rejected })).await.is_err() {
-            break;
-        }
-        next = requests.message().await?;
+        let message = Message::Reports { session: self.session.clone(), reports, removed, reply };
+        self.messages.send(message).await.map_err(|_| stopping())?;
+        let rejected = answer.await.map_err(|_| stopping())?.map_err(refusal)?;
+        self.answers.send(Ok(ReportResponse { rejected })).await.map_err(|_| Status::cancelled("the agent has gone"))
     }
-    Ok(())
+}
+
+fn refusal(rejection: Rejection) -> Status {
+    match rejection {
+        Rejection::Superseded => Status::aborted(rejection.to_string()),
+        Rejection::TooManyVolumes => Status::resource_exhausted(rejection.to_string()),
+    }
 }

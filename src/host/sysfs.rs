@@ -115,8 +115,11 @@ impl Block {
         };
         // Consoles and arrays show a SCSI disk's WWN if it has a real one, and else its serial number.
         let wwn = || self.text("device/wwid").filter(|id| id.starts_with("naa.") || id.starts_with("eui."));
-        let scsi_serial = || Some(String::from_utf8_lossy(fs::read(self.path.join("device/vpd_pg80")).ok()?.get(4..)?).into_owned());
-        let serial = wwn().or_else(scsi_serial).or_else(|| ["serial", "device/serial", "wwid"].into_iter().find_map(|name| self.text(name)));
+        let scsi_serial =
+            || Some(String::from_utf8_lossy(fs::read(self.path.join("device/vpd_pg80")).ok()?.get(4..)?).into_owned());
+        let serial = wwn()
+            .or_else(scsi_serial)
+            .or_else(|| ["serial", "device/serial", "wwid"].into_iter().find_map(|name| self.text(name)));
         Disk { bus, serial: serial.map(|serial| printable(&serial, 128)) }
     }
 }

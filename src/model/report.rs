@@ -39,6 +39,8 @@ pub enum Phase {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sizes {
+    /// Each disk's serial number or WWN, or else its device name.
+    pub disks: Vec<String>,
     pub disk: Bytes,
     pub device: Bytes,
     /// Type and size; `None` for a Block volume.

@@ -206,6 +206,12 @@ impl Stack {
         self.all_devices().filter(|device| device.below.is_empty())
     }
 
+    /// What to call the disks to someone who is to enlarge them.
+    pub fn disk_labels(&self) -> Vec<String> {
+        let labels = self.disks().map(|disk| disk.row(0)).map(|row| row.serial.unwrap_or(row.name));
+        labels.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
     /// The sum of the disks, each counted once however many partitions or paths lead to it.
     pub fn disk_size(&self) -> Bytes {
         let mut sizes = std::collections::BTreeMap::new();

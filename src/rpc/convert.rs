@@ -6,6 +6,7 @@ use super::v1;
 use crate::model::{Bytes, Finding, Growth, Mode, Phase, Reason, Report, Row, Sizes, Step, Usage, text::printable};
 
 const LONGEST_NAME: usize = 253;
+const MOST_DISKS: usize = 16;
 const MOST_GROWTHS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +38,7 @@ impl From<&Report> for v1::Volume {
         let sizes = |sizes: &Sizes| {
             let (filesystem, filesystem_size) = sizes.filesystem.clone().unwrap_or_default();
             v1::Sizes {
+                disks: sizes.disks.clone(),
                 disk_bytes: sizes.disk.0,
                 device_bytes: sizes.device.0,
                 filesystem,
@@ -109,6 +111,7 @@ impl TryFrom<v1::Volume> for Report {
         let sizes = |sizes: &v1::Sizes| {
             let filesystem = (printable(&sizes.filesystem, 16), size(sizes.filesystem_bytes)?);
             Ok(Sizes {
+                disks: sizes.disks.iter().take(MOST_DISKS).map(|disk| printable(disk, 128)).collect(),
                 disk: size(sizes.disk_bytes)?,
                 device: size(sizes.device_bytes)?,
                 filesystem: (!sizes.filesystem.is_empty()).then_some(filesystem),
@@ -177,6 +180,7 @@ mod tests {
             phase: Phase::Refused,
             finding: Some(Finding::new(Reason::ReadOnly, "Remount it.")),
             sizes: Some(Sizes {
+                disks: vec!["serial".into()],
                 disk: Bytes(4),
                 device: Bytes(3),
                 filesystem: Some(("xfs".into(), Bytes(2))),

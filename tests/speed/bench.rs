@@ -32,7 +32,8 @@ struct Bench {
 
 impl Bench {
     fn sh(&self, script: &str) -> String {
-        let output = Command::new("bash").args(["-c", &format!("{PRELUDE}\n{script}")]).current_dir(&self.dir).output().unwrap();
+        let output =
+            Command::new("bash").args(["-c", &format!("{PRELUDE}\n{script}")]).current_dir(&self.dir).output().unwrap();
         assert!(output.status.success(), "{script}: {output:?}");
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }

@@ -79,6 +79,7 @@ pub fn decide(
         reason: finding.as_ref().map(|finding| finding.reason.to_string()),
         message: finding.as_ref().map(|finding| finding.message.clone()),
         mode: report.mode,
+        disks: sizes.map(|sizes| sizes.disks.clone()).unwrap_or_default(),
         disk_bytes: sizes.map(|sizes| sizes.disk),
         device_bytes: sizes.map(|sizes| sizes.device),
         filesystem: sizes.and_then(|sizes| Some(sizes.filesystem.as_ref()?.0.clone())),

@@ -57,7 +57,14 @@ impl World {
 
     fn measure(&mut self, size: Bytes, publish: bool) {
         self.report.observed_at += Duration::from_secs(1);
-        self.report.sizes = Some(Sizes { disk: size, device: size, filesystem: None, capacity: Some(size), publish });
+        self.report.sizes = Some(Sizes {
+            disks: Vec::new(),
+            disk: size,
+            device: size,
+            filesystem: None,
+            capacity: Some(size),
+            publish,
+        });
     }
 
     fn grow(&mut self, from: Bytes, to: Bytes) {

@@ -147,7 +147,11 @@ impl Drop for Lab {
             let logs = self.guest.as_ref().is_none_or(|guest| guest.borrow().answers());
             eprintln!(
                 "{}",
-                if logs { self.try_sh("tail -n 40 *.log || dmesg | tail").stdout } else { "the guest is stuck".to_owned() }
+                if logs {
+                    self.try_sh("tail -n 40 *.log || dmesg | tail").stdout
+                } else {
+                    "the guest is stuck".to_owned()
+                }
             );
         } else if self.guest.is_some() {
             self.sh(&format!("teardown; cd /; rm -rf {}", self.dir));

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Exit, tree};
 use crate::{
+    cli::{Exit, tree},
     grow::Pass,
     model::{Action, Bytes, Finding, Row, Stack, Step, text::printable},
 };

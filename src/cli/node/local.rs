@@ -6,8 +6,9 @@ use std::{
     thread,
 };
 
-use super::{Exit, Stop, node_options::NodeOptions, outcome::Outcome, print, progress::Progress};
+use super::{options::NodeOptions, outcome::Outcome, progress::Progress};
 use crate::{
+    cli::{Exit, Stop, print},
     grow::{self, Locator, NodeRules, Pass, Scope, Trust},
     host::Host,
     model::{Finding, Reason},

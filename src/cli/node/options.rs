@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 
-use super::Stop;
-use crate::{grow::NodeRules, host::Host};
+use crate::{cli::Stop, grow::NodeRules, host::Host};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Node")]

@@ -1,0 +1,35 @@
+groups:
+  - name: volgrow
+    rules:
+      - alert: VolgrowGrowthFailing
+        expr: max by (volume, reason) (volgrow_volume_state{phase="Failed"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Growth of {{ $labels.volume }} keeps failing ({{ $labels.reason }})."
+      - alert: VolgrowGrowthRefused
+        # A volume that no pod has mounted, or that shares its filesystem, is ordinary.
+        expr: max by (volume, reason) (volgrow_volume_state{phase="Refused", reason!~"NotMounted|SharedFilesystem"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} cannot grow ({{ $labels.reason }})."
+      - alert: VolgrowVolumeOverstated
+        expr: max(volgrow_volumes_overstated) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} PVs state more than they have. See kubectl volgrow status -A."
+      - alert: VolgrowAgentMissing
+        # Each agent reports to one coordinator, so a node is missing only if all of them miss it.
+        expr: max(volgrow_nodes_with_volumes) - sum(volgrow_nodes_reporting) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have volumes, but no agent that reports."
+      - alert: VolgrowCoordinatorMissing
+        expr: absent(volgrow_agents_connected)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No coordinator is up. Volumes still grow, but PVs and claims do not follow.

@@ -1,0 +1,64 @@
+{{/* Names are fixed: the daemons and the CLI rely on them, and a cluster has one volgrow. */}}
+
+{{- define "volgrow.labels" -}}
+app.kubernetes.io/name: volgrow
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes (list $ NAME COMPONENT). */}}
+{{- define "volgrow.metadata" -}}
+name: {{ index . 1 }}
+namespace: {{ (index . 0).Release.Namespace }}
+labels: {{- include "volgrow.labels" (index . 2) | nindent 2 }}
+{{- end }}
+
+{{/* The start of a pod template. Takes (list $ COMPONENT). */}}
+{{- define "volgrow.pod" -}}
+{{- $root := index . 0 }}{{ $component := index . 1 }}{{ $own := index $root.Values $component -}}
+metadata:
+  labels: {{- merge (include "volgrow.labels" $component | fromYaml) $own.podLabels | toYaml | nindent 4 }}
+  {{- with $own.podAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  serviceAccountName: volgrow-{{ $component }}
+  priorityClassName: {{ $root.Values.priorityClassName | default "volgrow" }}
+  enableServiceLinks: false
+  nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") $own.nodeSelector | toYaml | nindent 4 }}
+  {{- with $own.affinity }}
+  affinity: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $own.tolerations }}
+  tolerations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- with $root.Values.image.pullSecrets }}
+  imagePullSecrets: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* What both containers have, ending in their environment. Takes (list $ COMPONENT). */}}
+{{- define "volgrow.container" -}}
+{{- $root := index . 0 }}{{ $component := index . 1 }}{{ $image := $root.Values.image -}}
+name: {{ $component }}
+image: {{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default $root.Chart.AppVersion }}{{ end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+ports:
+  - {name: grpc, containerPort: 7460}
+  - {name: metrics, containerPort: 7461}
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 20
+  timeoutSeconds: 5
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+resources: {{- toYaml (index $root.Values $component).resources | nindent 2 }}
+env:
+  - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+  - {name: VOLGROW_INSTALL_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+  - {name: VOLGROW_LISTEN, value: "[$(POD_IP)]:7460"}
+  - {name: VOLGROW_HEALTH_LISTEN, value: "[$(POD_IP)]:7461"}
+  - {name: VOLGROW_LOG_FORMAT, value: {{ $root.Values.log.format }}}
+  - {name: VOLGROW_LOG_LEVEL, value: {{ $root.Values.log.level }}}
+{{- end }}

@@ -1,0 +1,57 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "volgrow.metadata" (list $ "volgrow-agent" "agent") | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "volgrow.labels" "agent" | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ .Values.agent.maxUnavailable }}
+  template:
+    {{- include "volgrow.pod" (list $ "agent") | nindent 4 }}
+      terminationGracePeriodSeconds: {{ .Values.agent.terminationGracePeriodSeconds | int }}
+      containers:
+        - {{ include "volgrow.container" (list $ "agent") | indent 10 | trim }}
+            - {name: VOLGROW_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          args:
+            - agent
+            - --coordinator=https://volgrow-coordinator.{{ .Release.Namespace }}.svc:7460
+            - --host-root=/host
+            - {{ printf "--kubelet-dir=%s" .Values.kubeletDir | quote }}
+            - --default-mode={{ .Values.defaultMode }}
+            - --max-mode={{ .Values.maxMode }}
+            - --interval={{ .Values.agent.interval }}
+            - --rescan-interval={{ .Values.agent.rescanInterval }}
+            - --max-parallel={{ .Values.agent.maxParallel }}
+            {{- if .Values.agent.growIdle }}
+            - --grow-idle
+            {{- end }}
+            {{- if .Values.agent.allowNodeFilesystem }}
+            - --allow-node-filesystem
+            {{- end }}
+            {{- with .Values.agent.luksKeyFile }}
+            - {{ printf "--luks-key-file=/host%s" . | quote }}
+            {{- end }}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          # The default would be created in the node's /dev.
+          terminationMessagePath: /tmp/termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # As a slave, so that the node's unmounts reach it and it keeps no volume busy.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            # The filesystem tools open the device that the mount table names.
+            - {name: dev, mountPath: /dev}
+            - {name: token, mountPath: /var/run/secrets/volgrow, readOnly: true}
+            - {name: run, mountPath: /run/volgrow}
+      volumes:
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: run, emptyDir: {}}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: volgrow.io, expirationSeconds: 3600, path: token}

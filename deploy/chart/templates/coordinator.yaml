@@ -1,0 +1,38 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "volgrow.metadata" (list $ "volgrow-coordinator" "coordinator") | nindent 2 }}
+spec:
+  replicas: {{ .Values.coordinator.replicas }}
+  selector:
+    matchLabels: {{- include "volgrow.labels" "coordinator" | nindent 6 }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    {{- include "volgrow.pod" (list $ "coordinator") | nindent 4 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - {{ include "volgrow.container" (list $ "coordinator") | indent 10 | trim }}
+          args:
+            - coordinator
+            - --admin-listen=127.0.0.1:7462
+            {{- with .Values.tls.existingSecret }}
+            - --tls-secret={{ . }}
+            {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "volgrow.metadata" (list $ "volgrow-coordinator" "coordinator") | nindent 2 }}
+spec:
+  selector: {{- include "volgrow.labels" "coordinator" | nindent 4 }}
+  ports:
+    - {name: grpc, port: 7460, targetPort: grpc}

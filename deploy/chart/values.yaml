@@ -1,0 +1,73 @@
+image:
+  # No image is published: build one from images/Containerfile, push it, and name it here.
+  repository: localhost/volgrow
+  # Defaults to the chart's appVersion. A digest wins over a tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The mode of a PV for which neither it nor its class sets one: auto, manual or "off".
+defaultMode: manual
+# A cap on the mode of every volume.
+maxMode: auto
+# /var/lib/k0s/kubelet on k0s, /var/snap/microk8s/common/var/lib/kubelet on MicroK8s.
+kubeletDir: /var/lib/kubelet
+
+log:
+  format: text
+  level: info
+
+# By default the chart makes a class that outranks ordinary pods but never evicts one.
+priorityClassName: ""
+
+agent:
+  growIdle: false
+  allowNodeFilesystem: false
+  interval: 60s
+  # "0" turns it off.
+  rescanInterval: 30s
+  maxParallel: 8
+  # A key, or a directory of keys, on each node.
+  luksKeyFile: ""
+  maxUnavailable: 10%
+  # A step in hand is finished before the agent stops.
+  terminationGracePeriodSeconds: 120
+  # No memory limit: the tools run in this container, and one must not be killed halfway.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - operator: Exists
+  podAnnotations: {}
+  podLabels: {}
+
+coordinator:
+  replicas: 1
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  podAnnotations: {}
+  podLabels: {}
+
+tls:
+  # A Secret of yours with ca.crt, tls.key, and a tls.crt for volgrow-coordinator.NAMESPACE.svc that
+  # is valid as both server and client. By default the coordinator makes and renews its own.
+  existingSecret: ""
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may read /metrics. Empty means anyone.
+  metricsFrom: []
+
+monitoring:
+  # These two need the Prometheus operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Added to all three.
+  labels: {}

@@ -1,0 +1,50 @@
+//! `coordinator`.
+
+use std::{net::SocketAddr, time::Duration};
+
+use tokio::runtime::Builder;
+
+use super::{
+    Exit, Stop,
+    daemon::{ServerOptions, loopback, until_signalled},
+    values::{address, period},
+};
+use crate::{
+    coordinator::{self, Config, TlsSettings},
+    rpc::GRPC_PORT,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to serve `kubectl volgrow`. Must be a loopback address [default: nowhere]
+    #[arg(long, env = "VOLGROW_ADMIN_LISTEN", value_name = "ADDR", value_parser = address)]
+    admin_listen: Option<SocketAddr>,
+    /// A Secret of yours with tls.crt, tls.key and ca.crt [default: volgrow makes and renews its own]
+    #[arg(long, env = "VOLGROW_TLS_SECRET", value_name = "NAME")]
+    tls_secret: Option<String>,
+    /// How long volgrow's own certificates last. They are renewed after two thirds of that
+    #[arg(long, env = "VOLGROW_CERTIFICATE_LIFETIME", default_value = "90d", value_name = "DURATION", value_parser = period)]
+    certificate_lifetime: Duration,
+    /// How often a connected agent's token is checked again
+    #[arg(long, env = "VOLGROW_TOKEN_INTERVAL", default_value = "5m", value_name = "DURATION", value_parser = period)]
+    token_interval: Duration,
+    #[command(flatten)]
+    server: ServerOptions,
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    let server = arguments.server;
+    let tls = TlsSettings {
+        namespace: server.install_namespace.clone(),
+        user_secret: arguments.tls_secret,
+        lifetime: arguments.certificate_lifetime,
+    };
+    let config = Config {
+        listen: server.grpc_address(GRPC_PORT)?,
+        admin_listen: arguments.admin_listen.map(loopback).transpose()?,
+        health_listen: server.health_listen,
+        tls: (!server.insecure_loopback).then_some(tls),
+        token_interval: arguments.token_interval,
+    };
+    until_signalled(Builder::new_multi_thread().worker_threads(2), |shutdown| coordinator::run(config, shutdown))
+}

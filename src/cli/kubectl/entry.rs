@@ -1,0 +1,98 @@
+//! What the API holds about one volume, from its PV, its claim or both.
+
+use serde::Serialize;
+
+use crate::{
+    cluster::{Claim, LastGrowth, Volume},
+    model::{Bytes, Mode, Usage, quantity, text::printable},
+};
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub namespace: Option<String>,
+    pub claim: Option<String>,
+    pub volume: String,
+    pub node: Option<String>,
+    pub disks: Vec<String>,
+    pub filesystem: Option<String>,
+    /// As Kubernetes states it.
+    pub capacity: Option<String>,
+    pub disk_bytes: Option<Bytes>,
+    pub filesystem_bytes: Option<Bytes>,
+    pub used_bytes: Option<Bytes>,
+    pub available_bytes: Option<Bytes>,
+    pub mode: Option<Mode>,
+    pub state: String,
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    pub last_growth: Option<LastGrowth>,
+}
+
+/// Anyone who may edit the objects can put anything in them.
+fn text(raw: &str) -> String {
+    printable(raw, 1024)
+}
+
+impl Entry {
+    /// `None` for a volume that volgrow has nothing to do with.
+    pub fn new(volume: Option<&Volume>, claim: Option<&Claim>) -> Option<Self> {
+        let base = Self {
+            namespace: claim.map(|claim| claim.key.namespace.clone()),
+            claim: claim.map(|claim| claim.key.name.clone()),
+            ..Self::default()
+        };
+        let Some(volume) = volume else {
+            // A tenant cannot read PVs, but sees the condition on their claim.
+            let (claim, condition) = (claim?, claim?.condition.as_ref()?);
+            return Some(Self {
+                volume: claim.volume.clone()?,
+                capacity: claim.capacity.map(quantity::format),
+                state: if condition.status { "Ready" } else { "NotReady" }.to_owned(),
+                reason: (!condition.status).then(|| text(&condition.reason)),
+                message: (!condition.status).then(|| text(&condition.message)),
+                ..base
+            });
+        };
+        let base = Self {
+            volume: volume.name.clone(),
+            node: volume.node_label.clone(),
+            capacity: volume.capacity.map(quantity::format),
+            ..base
+        };
+        let Some(status) = &volume.status else {
+            let message = Some("The node's agent has not reported on this volume.".to_owned());
+            return base.node.is_some().then_some(Self { state: "Unknown".to_owned(), message, ..base });
+        };
+        Some(Self {
+            disks: status.disks.iter().map(|disk| text(disk)).collect(),
+            filesystem: status.filesystem.as_deref().map(text),
+            disk_bytes: status.disk_bytes,
+            filesystem_bytes: status.filesystem_bytes,
+            mode: Some(status.mode),
+            state: format!("{:?}", status.phase),
+            reason: status.reason.as_deref().map(text),
+            message: status.message.as_deref().map(text),
+            last_growth: status.last_growth,
+            ..base
+        })
+    }
+
+    pub fn set_usage(&mut self, usage: Option<Usage>) {
+        (self.used_bytes, self.available_bytes) = usage.map(|usage| (usage.used, usage.available)).unzip();
+    }
+
+    /// Rounded up, as `df` does.
+    pub fn percent_used(&self) -> Option<String> {
+        let (used, available) = (u128::from(self.used_bytes?.0), u128::from(self.available_bytes?.0));
+        Some(format!("{}%", (used * 100).div_ceil((used + available).max(1))))
+    }
+
+    pub fn last_growth_text(&self) -> Option<String> {
+        self.last_growth.map(|growth| format!("{} to {} at {:.0}", growth.from_bytes, growth.to_bytes, growth.at))
+    }
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
+}

@@ -1,0 +1,165 @@
+//! `status`.
+
+use std::{collections::BTreeMap, io::Write, time::Duration};
+
+use clap::builder::BoolishValueParser;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{Api, ResourceExt, api::ListParams, runtime::watcher};
+
+use super::{
+    connection::{ClusterOptions, if_allowed, required},
+    entry::{Entry, or_dash},
+    live::Live,
+};
+use crate::{
+    cli::{Exit, Stop, print, tree::Columns},
+    cluster::{self, Claim, ClaimKey, Mirror, Volume},
+};
+
+/// One growth writes the claim and then the PV. Waiting this long makes one line of the two.
+const QUIET: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Every namespace, and also PVs that have no claim
+    #[arg(short = 'A', long, env = "VOLGROW_ALL_NAMESPACES", value_parser = BoolishValueParser::new())]
+    all_namespaces: bool,
+    /// Only claims with these labels, such as app=postgres
+    #[arg(short = 'l', long, env = "VOLGROW_SELECTOR", value_name = "LABELS")]
+    selector: Option<String>,
+    /// Output format
+    #[arg(short, long, env = "VOLGROW_OUTPUT", default_value = "text", value_name = "FORMAT")]
+    output: Output,
+    /// After listing, print each volume again when it changes
+    #[arg(short, long, env = "VOLGROW_WATCH", value_parser = BoolishValueParser::new())]
+    watch: bool,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Text,
+    Wide,
+    Json,
+    Yaml,
+}
+
+struct Printer<'a> {
+    arguments: &'a Arguments,
+    /// `None` for a user who may not port-forward.
+    live: Option<Live>,
+    columns: Columns,
+    shown: BTreeMap<String, Entry>,
+}
+
+pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    let client = arguments.cluster.client().await?;
+    let volume_api = Api::<PersistentVolume>::all(client.clone());
+    let claim_api: Api<PersistentVolumeClaim> =
+        if arguments.all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
+    let selector = arguments.selector.as_deref().unwrap_or_default();
+    let claims: Vec<_> =
+        required(claim_api.list(&ListParams::default().labels(selector))).await?.into_iter().map(Claim::from).collect();
+    let volumes = if_allowed(volume_api.list(&ListParams::default())).await?;
+    let may_read_volumes = volumes.is_some();
+    let volumes: Vec<_> = volumes.into_iter().flatten().map(Volume::from).collect();
+
+    let live = Live::connect(&arguments.cluster, &client).await.ok();
+    let mut printer = Printer { arguments: &arguments, live, columns: Columns::default(), shown: BTreeMap::new() };
+    printer.show(volumes.iter(), claims.iter(), true).await?;
+    if !arguments.watch {
+        return Ok(Exit::Success);
+    }
+
+    let mut volume_events = cluster::watch(volume_api, watcher::Config::default()).boxed();
+    let mut claim_events = cluster::watch(claim_api, watcher::Config::default().labels(selector)).boxed();
+    let (mut volumes, mut claims) = (Mirror::<String, Volume>::default(), Mirror::<ClaimKey, Claim>::default());
+    let mut due = None;
+    loop {
+        let is_complete = claims.is_synced() && (volumes.is_synced() || !may_read_volumes);
+        tokio::select! {
+            Some(event) = volume_events.next(), if may_read_volumes => volumes.apply(event, |volume| (volume.name_any(), volume.into())),
+            Some(event) = claim_events.next() => claims.apply(event, |claim| Claim::from(claim).keyed()),
+            () = tokio::time::sleep_until(due.unwrap_or_else(tokio::time::Instant::now)), if due.is_some() && is_complete => {
+                printer.show(volumes.values(), claims.values(), false).await?;
+                due = None;
+                continue;
+            }
+        }
+        due.get_or_insert(tokio::time::Instant::now() + QUIET);
+    }
+}
+
+impl Printer<'_> {
+    /// Prints the entries that differ from those last printed.
+    async fn show<'a>(
+        &mut self,
+        volumes: impl Iterator<Item = &'a Volume>,
+        claims: impl Iterator<Item = &'a Claim>,
+        first: bool,
+    ) -> Result<(), Stop> {
+        let mut unclaimed: BTreeMap<_, _> = volumes.map(|volume| (&volume.name, volume)).collect();
+        let mut entries: Vec<_> =
+            claims.filter_map(|claim| Entry::new(unclaimed.remove(claim.volume.as_ref()?), Some(claim))).collect();
+        entries.sort_by(|left, right| (&left.namespace, &left.claim).cmp(&(&right.namespace, &right.claim)));
+        if self.arguments.all_namespaces && self.arguments.selector.is_none() {
+            entries.extend(unclaimed.into_values().filter_map(|volume| Entry::new(Some(volume), None)));
+        }
+        entries.retain(|entry| self.shown.insert(entry.volume.clone(), entry.clone()).as_ref() != Some(entry));
+        if let (Some(live), false) = (&mut self.live, entries.is_empty()) {
+            let mut usage = live.usage(entries.iter().map(|entry| entry.volume.clone()).collect()).await;
+            entries.iter_mut().for_each(|entry| entry.set_usage(usage.remove(&entry.volume)));
+        }
+
+        match (self.arguments.output, self.arguments.watch) {
+            (Output::Text | Output::Wide, false) if entries.is_empty() => {
+                let _ = writeln!(
+                    std::io::stderr(),
+                    "No volumes of volgrow's found{}.",
+                    if self.arguments.all_namespaces { "" } else { "; try -A" }
+                );
+                Ok(())
+            }
+            (Output::Text | Output::Wide, _) => print(&self.table(&entries, first)),
+            (_, false) => self.document(&entries),
+            (_, true) => entries.iter().try_for_each(|entry| self.document(entry)),
+        }
+    }
+
+    fn document(&self, value: &impl serde::Serialize) -> Result<(), Stop> {
+        print(&match self.arguments.output {
+            Output::Yaml => format!("---\n{}", serde_saphyr::to_string(value).map_err(Stop::failed)?),
+            _ => serde_json::to_string_pretty(value).map_err(Stop::failed)? + "\n",
+        })
+    }
+
+    fn table(&mut self, entries: &[Entry], with_header: bool) -> String {
+        type Column = (&'static str, fn(&Entry) -> String);
+        const NAMESPACE: [Column; 1] = [("NAMESPACE", |entry| or_dash(entry.namespace.as_ref()))];
+        const USUAL: [Column; 8] = [
+            ("CLAIM", |entry| entry.claim.clone().unwrap_or_else(|| format!("pv/{}", entry.volume))),
+            ("NODE", |entry| or_dash(entry.node.as_ref())),
+            ("DISK", |entry| or_dash(Some(entry.disks.join(",")))),
+            ("FILESYSTEM", |entry| or_dash(entry.filesystem.as_ref())),
+            ("SIZE", |entry| or_dash(entry.capacity.as_ref())),
+            ("USE", |entry| or_dash(entry.percent_used())),
+            ("STATE", |entry| entry.state.clone()),
+            ("REASON", |entry| or_dash(entry.reason.as_ref())),
+        ];
+        const WIDE: [Column; 5] = [
+            ("VOLUME", |entry| entry.volume.clone()),
+            ("MODE", |entry| or_dash(entry.mode)),
+            ("DISK SIZE", |entry| or_dash(entry.disk_bytes)),
+            ("LAST GROWTH", |entry| or_dash(entry.last_growth_text())),
+            ("MESSAGE", |entry| or_dash(entry.message.as_ref())),
+        ];
+        let namespace = NAMESPACE.iter().filter(|_| self.arguments.all_namespaces);
+        let columns: Vec<_> =
+            namespace.chain(&USUAL).chain(WIDE.iter().filter(|_| self.arguments.output == Output::Wide)).collect();
+        let header = with_header.then(|| columns.iter().map(|(title, _)| (*title).to_owned()).collect());
+        let rows = entries.iter().map(|entry| columns.iter().map(|(_, cell)| cell(entry)).collect());
+        self.columns.align(&header.into_iter().chain(rows).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,118 @@
+//! `agent`.
+
+use std::{num::NonZeroU16, path::PathBuf, time::Duration};
+
+use clap::{ArgGroup, builder::BoolishValueParser};
+use tokio::runtime::Builder;
+use tonic::transport::Uri;
+
+use super::options::NodeOptions;
+use crate::{
+    agent::{self, VolumeSource},
+    cli::{
+        Exit, Stop,
+        daemon::{ServerOptions, until_signalled},
+        values::{period, url},
+    },
+    model::{Mode, ModeLimits},
+    rpc::{self, MOST_VOLUMES_PER_NODE},
+};
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("volumes").required(true).args(["watch", "node_name"])))]
+pub struct Arguments {
+    /// Grow these mount points or devices, with no Kubernetes. The variable separates them with commas
+    #[arg(long, env = "VOLGROW_WATCH", num_args = 1.., value_delimiter = ',', value_name = "PATH")]
+    watch: Vec<PathBuf>,
+    /// Manage the PVs of this Kubernetes node
+    #[arg(long, env = "VOLGROW_NODE_NAME", requires = "coordinator", value_name = "NODE", value_parser = node_name)]
+    node_name: Option<String>,
+    /// Where to report, such as https://volgrow-coordinator.volgrow.svc:7460
+    #[arg(long, env = "VOLGROW_COORDINATOR", conflicts_with = "watch", value_name = "URL", value_parser = url)]
+    coordinator: Option<Uri>,
+    /// The ServiceAccount token that proves this node to the coordinator
+    #[arg(long, env = "VOLGROW_TOKEN_FILE", default_value = "/var/run/secrets/volgrow/token", value_name = "FILE")]
+    token_file: PathBuf,
+    /// The mode of a PV for which neither it nor its class sets one: auto, manual or off
+    #[arg(long, env = "VOLGROW_DEFAULT_MODE", default_value = "manual", value_name = "MODE")]
+    default_mode: Mode,
+    /// A cap on the mode of every volume
+    #[arg(long, env = "VOLGROW_MAX_MODE", default_value = "auto", value_name = "MODE")]
+    max_mode: Mode,
+    /// Briefly mount a bound device volume that no pod has mounted, to grow it
+    #[arg(long, env = "VOLGROW_GROW_IDLE", value_parser = BoolishValueParser::new())]
+    grow_idle: bool,
+    /// How often every volume is measured even if no event comes
+    #[arg(long, env = "VOLGROW_INTERVAL", default_value = "60s", value_name = "DURATION", value_parser = period)]
+    interval: Duration,
+    /// How often SCSI and NVMe disks are asked for their size; 0 for never
+    #[arg(long, env = "VOLGROW_RESCAN_INTERVAL", default_value = "30s", value_name = "DURATION", value_parser = period_or_never)]
+    rescan_interval: Duration,
+    /// How many volumes are worked on at once, not counting those that are stuck
+    #[arg(long, env = "VOLGROW_MAX_PARALLEL", default_value = "8", value_name = "COUNT")]
+    max_parallel: NonZeroU16,
+    #[command(flatten)]
+    server: ServerOptions,
+    #[command(flatten)]
+    node: NodeOptions,
+}
+
+fn node_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = (1..=253).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    is_valid.then(|| text.to_owned()).ok_or("not a Kubernetes node name")
+}
+
+fn period_or_never(text: &str) -> Result<Duration, String> {
+    if matches!(text, "0" | "0s" | "off") { Ok(Duration::ZERO) } else { period(text) }
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    let (host, node) = arguments.node.open()?;
+    let server = arguments.server;
+    let (source, listen, tls) = match arguments.node_name.zip(arguments.coordinator) {
+        Some((node, coordinator)) => {
+            match (server.insecure_loopback, coordinator.scheme_str()) {
+                (true, _) if !rpc::is_loopback(&coordinator) => {
+                    return Err(Stop::usage(rpc::Error::NotLoopback(coordinator.to_string())));
+                }
+                (true, Some("https")) => {
+                    return Err(Stop::usage("with --insecure-loopback, --coordinator must start with http://"));
+                }
+                (false, Some("http")) => {
+                    return Err(Stop::usage("--coordinator must start with https://, or else pass --insecure-loopback"));
+                }
+                _ => {}
+            }
+            let tls =
+                agent::TlsSettings { namespace: server.install_namespace.clone(), token_file: arguments.token_file };
+            (
+                VolumeSource::Cluster { node, coordinator },
+                Some(server.grpc_address(0)?),
+                (!server.insecure_loopback).then_some(tls),
+            )
+        }
+        None if server.listen.is_some() && !server.insecure_loopback => {
+            return Err(Stop::usage(
+                "with --watch there is no cluster to give certificates, so --listen needs --insecure-loopback",
+            ));
+        }
+        None => {
+            let paths =
+                arguments.watch.iter().map(std::path::absolute).collect::<Result<_, _>>().map_err(Stop::usage)?;
+            (VolumeSource::Paths(paths), server.listen.map(|_| server.grpc_address(0)).transpose()?, None)
+        }
+    };
+    let settings = agent::Settings {
+        node,
+        modes: ModeLimits { default: arguments.default_mode, max: arguments.max_mode },
+        grow_idle: arguments.grow_idle,
+        interval: arguments.interval,
+        rescan_interval: Some(arguments.rescan_interval).filter(|interval| !interval.is_zero()),
+        max_parallel: arguments.max_parallel.get().into(),
+    };
+    let config = agent::Config { source, settings, listen, tls, health_listen: server.health_listen };
+    // Every volume may be stuck at once, each on a thread.
+    let mut runtime = Builder::new_current_thread();
+    until_signalled(runtime.max_blocking_threads(MOST_VOLUMES_PER_NODE), |shutdown| agent::run(host, config, shutdown))
+}

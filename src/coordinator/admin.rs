@@ -1,0 +1,105 @@
+//! The `Agent` service on the pod's loopback, for `kubectl volgrow`. Each call goes on to the volume's agent.
+//!
+//! It has no authentication of its own: reaching it takes the right to port-forward to this pod.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use rustls::sign::CertifiedKey;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, service::Routes, transport::Channel};
+
+use super::{agents::Session, reconciler::Message};
+use crate::{
+    model::text::printable,
+    rpc::{
+        self, Listener, tls,
+        v1::{self, agent_client::AgentClient, agent_server},
+    },
+    telemetry::causes,
+};
+
+const MOST_CALLS: usize = 32;
+const LIST_DEADLINE: Duration = Duration::from_secs(2);
+
+pub struct Service {
+    pub messages: mpsc::Sender<Message>,
+    /// `None` with `--insecure-loopback`.
+    pub identity: Option<watch::Receiver<Option<Arc<CertifiedKey>>>>,
+}
+
+impl Service {
+    pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> Result<(), rpc::Error> {
+        tracing::info!(address = %listener.address, "serving administrators");
+        let service = agent_server::AgentServer::new(self).max_decoding_message_size(rpc::LARGEST_REQUEST);
+        listener.serve(agent_server::SERVICE_NAME, Routes::new(service), shutdown).await
+    }
+
+    /// The volumes whose agents are connected here, each with its agent.
+    async fn find(&self, volumes: Vec<String>) -> Result<Vec<(String, Session)>, Status> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.messages.send(Message::FindAgents { volumes, reply }).await;
+        answer.await.map_err(|_| Status::unavailable("the coordinator is stopping"))
+    }
+
+    async fn connect(&self, agent: &Session) -> Result<AgentClient<Channel>, Status> {
+        let unreachable =
+            |cause: String| Status::unavailable(format!("cannot reach the agent on {}: {cause}", agent.node));
+        let url = agent.address.and_then(|address| format!("http://{address}").parse().ok());
+        let url = url.ok_or_else(|| unreachable("it gave no address".to_owned()))?;
+        let tls = self.identity.as_ref().map(|identity| {
+            let identity =
+                identity.borrow().clone().ok_or_else(|| unreachable("there is no certificate yet".to_owned()))?;
+            tls::coordinator_client(identity, &agent.certificate).map_err(|error| unreachable(causes(&error)))
+        });
+        let channel = rpc::connect(&url, tls.transpose()?).await.map_err(|error| unreachable(causes(&error)))?;
+        Ok(AgentClient::new(channel).max_decoding_message_size(rpc::LARGEST_RESPONSE))
+    }
+
+    async fn agent_of(&self, volume: &str) -> Result<AgentClient<Channel>, Status> {
+        let absent = || {
+            Status::not_found(format!("no agent that has {} is connected to the coordinator", printable(volume, 253)))
+        };
+        self.connect(&self.find(vec![volume.to_owned()]).await?.pop().ok_or_else(absent)?.1).await
+    }
+}
+
+#[tonic::async_trait]
+impl agent_server::Agent for Service {
+    /// Leaves out the volumes of agents that do not answer in time.
+    async fn list_volumes(
+        &self,
+        request: Request<v1::ListVolumesRequest>,
+    ) -> Result<Response<v1::ListVolumesResponse>, Status> {
+        let mut by_agent = HashMap::<u64, (Session, Vec<String>)>::new();
+        for (volume, agent) in self.find(request.into_inner().names).await? {
+            by_agent.entry(agent.number).or_insert((agent, Vec::new())).1.push(volume);
+        }
+        let calls = futures::stream::iter(by_agent.into_values()).map(|(agent, names)| async move {
+            let call = async {
+                self.connect(&agent).await?.list_volumes(v1::ListVolumesRequest { names: names.clone() }).await
+            };
+            let answer = tokio::time::timeout(LIST_DEADLINE, call).await.ok().and_then(Result::ok);
+            let volumes = answer.map(|answer| answer.into_inner().volumes).unwrap_or_default();
+            // An agent speaks for its own volumes only.
+            volumes.into_iter().filter(|volume| names.contains(&volume.name)).collect::<Vec<_>>()
+        });
+        Ok(Response::new(v1::ListVolumesResponse { volumes: calls.buffer_unordered(MOST_CALLS).concat().await }))
+    }
+
+    async fn inspect(&self, request: Request<v1::InspectRequest>) -> Result<Response<v1::InspectResponse>, Status> {
+        let request = request.into_inner();
+        self.agent_of(&request.name).await?.inspect(request).await
+    }
+
+    async fn grow(&self, request: Request<v1::GrowRequest>) -> Result<Response<v1::GrowResponse>, Status> {
+        let request = request.into_inner();
+        tracing::info!(
+            volume = printable(&request.name, 253),
+            plan = printable(&request.plan_id, 64),
+            "an administrator asks for a pass"
+        );
+        self.agent_of(&request.name).await?.grow(request).await
+    }
+}
