@@ -92,7 +92,7 @@ pub fn run(attempt: &Attempt, memory: &mut Memory, request: Option<Option<&str>>
             pass
         }
         _ => {
-            memory.failure = failure;
+            memory.failure = failure.filter(|_| job.role != Role::Follower);
             Pass { error: memory.failure.as_ref().map(|failure| failure.finding.clone()), ..measured }
         }
     };

@@ -24,7 +24,7 @@ use tokio::{sync::watch, time::Instant};
 use super::{Error, supervisor::until};
 use crate::{
     cluster::{self, Claim, ClaimKey, Mirror, Source},
-    model::{Bytes, ModeSources},
+    model::{Bytes, Mode, ModeSources},
 };
 
 /// An API server allows 100 streams on a connection, and would leave further watches waiting.
@@ -120,6 +120,7 @@ pub async fn follow_cluster(
     let mut class_events = cluster::watch(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).boxed();
     let mut volumes = Mirror::<String, cluster::Volume>::default();
     let mut class_modes = Mirror::<String, Option<String>>::default();
+    let mut known_modes = HashMap::<String, String>::new();
     let mut claims = ClaimWatches {
         config,
         connections: vec![Arc::new(client)],
@@ -143,12 +144,15 @@ pub async fn follow_cluster(
             }
             Some(event) = class_events.next() => {
                 class_modes.apply(event, |class| (class.name_any(), class.annotations().get(cluster::MODE).cloned()));
+                // A class is changed by deleting it and making it again. That gap must not lift what it forbade.
+                known_modes.retain(|class, mode| class_modes.get(class).is_none() && mode.parse() != Ok(Mode::Auto));
+                known_modes.extend(class_modes.iter().filter_map(|(class, mode)| Some((class.clone(), mode.clone()?))));
             }
             Some((key, claim)) = claims.updates.next() => drop(claims.read.insert(key, claim)),
             () = until(next_settled) => settling.retain(|_, settled| *settled > Instant::now()),
         }
         if volumes.is_synced() && class_modes.is_synced() {
-            let join = |volume| join(volume, &class_modes, &claims.read, &settling);
+            let join = |volume| join(volume, &known_modes, &claims.read, &settling);
             let list: BTreeMap<_, _> =
                 volumes.values().filter_map(join).map(|volume| (volume.name.clone(), volume)).collect();
             let list = Some(list.into_values().collect());
@@ -159,7 +163,7 @@ pub async fn follow_cluster(
 
 fn join(
     volume: &cluster::Volume,
-    class_modes: &Mirror<String, Option<String>>,
+    class_modes: &HashMap<String, String>,
     claims: &HashMap<ClaimKey, Option<Claim>>,
     settling: &HashMap<String, Instant>,
 ) -> Option<Volume> {
@@ -171,7 +175,7 @@ fn join(
     let read = volume.claim.as_ref().map_or(Some(&None), |(key, _)| claims.get(key));
     let claim = read.and_then(Option::as_ref).filter(|claim| volume.belongs_to(claim));
     let modes = ModeSources {
-        class: volume.class.as_ref().and_then(|class| class_modes.get(class)?.clone()),
+        class: volume.class.as_ref().and_then(|class| class_modes.get(class).cloned()),
         volume: volume.mode.clone(),
         claim: claim.and_then(|claim| claim.mode.clone()),
     };

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     agents::{Agents, Rejection, Session},
-    decide::{Notice, Writes, decide},
+    decide::{Notice, Writes, date_on_arrival, decide},
     metrics::Metrics,
     placement::{Labels, Nodes, Placement},
     queue::Queue,
@@ -171,7 +171,10 @@ impl State {
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::Reports { session, reports, removed, reply } => {
+            Message::Reports { session, mut reports, removed, reply } => {
+                for report in &mut reports {
+                    date_on_arrival(report, self.volumes.get(&report.name));
+                }
                 let names: Vec<_> = reports.iter().map(|report| report.name.clone()).collect();
                 // All are kept, since this watch may lag behind the agent's; only the node's own are ever read.
                 let answer = self.agents.update(&session, reports, &removed).map(|()| {

@@ -7,7 +7,7 @@ use crate::{
     host::{
         self, Host,
         device::{Locked, OpenDevice},
-        mapper,
+        lvm, mapper,
         sysfs::Block,
         tool::Run,
     },
@@ -92,7 +92,10 @@ impl<'a> Hold<'a> {
                 }
                 .args(["--", &mapper::name(block)?])
             }
-            (_, Layer::Lvm(volume)) => run(Tool::Lvm).args(lvm_arguments(device, volume, step).ok_or_else(mismatch)?),
+            (_, Layer::Lvm(volume)) => {
+                let arguments = lvm_arguments(device, volume, step).ok_or_else(mismatch)?;
+                return lvm::run(host, &volume.group_devices, &held, &arguments).map(drop);
+            }
             _ => return Err(mismatch()),
         };
         command.output().map(drop)

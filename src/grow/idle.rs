@@ -31,7 +31,7 @@ pub(super) fn while_mounted(
         let found = probe(&device)?;
         if !is_clean(host, &device, &found)? {
             let message = format!(
-                "{} was not unmounted cleanly, or is part of a larger filesystem, so volgrow will not mount it. It grows when a pod does.",
+                "{} was not unmounted cleanly, so volgrow will not mount it. It grows when a pod does.",
                 block.display_name()
             );
             return Ok(Err(Finding::new(Reason::NotMounted, message)));
@@ -46,9 +46,9 @@ pub(super) fn while_mounted(
 }
 
 fn probe(device: &OpenDevice) -> host::Result<Superblock> {
-    superblock::probe(device)?.ok_or_else(|| {
+    superblock::probe(device)?.filter(|found| found.whole).ok_or_else(|| {
         host::Error::Unsupported(format!(
-            "{} does not hold exactly one ext2, ext3, ext4, XFS or btrfs filesystem",
+            "{} is not mounted, and does not hold the whole of one ext2, ext3, ext4, XFS or btrfs filesystem",
             device.block.display_name()
         ))
     })

@@ -1,11 +1,26 @@
 //! Grows a partition on a disk that is in use: the table first, checked, and then the kernel.
 
-use std::fs::File;
+use std::{fs::File, os::fd::AsRawFd, path::Path};
 
 use crate::{
-    host::{self, Error, Host, device::OpenDevice, mapper, sysfs::Block, table, tool::Run},
-    model::{Bytes, Partition, Table, Tool},
+    host::{
+        self, Error, Host,
+        device::OpenDevice,
+        mapper,
+        sysfs::Block,
+        table::{self, Reading, Snapshot},
+        tool::Run,
+    },
+    model::{Bytes, Entry, Partition, Table, Tool},
 };
+
+struct Editor<'a> {
+    host: &'a Host,
+    disk: &'a OpenDevice,
+    held: &'a [&'a File],
+    /// The volume's own partition.
+    number: u32,
+}
 
 pub(super) fn grow(
     host: &Host,
@@ -24,23 +39,9 @@ pub(super) fn grow(
 
     if sectors > entry.sectors || old.unfinished {
         tracing::info!(disk = name, table = %old, "partition table before growth");
-        let end = entry.start + sectors;
-        let container = old.container_of(entry).filter(|container| container.end() < end);
-        let mut edits =
-            container.map(|container| (container, end - container.start)).into_iter().chain([(entry, sectors)]);
-        let mut expected = old.clone();
-        let written = edits.try_for_each(|(entry, sectors)| {
-            expected = expected.resized(entry.number, sectors);
-            // Told to tell the kernel, sfdisk would sleep, and sync every filesystem on the node.
-            let sfdisk = Run::new(host, Tool::Sfdisk, held)
-                .args(["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"])
-                .args(["-N", &entry.number.to_string()])
-                .arg(disk.path());
-            sfdisk.input(&format!("start={}, size={sectors}\n", entry.start))?.output()?;
-            check(host, &disk.block, partition.number, &expected)
-        });
-        if let Err(error) = written {
-            let restored = snapshot.restore(host, &disk.block).map_or_else(
+        if let Err(error) = (Editor { host, disk, held, number: entry.number }).extend(&old, &snapshot, entry, sectors)
+        {
+            let restored = snapshot.write(host, &disk.block).map_or_else(
                 |failure| format!("The old table, which is in the log, could not be restored: {failure}."),
                 |()| "The old table was restored.".to_owned(),
             );
@@ -55,10 +56,48 @@ pub(super) fn grow(
     }
 }
 
-fn check(host: &Host, disk: &Block, number: u32, expected: &Table) -> host::Result<()> {
-    match table::read(host, disk, number)?.0 {
+impl Editor<'_> {
+    fn extend(&self, old: &Table, snapshot: &Snapshot, entry: &Entry, sectors: u64) -> host::Result<()> {
+        let staged = snapshot.shares_a_page_with_data(old).then(|| snapshot.stage()).transpose()?;
+        if staged.is_some() && old.sector_size != Bytes(512) {
+            // sfdisk takes a file to have 512-byte sectors.
+            return Err(Error::Malformed(
+                "on this kernel's large pages it lies too close to live data to be written safely".to_owned(),
+            ));
+        }
+        let end = entry.start + sectors;
+        let container = old.container_of(entry).filter(|container| container.end() < end);
+        let mut expected = old.clone();
+        for (entry, sectors) in
+            container.map(|container| (container, end - container.start)).into_iter().chain([(entry, sectors)])
+        {
+            expected = expected.resized(entry.number, sectors);
+            if let Some(copy) = &staged {
+                self.sfdisk(Path::new(&format!("/proc/self/fd/{}", copy.as_raw_fd())), &[copy], entry, sectors)?;
+                check(snapshot.read_staged(copy, self.number)?, &expected)?.write(self.host, &self.disk.block)?;
+            } else {
+                self.disk.forget_cache()?;
+                self.sfdisk(self.disk.path(), self.held, entry, sectors)?;
+            }
+            check(table::read(self.host, &self.disk.block, self.number)?, &expected)?;
+        }
+        Ok(())
+    }
+
+    fn sfdisk(&self, target: &Path, held: &[&File], entry: &Entry, sectors: u64) -> host::Result<()> {
+        // Told to tell the kernel, sfdisk would sleep, and sync every filesystem on the node.
+        let sfdisk = Run::new(self.host, Tool::Sfdisk, held)
+            .args(["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"])
+            .args(["-N", &entry.number.to_string()])
+            .arg(target);
+        sfdisk.input(&format!("start={}, size={sectors}\n", entry.start))?.output().map(drop)
+    }
+}
+
+fn check((found, snapshot): Reading, expected: &Table) -> host::Result<Snapshot> {
+    match found {
         // The usable end moves with the disk's, which may have grown again meanwhile.
-        Ok(found) if Table { usable_end: expected.usable_end, ..found.clone() } == *expected => Ok(()),
+        Ok(found) if Table { usable_end: expected.usable_end, ..found.clone() } == *expected => Ok(snapshot),
         Ok(found) => Err(Error::Malformed(format!("it reads back as {found}"))),
         Err(fault) => Err(Error::Malformed(format!("it now {fault}"))),
     }

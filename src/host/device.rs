@@ -9,10 +9,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::{libc, sys::stat};
+use nix::{
+    fcntl::{PosixFadviseAdvice, posix_fadvise},
+    libc,
+    sys::stat,
+};
 
 use super::{Context, Error, Host, Result, sysfs::Block};
 use crate::model::{Bytes, DeviceId};
+
+/// Direct I/O needs whole sectors, in aligned memory.
+const PAGE: usize = 4096;
+
+fn aligned(memory: &mut Vec<u8>, length: usize) -> &mut [u8] {
+    memory.resize(length + PAGE, 0);
+    let start = memory.as_ptr().addr().wrapping_neg() % PAGE;
+    &mut memory[start..start + length]
+}
 
 pub fn id_of(raw: u64) -> DeviceId {
     DeviceId { major: stat::major(raw), minor: stat::minor(raw) }
@@ -43,7 +56,7 @@ impl OpenDevice {
     }
 
     pub fn writable(host: &Host, block: &Block) -> Result<Self> {
-        Self::open(host, block, OpenOptions::new().write(true), 0)
+        Self::open(host, block, OpenOptions::new().read(true).write(true), libc::O_DIRECT)
     }
 
     /// Whether it is mounted in any namespace, or claimed by a driver or a program.
@@ -74,18 +87,29 @@ impl OpenDevice {
     }
 
     pub fn read(&self, offset: Bytes, length: usize) -> Result<Vec<u8>> {
-        const PAGE: usize = 4096;
-        // Direct I/O needs whole sectors, in aligned memory. The last page of a disk may be short.
+        // The last page of a disk may be short.
         let lead = (offset.0 % PAGE as u64) as usize;
-        let span = (lead + length).next_multiple_of(PAGE);
-        let mut memory = vec![0; span + PAGE];
-        let aligned = memory.as_ptr().addr().wrapping_neg() % PAGE;
-        let window = &mut memory[aligned..aligned + span];
+        let mut memory = Vec::new();
+        let window = aligned(&mut memory, (lead + length).next_multiple_of(PAGE));
         self.file
             .read_at(window, offset.0 - lead as u64)
             .and_then(|count| if count < lead + length { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
             .doing(format_args!("read {} at byte {}", self.path.display(), offset.0))?;
         Ok(window[lead..lead + length].to_vec())
+    }
+
+    /// Writes whole sectors, durably.
+    pub fn write(&self, offset: Bytes, sectors: &[u8]) -> Result<()> {
+        let mut memory = Vec::new();
+        let window = aligned(&mut memory, sectors.len());
+        window.copy_from_slice(sectors);
+        let written = self.file.write_all_at(window, offset.0).and_then(|()| self.file.sync_data());
+        written.doing(format_args!("write {} at byte {}", self.path.display(), offset.0))
+    }
+
+    /// Makes the next buffered read, a tool's too, come from the disk.
+    pub fn forget_cache(&self) -> Result<()> {
+        posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).doing(self.path.display())
     }
 
     /// Takes the BSD lock that udev, partitioning tools and other volgrow processes respect.

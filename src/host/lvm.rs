@@ -1,9 +1,11 @@
 //! A volume group as `lvm fullreport` describes it.
 //!
-//! The tool is slow and scans every disk, so a report is kept until the metadata on the PVs changes.
+//! The tool is slow, so a report is kept until the metadata on the PVs changes.
 
 use std::{
     collections::HashMap,
+    ffi::OsStr,
+    fs::File,
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -14,7 +16,7 @@ use crate::model::{Bytes, DeviceId, Intent, LogicalVolume, LvLayout, PhysicalVol
 
 const COLUMNS: [(&str, &str); 5] = [
     ("vg", "vg_uuid,vg_name,vg_extent_size,vg_lock_type,vg_clustered"),
-    ("pv", "pv_uuid,pv_name,pv_major,pv_minor,pe_start,pv_pe_count,pv_mda_count,pv_mda_size"),
+    ("pv", "pv_uuid,pv_name,pv_major,pv_minor,pe_start,pv_pe_count,pv_mda_count,pv_mda_size,pv_missing"),
     ("lv", "lv_uuid,lv_name,lv_size,lv_tags,pool_lv"),
     ("seg", "lv_uuid,segtype,stripes,seg_start_pe"),
     ("pvseg", "pv_uuid,lv_uuid,pvseg_start,pvseg_size"),
@@ -62,6 +64,7 @@ struct Pv {
     pv_pe_count: Number,
     pv_mda_count: Number,
     pv_mda_size: Number,
+    pv_missing: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -114,7 +117,12 @@ pub fn group(host: &Host, uuid: &str, physical: &[Block]) -> Result<Arc<Group>> 
     match &cached.group {
         Some(group) if current => Ok(group.clone()),
         _ => {
-            let group = Arc::new(report(host, uuid)?);
+            let known = cached.group.iter().flat_map(|group| group.devices());
+            let devices: Vec<_> =
+                known.chain(physical.iter().map(|block| format!("/dev/{}", block.node_name()))).collect();
+            let whole =
+                report(host, uuid, &devices).ok().filter(|group| group.pv.iter().all(|pv| pv.pv_missing.is_empty()));
+            let group = Arc::new(whole.map_or_else(|| report(host, uuid, &[]), Ok)?);
             // Stamps never repeat, so those of other PVs can stay: they match only if nothing changed.
             cached.stamps.extend(stamps);
             Ok(cached.group.insert(group).clone())
@@ -122,22 +130,26 @@ pub fn group(host: &Host, uuid: &str, physical: &[Block]) -> Result<Arc<Group>> 
     }
 }
 
-fn report(host: &Host, uuid: &str) -> Result<Group> {
-    // Read-only takes no lock, so a group that is stuck does not hold up the measuring of others.
-    let mut run = Run::new(host, Tool::Lvm, &[]);
-    run = run.args([
-        "fullreport",
-        "--readonly",
-        "--foreign",
-        "--shared",
-        "--reportformat=json",
-        "--units=b",
-        "--nosuffix",
-    ]);
-    for (part, columns) in COLUMNS {
-        run = run.args(["--configreport", part, "-o", columns]);
+/// Runs an LVM command that reads only `devices`, so that a dead disk elsewhere cannot hang it.
+pub fn run(host: &Host, devices: &[String], held: &[&File], arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+    const UNKNOWN_OPTION: i32 = 3;
+    let command = || Run::new(host, Tool::Lvm, held).args(arguments);
+    if devices.is_empty() {
+        return command().output();
     }
-    let output: Output = serde_json::from_str(&run.output()?)
+    match command().arg(format!("--devices={}", devices.join(","))).output() {
+        // LVM before 2.03.12.
+        Err(Error::Tool { status, .. }) if status.code() == Some(UNKNOWN_OPTION) => command().output(),
+        result => result,
+    }
+}
+
+fn report(host: &Host, uuid: &str, devices: &[String]) -> Result<Group> {
+    // Read-only takes no lock, so a group that is stuck does not hold up the measuring of others.
+    let mut arguments =
+        vec!["fullreport", "--readonly", "--foreign", "--shared", "--reportformat=json", "--units=b", "--nosuffix"];
+    arguments.extend(COLUMNS.into_iter().flat_map(|(part, columns)| ["--configreport", part, "-o", columns]));
+    let output: Output = serde_json::from_str(&run(host, devices, &[], &arguments)?)
         .map_err(|error| Error::Malformed(format!("cannot read LVM's report: {error}")))?;
     let wanted =
         |group: &Group| group.vg.first().is_some_and(|vg| same_uuid(&vg.vg_uuid, uuid) && vg.vg_extent_size.0 > 0);
@@ -164,6 +176,10 @@ fn stamp(host: &Host, block: &Block) -> Result<Vec<u8>> {
 }
 
 impl Group {
+    fn devices(&self) -> impl Iterator<Item = String> {
+        self.pv.iter().filter(|pv| pv.pv_missing.is_empty()).map(|pv| pv.pv_name.clone())
+    }
+
     /// The volume with this UUID on `physical`. The inner `Err` names a kind that is not supported.
     pub fn volume(&self, uuid: &str, physical: &[Block]) -> Result<Result<LogicalVolume, String>> {
         let vg = &self.vg[0];
@@ -192,6 +208,7 @@ impl Group {
             only_volume: self.lv.iter().filter(|other| !other.lv_name.starts_with('[')).count() == 1,
             shared: !matches!(vg.vg_lock_type.as_str(), "" | "none") || !matches!(vg.vg_clustered.as_str(), "" | "0"),
             physical: physical.iter().map(|block| self.physical(block)).collect::<Result<_>>()?,
+            group_devices: self.devices().collect(),
             intent,
         }))
     }

@@ -11,8 +11,10 @@ static CRC32C: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
 pub struct Superblock {
     pub uuid: u128,
     pub format: Format,
-    /// As far as the superblock tells, it was unmounted cleanly and is whole on this device.
+    /// As far as the superblock tells, it was unmounted cleanly.
     pub clean: bool,
+    /// It has no other device.
+    pub whole: bool,
     /// What a mount must pass to leave its settings as they are.
     pub mount_options: Vec<&'static str>,
 }
@@ -85,6 +87,7 @@ fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
         uuid: u128::from_be_bytes(block.array(0x68)),
         format: Format::Ext(ext),
         clean: state == 0x1 && !needs_recovery,
+        whole: true,
         mount_options: Vec::new(),
     })
 }
@@ -108,6 +111,7 @@ fn parse_xfs(block: &[u8; 512]) -> Option<Superblock> {
         uuid: u128::from_be_bytes(block.array(32)),
         format: Format::Xfs(xfs),
         clean: !mkfs_in_progress,
+        whole: true,
         mount_options,
     })
 }
@@ -124,7 +128,8 @@ fn parse_btrfs(block: &[u8; 4096]) -> Option<Superblock> {
             members: vec![member],
             profile: BtrfsProfile::Single,
         }),
-        clean: flags & ERROR_FLAG == 0 && log_root == 0 && devices == 1,
+        clean: flags & ERROR_FLAG == 0 && log_root == 0,
+        whole: devices == 1,
         mount_options: Vec::new(),
     })
 }

@@ -131,7 +131,7 @@ impl<'a> Run<'a> {
     }
 }
 
-fn scratch() -> Result<File> {
+pub(super) fn scratch() -> Result<File> {
     memfd_create("volgrow", MFdFlags::MFD_CLOEXEC).map(File::from).doing("create a file in memory")
 }
 

@@ -17,6 +17,8 @@ pub struct LogicalVolume {
     pub shared: bool,
     /// In the order of the devices below.
     pub physical: Vec<PhysicalVolume>,
+    /// The paths of all of the group's PVs, under this volume or not.
+    pub group_devices: Vec<String>,
     pub intent: Intent,
 }
 

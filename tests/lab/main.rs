@@ -2,6 +2,7 @@
 
 mod cluster;
 mod harness;
+mod kubelet;
 mod node;
 mod usage;
 

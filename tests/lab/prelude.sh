@@ -100,7 +100,8 @@ finish() {
 
 # The writer syncs one random file after another, and keeps their checksums outside the volume.
 write_until_told() {
-    local count=0
+    local count
+    count=$(wc -l <writer.sums)
     until [ -e writer.stop ]; do
         count=$((count + 1))
         head -c 32768 /dev/urandom >writer.block &&
@@ -117,7 +118,7 @@ await_write() {
 }
 
 start_writer() {
-    : >writer.sums
+    touch writer.sums
     start writer write_until_told "$1"
     await_write
 }

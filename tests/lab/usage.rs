@@ -24,9 +24,24 @@ fn bad_arguments_exit_with_2_and_name_the_cause() {
 #[test]
 fn plain_grpc_is_only_for_loopback_and_only_when_asked_for() {
     assert_usage_error("agent --watch /nonexistent --listen 127.0.0.1:0", "--insecure-loopback");
+    assert_usage_error("agent --node-name a --coordinator http://127.0.0.1:1", "https://");
+    assert_usage_error("coordinator --admin-listen 0.0.0.0:0", "not a loopback address");
     assert_usage_error("coordinator --insecure-loopback --listen 0.0.0.0:0", "not a loopback address");
     assert_usage_error(
         "agent --node-name a --coordinator http://coordinator.invalid:1 --insecure-loopback",
         "not a loopback address",
     );
+}
+
+#[test]
+fn as_a_kubectl_plugin_it_has_help_and_completions() {
+    use std::os::unix::process::CommandExt;
+    let run = |arguments: &[&str]| {
+        let output = Command::new(env!("CARGO_BIN_EXE_volgrow")).arg0("/bin/kubectl-volgrow").args(arguments).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    let help = run(&["approve", "--help"]);
+    assert!(help.contains("Usage: kubectl volgrow approve") && help.contains("Examples:"), "{help}");
+    assert!(run(&["completions", "zsh"]).contains("--all-namespaces"));
+    assert_usage_error("describe deployment/x", "pvc/NAME");
 }

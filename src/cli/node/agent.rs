@@ -80,7 +80,9 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
                     return Err(Stop::usage("with --insecure-loopback, --coordinator must start with http://"));
                 }
                 (false, Some("http")) => {
-                    return Err(Stop::usage("--coordinator must start with https://, or else pass --insecure-loopback"));
+                    return Err(Stop::usage(
+                        "--coordinator must start with https://, or else pass --insecure-loopback",
+                    ));
                 }
                 _ => {}
             }

@@ -3,19 +3,15 @@
 #[cfg(test)]
 mod tests;
 
-use k8s_openapi::{
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::{SignedDuration, Timestamp},
-};
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use super::placement::Placement;
 use crate::{
     cluster::{self, Claim, Condition, LastGrowth, Status, Volume},
     model::{Bytes, Finding, Mode, Phase, Reason, Report, capacity, quantity, text::digest},
 };
-
-/// A status stamped further ahead than this came from a wrong clock, and is not deferred to.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(300);
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Writes {
@@ -55,11 +51,7 @@ pub fn decide(
     let Some(report) = shared.as_ref().or(report).filter(|report| report.uid == volume.uid) else { return writes };
     let observed_at = timestamp(report.observed_at);
     // The agent has since reported to another coordinator.
-    if volume
-        .status
-        .as_ref()
-        .is_some_and(|stored| stored.observed_at > observed_at && stored.observed_at < now + CLOCK_SKEW)
-    {
+    if volume.status.as_ref().is_some_and(|stored| stored.observed_at > observed_at) {
         return writes;
     }
 
@@ -103,7 +95,14 @@ pub fn decide(
     writes
 }
 
-fn timestamp(time: std::time::SystemTime) -> Timestamp {
+/// A report that has just arrived is the latest word on its volume, whatever its node's clock says.
+pub fn date_on_arrival(report: &mut Report, volume: Option<&Volume>) {
+    if let Some(stored) = volume.and_then(|volume| volume.status.as_ref()) {
+        report.observed_at = report.observed_at.max(SystemTime::from(stored.observed_at) + Duration::from_millis(1));
+    }
+}
+
+fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp::try_from(time).unwrap_or_default()
 }
 
@@ -156,7 +155,7 @@ fn announce_growth(
     for growth in &report.growths {
         let growth = LastGrowth { from_bytes: growth.from, to_bytes: growth.to, at: timestamp(growth.at) };
         explained |= writes.capacity == Some(figure(growth.to_bytes));
-        if last.is_none_or(|last| growth.at > last.at) {
+        if last.is_none_or(|last| growth.at > last.at || growth.to_bytes > last.to_bytes) {
             let [from, to] = [growth.from_bytes, growth.to_bytes].map(|size| quantity::format(figure(size)));
             last = announce(growth, "VolumeGrown", format!("Grew from {from} to {to}, with no restart."));
         }

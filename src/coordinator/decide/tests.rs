@@ -125,6 +125,11 @@ fn an_older_report_gives_way_to_a_newer_status() {
     world.settle();
     world.report = stale;
     assert_eq!(world.decide(), Writes::default());
+
+    // The same old date on a report that arrives now only means a slow clock.
+    world.report.sizes.as_mut().unwrap().capacity = Some(gib(3));
+    date_on_arrival(&mut world.report, Some(&world.volume));
+    assert_eq!(world.decide().capacity, Some(gib(3)));
 }
 
 #[test]

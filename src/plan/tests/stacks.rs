@@ -165,6 +165,7 @@ impl Builder {
             only_volume: self.random.u8(0..8) != 0,
             shared: false,
             physical,
+            group_devices: Vec::new(),
             intent: Intent::default(),
         };
         self.device(size, Layer::Lvm(volume), below)

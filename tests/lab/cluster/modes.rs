@@ -67,6 +67,17 @@ crate::lab_tests! {
         cluster.until_capacity("data", "2Gi");
     }
 
+    fn deleting_a_class_does_not_lift_its_restriction() {
+        let cluster = Cluster::new(Some("off"));
+        cluster.sh("volume a xfs; resize a 2G");
+        cluster.bound("data", "a.mnt");
+        cluster.start("--default-mode auto");
+        cluster.until_pv("data", "/volgrow/phase", "Disabled");
+        cluster.kubectl(&format!("delete storageclass {}", cluster.name));
+        linger(2);
+        assert!(cluster.df("a.mnt") < GIB);
+    }
+
     fn nothing_grows_before_the_claim_has_been_read() {
         let cluster = Cluster::new(Some("auto"));
         cluster.sh("volume a xfs; resize a 2G");

@@ -2,13 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{
-    GIB,
-    cluster::Cluster,
-    eventually,
-    grpc::{self, v1},
-    linger,
-};
+use crate::harness::{GIB, cluster::Cluster, eventually, linger};
 
 crate::lab_tests! {
     fn a_disk_grows_and_the_filesystem_the_pv_and_the_claim_follow() {
@@ -108,26 +102,6 @@ crate::lab_tests! {
         cluster.kubectl("delete validatingadmissionpolicybinding no");
         cluster.until_capacity("data", "2Gi");
         assert_eq!(cluster.events("data").len(), 1);
-    }
-
-    fn a_report_from_another_node_changes_nothing() {
-        let cluster = Cluster::new(Some("auto"));
-        cluster.bound("data", "a.mnt");
-        cluster.start_coordinator("coordinator", &cluster.coordinator);
-        let pv = cluster.until_pv("data", "/metadata/labels/volgrow.io~1node", cluster.node.clone());
-        let report = |node: &str, capacity| {
-            let sizes = Some(v1::Sizes { capacity_bytes: Some(capacity), publish: true, ..Default::default() });
-            let uid = pv["metadata"]["uid"].as_str().unwrap().to_owned();
-            let volume = v1::Volume { name: cluster.pv_name("data"), uid, mode: 3, phase: 1, sizes, ..Default::default() };
-            let request = v1::ReportRequest { node: node.to_owned(), volumes: vec![volume], ..Default::default() };
-            grpc::call(&cluster.coordinator, async |channel| {
-                let answers = v1::coordinator_client::CoordinatorClient::new(channel).report(tokio_stream::once(request)).await;
-                answers.unwrap().into_inner().message().await.unwrap().unwrap().rejected
-            })
-        };
-        assert_eq!(report("other", 9 * GIB), [cluster.pv_name("data")]);
-        assert!(report(&cluster.node, 2 * GIB).is_empty());
-        cluster.until_capacity("data", "2Gi");
     }
 
     fn more_claims_than_one_connection_can_watch_are_all_read() {

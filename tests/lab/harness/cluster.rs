@@ -13,7 +13,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Janitor, Lab, REPOSITORY, eventually, scratch_directory};
+use super::{Janitor, Lab, Output, REPOSITORY, eventually, scratch_directory};
 
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 static NAMES: AtomicU32 = AtomicU32::new(0);
@@ -40,6 +40,11 @@ impl ControlPlane {
             dir,
         };
         plane.control("start");
+        plane
+    }
+
+    fn with_manifests() -> Self {
+        let plane = Self::start();
         let output = Command::new(format!("{REPOSITORY}/tests/lab/grant-access")).arg(&plane.dir).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         plane
@@ -67,17 +72,19 @@ impl Cluster {
     /// With a node whose hostname label differs from its name, and a class with this mode.
     pub fn new(class_mode: Option<&str>) -> Self {
         let idle = IDLE.lock().unwrap().pop();
-        let plane = idle.unwrap_or_else(ControlPlane::start);
         let name = format!("t{}", NAMES.fetch_add(1, Ordering::Relaxed));
+        Self::on(idle.unwrap_or_else(ControlPlane::with_manifests), format!("{name}.example.com"), name, class_mode)
+    }
+
+    /// With nothing installed. The API server reaches a node called `localhost` through QEMU's forward.
+    pub fn for_a_kubelet() -> Self {
+        Self::on(ControlPlane::start(), "localhost".to_owned(), "localhost".to_owned(), None)
+    }
+
+    fn on(plane: ControlPlane, node: String, name: String, class_mode: Option<&str>) -> Self {
         let lab = Lab::here();
         lab.sh(&format!("ln -s {} plane", plane.dir));
-        let cluster = Self {
-            lab: Some(lab),
-            plane: Some(plane),
-            node: format!("{name}.example.com"),
-            name,
-            coordinator: free_address(),
-        };
+        let cluster = Self { lab: Some(lab), plane: Some(plane), node, name, coordinator: free_address() };
         let name = &cluster.name;
         cluster.apply([
             json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),
@@ -146,6 +153,39 @@ impl Cluster {
     pub fn start_agent(&self, flags: &str) {
         let link = format!("--node-name {} --coordinator http://{} --insecure-loopback", self.node, self.coordinator);
         self.sh(&format!("KUBECONFIG=plane/agent.kubeconfig agent {link} --health-listen 127.0.0.1:0 {flags}"));
+    }
+
+    /// Makes a pod on `node`, and returns a token that is bound to it.
+    pub fn token(&self, pod: &str, account: &str, node: &str, audience: &str) -> String {
+        let (pod, spec) = (self.pv_name(pod), json!({ "spec": { "nodeName": node, "serviceAccountName": account } }));
+        self.kubectl(&format!("-n volgrow run {pod} --image none --overrides '{spec}'"));
+        self.kubectl(&format!(
+            "-n volgrow create token {account} --audience {audience} --bound-object-kind Pod --bound-object-name {pod}"
+        ))
+    }
+
+    pub fn start_secure_coordinator(&self, flags: &str) {
+        let listen = format!("--listen {} --admin-listen 127.0.0.1:0 --health-listen 127.0.0.1:0", self.coordinator);
+        self.sh(&format!(
+            "KUBECONFIG=plane/coordinator.kubeconfig start coordinator exec volgrow coordinator {listen} {flags}"
+        ));
+        self.until(&format!("curl -fs {}/readyz", self.address("coordinator", "health")));
+    }
+
+    /// With TLS and a token, as the chart runs it.
+    pub fn start_secure_agent(&self) {
+        let token = self.token("agent", "volgrow-agent", &self.node, "volgrow.io");
+        let link = format!("--node-name {} --coordinator https://{} --listen 127.0.0.1:0", self.node, self.coordinator);
+        self.sh(&format!("echo {token} >token; KUBECONFIG=plane/agent.kubeconfig agent {link} --token-file token"));
+    }
+
+    /// Runs a cluster command as an administrator. With no kubelet there is no port-forward.
+    pub fn volgrow(&self, arguments: &str) -> Output {
+        let admin = self.address("coordinator", "administrators");
+        self.try_sh(&format!(
+            "KUBECONFIG=plane/kubeconfig VOLGROW_ADMIN_URL=http://{admin} volgrow {arguments} -n {}",
+            self.name
+        ))
     }
 
     pub fn start(&self, agent_flags: &str) {
@@ -244,7 +284,7 @@ impl Deref for Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.lab.take();
-        if !thread::panicking() {
+        if !thread::panicking() && self.name != "localhost" {
             IDLE.lock().unwrap().extend(self.plane.take());
         }
     }

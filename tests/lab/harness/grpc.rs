@@ -15,6 +15,32 @@ pub fn call<T>(address: &str, calls: impl AsyncFnOnce(Channel) -> T) -> T {
     })
 }
 
+/// Opens a report stream over TLS, trusting `authority`, and returns the first answer.
+pub fn report(address: &str, authority: &str, request: v1::ReportRequest) -> Result<v1::ReportResponse, tonic::Status> {
+    use rustls::pki_types::{CertificateDer, pem::PemObject};
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authority.as_bytes()).flatten());
+    #[allow(deprecated, reason = "ring is the only provider that is built")]
+    let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let (connector, address) = (tokio_rustls::TlsConnector::from(std::sync::Arc::new(config)), address.to_owned());
+    let connect = tower::service_fn(move |_| {
+        let (connector, address) = (connector.clone(), address.clone());
+        async move {
+            let socket = tokio::net::TcpStream::connect(address).await?;
+            connector
+                .connect("volgrow-coordinator.volgrow.svc".try_into().unwrap(), socket)
+                .await
+                .map(hyper_util::rt::TokioIo::new)
+        }
+    });
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let channel = Channel::from_static("http://localhost").connect_with_connector(connect).await.unwrap();
+        let answers =
+            v1::coordinator_client::CoordinatorClient::new(channel).report(tokio_stream::once(request)).await?;
+        Ok(answers.into_inner().message().await?.unwrap())
+    })
+}
+
 pub fn inspect(address: &str, name: &str) -> v1::InspectResponse {
     let request = v1::InspectRequest { name: name.to_owned() };
     call(address, async |channel| v1::agent_client::AgentClient::new(channel).inspect(request).await)

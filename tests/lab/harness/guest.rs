@@ -31,28 +31,38 @@ pub struct Guest {
     disks: Vec<(String, String)>,
     plugged: u32,
     waiting: bool,
+    reusable: bool,
     _janitor: Janitor,
 }
 
 impl Guest {
     pub fn take() -> Self {
         let idle = IDLE.lock().unwrap().pop();
-        idle.unwrap_or_else(Self::boot)
+        idle.unwrap_or_else(|| Self::boot("", "-cpu max -smp 1 -nic none"))
+    }
+
+    /// With the files under `payload`, and a network on which this machine's loopback is 10.0.2.2.
+    pub fn node(payload: &str) -> Self {
+        let network = "-nic user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:10250-:10250";
+        Self::boot(&format!("cp -a {payload}/. payload"), &format!("-cpu qemu64 -smp 2 {network}"))
     }
 
     pub fn give_back(mut self) {
         for (_, device) in std::mem::take(&mut self.disks) {
             self.command("device_del", json!({ "id": device }));
         }
-        IDLE.lock().unwrap().push(self);
+        if self.reusable {
+            IDLE.lock().unwrap().push(self);
+        }
     }
 
-    fn boot() -> Self {
+    fn boot(add_files: &str, hardware: &str) -> Self {
         let image = std::env::var("VOLGROW_GUEST").expect("VOLGROW_GUEST is not set: run tests/run");
         let dir = scratch_directory("volgrow-guest.");
         let boot = format!(
-            "cd {dir}; strip -o volgrow {BINARY}; {{ cat {image}/initrd; echo volgrow | cpio --quiet -o -H newc; }} >initrd
-            qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 3072 -nodefaults -display none -nic none -no-reboot \\
+            "cd {dir}; mkdir -p payload/usr/bin; strip -o payload/usr/bin/volgrow {BINARY}; {add_files}
+            {{ cat {image}/initrd; find payload | cpio --quiet -o -H newc; }} >initrd
+            qemu-system-x86_64 -accel tcg {hardware} -m 3072 -nodefaults -display none -no-reboot \\
               -kernel {image}/vmlinuz -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \\
               -serial file:console -qmp unix:monitor,server=on,wait=off \\
               -drive if=virtio,file={image}/root.img,format=raw,snapshot=on \\
@@ -66,7 +76,16 @@ impl Guest {
             BufReader::new(socket)
         };
         let (shell, monitor) = (connect("shell"), connect("monitor"));
-        let mut guest = Self { dir, shell, monitor, disks: Vec::new(), plugged: 0, waiting: false, _janitor: janitor };
+        let mut guest = Self {
+            dir,
+            shell,
+            monitor,
+            disks: Vec::new(),
+            plugged: 0,
+            waiting: false,
+            reusable: add_files.is_empty(),
+            _janitor: janitor,
+        };
         guest.command("qmp_capabilities", json!({}));
         assert_eq!(guest.line(), "ready\n");
         guest

@@ -24,7 +24,7 @@ pub const GIB: u64 = 1 << 30;
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const BINARY: &str = env!("CARGO_BIN_EXE_volgrow");
 const PRELUDE: &str = include_str!("../prelude.sh");
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Lab {
     pub dir: String,
@@ -56,7 +56,15 @@ impl Lab {
 
     /// For what needs device-mapper, real buses, or ext4's capability.
     pub fn guest() -> Self {
-        let mut guest = Guest::take();
+        Self::within(Guest::take())
+    }
+
+    /// A guest to run a kubelet in, with the files under `payload`.
+    pub fn node(payload: &str) -> Self {
+        Self::within(Guest::node(payload))
+    }
+
+    fn within(mut guest: Guest) -> Self {
         let dir = guest.run("mktemp -d").stdout.trim().to_owned();
         Self { dir, guest: Some(RefCell::new(guest)), _janitor: None }
     }

@@ -94,7 +94,7 @@ crate::lab_tests! {
         let layers: Vec<_> = grpc::inspect(&address, &name).layers.into_iter().map(|layer| layer.kind).collect();
         assert_eq!(layers, ["xfs", "disk"]);
         grpc::call(&address, async |channel| {
-            let listed = v1::agent_client::AgentClient::new(channel.clone()).list_volumes(v1::ListVolumesRequest {}).await;
+            let listed = v1::agent_client::AgentClient::new(channel.clone()).list_volumes(v1::ListVolumesRequest::default()).await;
             assert_eq!(listed.unwrap().into_inner().volumes[0].name, name);
 
             use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};

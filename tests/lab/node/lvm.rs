@@ -41,7 +41,7 @@ crate::lab_tests! {
     }
 
     fn among_several_volumes_nothing_is_handed_out() {
-        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg; lvcreate -qq -L 100M -n other vg");
+        let lab = with_volume("disk a 512M; disk b 128M; group vg a b; lvcreate -qq -L 200M -n data vg; lvcreate -qq -L 100M -n other vg $(readlink b)");
         let free_before = free(&lab);
         assert_eq!(lab.verdict("resize a 1G; volgrow grow mnt").is("unchanged", "").says("not handed out").layers(), ["lvm-pv"]);
         assert_eq!((lab.size(LV), free(&lab)), (200 * MIB, free_before + 512 * MIB));
@@ -75,6 +75,14 @@ crate::lab_tests! {
             sed -i 's/^\textent_size/\tlock_type = "dlm"\n\tlock_args = "1.0.0:cluster"\n&/; s/^\t\t\tsegment_count/\t\t\tlock_args = "dlm"\n&/' metadata
             vgcfgrestore -qq -y -f metadata vg 2>/dev/null"#);
         assert!(lab.verdict("volgrow grow mnt").is("refused", "SharedDevice").layers().is_empty());
+    }
+
+    fn a_hung_disk_elsewhere_does_not_hold_it_up() {
+        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
+        lab.sh("disk b 64M; dmsetup create hung --table \"0 131072 linear $(readlink b) 0\"; undo 'dmsetup remove --retry hung'
+            dmsetup suspend hung; undo 'dmsetup resume hung'; start scan exec pvs --readonly --config devices/hints=none");
+        assert_eq!(lab.verdict("resize a 1G; timeout 120 volgrow grow mnt").is("grown", "").after(), 712 * MIB);
+        lab.sh("[ ! -e scan.exit ]; dmsetup resume hung");
     }
 
     fn an_idle_agent_runs_no_lvm_command() {

@@ -74,6 +74,28 @@ crate::lab_tests! {
         assert_eq!(table_apart_from(&lab, &[1]), before);
     }
 
+    fn data_in_the_same_page_as_the_table_is_not_put_back_stale() {
+        // At sector 34 the superblock is beside the GPT. Partition 5 ends beside the boot record of 6.
+        for (table, own, beside) in [
+            ("'label: gpt' 'first-lba: 34' start=34,size=1000000", 1, "a1 count=1"),
+            ("'label: dos' start=63,size=2000000,type=5 start=126,size=100004 start=100131,size=800000", 6, "a5 skip=100003 count=1"),
+        ] {
+            let lab = Lab::here();
+            lab.sh(&format!("disk a 1G; partition a {table}; format a{own} xfs; mounted a{own} mnt; start_writer mnt"));
+            for size in [2, 3] {
+                lab.sh("sfdisk --dump a; stop_writer; rm writer.stop; fsfreeze -f mnt; fsfreeze -u mnt; start_writer mnt
+                    if [ -e a5 ]; then head -c 512 /dev/urandom | dd of=a5 seek=100003 oflag=direct iflag=fullblock status=none; fi");
+                // With the filesystem's own step left out, nothing else has cause to write that sector.
+                let sector = format!("dd if={beside} iflag=direct status=none | md5sum");
+                let before = lab.sh(&format!("stop_writer; fsfreeze -f mnt; fsfreeze -u mnt; {sector}"));
+                lab.verdict(&format!("resize a {size}G; shim xfs_growfs false; shimmed volgrow grow mnt")).is("failed", "StepFailed");
+                assert_eq!(lab.sh(&sector), before);
+                assert!(lab.verdict("rm writer.stop; start_writer mnt; volgrow grow mnt").is("grown", "").after() > (size - 1) * GIB);
+            }
+            lab.sh(&format!("stop_writer; verify a{own} mnt"));
+        }
+    }
+
     fn mbr_grows_to_2_tib_and_no_further() {
         let lab = Lab::here();
         lab.sh("disk a 1536G; partition a 'label: dos' ,; format a1 xfs -l size=64m; mounted a1 mnt; start_writer mnt; resize a 3T");

@@ -1,0 +1,21 @@
+image:
+  digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
+  pullSecrets: [{name: pull}]
+maxMode: "off"
+kubeletDir: /var/lib/k0s/kubelet
+priorityClassName: system-node-critical
+agent:
+  growIdle: true
+  allowNodeFilesystem: true
+  luksKeyFile: /etc/keys
+  rescanInterval: 0
+  podLabels: {team: storage}
+  podAnnotations: {note: text}
+coordinator:
+  replicas: 2
+  nodeSelector: {pool: system}
+tls: {existingSecret: mine}
+networkPolicy:
+  enabled: true
+  metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+monitoring: {podMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}

@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# What tests/run and tests/kubelet share. Sourced from the repository's root.
+. deploy/lib/install.sh
+
+need_lab() {
+    need_root
+    need_cargo
+    need_commands mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs mkfs.ext4:e2fsprogs sfdisk:fdisk sgdisk:gdisk strace:strace \
+        script:bsdutils qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xzcat:xz-utils zstdcat:zstd strip:binutils
+    need_control_plane
+    VOLGROW_GUEST=$(tests/lab/build-guest)
+    export VOLGROW_GUEST
+    cargo test --locked --no-run
+}
+
+# In namespaces of their own, the tests' mounts and ports meet nobody else's.
+run_tests() {
+    unshare --mount --net bash -c 'mount --make-rshared / && ip link set lo up && exec "$@"' isolated \
+        cargo test --locked --offline --no-fail-fast "$@"
+}

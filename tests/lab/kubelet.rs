@@ -1,0 +1,168 @@
+//! The image and the chart on a real node: kubelet, containerd, kube-proxy and udev, in a guest.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Attachment, GIB, Lab, MIB, REPOSITORY, cluster::Cluster, eventually, linger};
+
+const KUBECTL: &str = "export KUBECONFIG=$PWD/plane/kubeconfig KUBECACHEDIR=$PWD/plane/cache HELM_CACHE_HOME=$PWD/helm PATH=$PWD/bin:$PATH";
+
+/// Installs the chart, and boots a node for it.
+fn install(cluster: &Cluster) -> Lab {
+    let port = cluster.number("cut -d' ' -f2 plane/ports");
+    // The API server listens on loopback, so it does not list itself behind its Service.
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": { "name": "kubernetes", "labels": { "kubernetes.io/service-name": "kubernetes" } },
+        "endpoints": [{ "addresses": ["10.0.2.2"] }], "ports": [{ "name": "https", "port": port }],
+    });
+    cluster.kubectl(&format!("-n default create -f - <<<'{slice}'"));
+    cluster.kubectl("taint node localhost node.kubernetes.io/not-ready-");
+    cluster.kubectl("label namespace localhost pod-security.kubernetes.io/enforce=restricted");
+    let notes = cluster.sh(&format!(
+        "{KUBECTL}; mkdir bin; ln -s $(command -v volgrow) bin/kubectl-volgrow
+        start scheduler exec kube-scheduler --kubeconfig plane/kubeconfig --leader-elect=false --secure-port=0
+        helm install volgrow {REPOSITORY}/deploy/chart -n volgrow --create-namespace --set image.tag=test,networkPolicy.enabled=true,agent.rescanInterval=0"
+    ));
+    assert!(notes.contains("kubectl annotate storageclass NAME volgrow.io/mode=auto"), "{notes}");
+
+    cluster.sh(&format!(
+        "mkdir -p payload/usr/bin; cp $VOLGROW_IMAGES/*.tar plane/ca.crt payload/
+        cp {REPOSITORY}/tests/lab/start-node $(command -v kubelet kube-proxy) payload/usr/bin/
+        sed 's/127.0.0.1/10.0.2.2/; s|\"/.*/ca.crt\"|/ca.crt|' plane/kubeconfig >payload/kubeconfig"
+    ));
+    let node = Lab::node(&format!("{}/payload", cluster.dir));
+    node.sh(&format!(
+        "ln -s /var/log/{{kubelet,containerd,kube-proxy}}.log .; start-node {}",
+        cluster.kubectl("-n volgrow get service volgrow-coordinator -o jsonpath={.spec.clusterIP}")
+    ));
+    await_volgrow(cluster);
+    node
+}
+
+fn await_volgrow(cluster: &Cluster) {
+    let rollout = "kubectl -n volgrow rollout status --timeout 400s";
+    cluster.sh(&format!(
+        "{KUBECTL}; {rollout} deployment/volgrow-coordinator && kubectl -n volgrow wait --timeout 400s --for condition=Ready pod -l app.kubernetes.io/component=agent ||
+        {{ kubectl -n volgrow describe pods; kubectl -n volgrow logs -l app.kubernetes.io/name=volgrow; false; }}"
+    ));
+}
+
+fn claim(cluster: &Cluster, name: &str, path: &str) {
+    let mut pv = cluster.pv_object(name, "");
+    pv["spec"]["local"] = json!({ "path": path });
+    cluster.apply([pv, cluster.claim_object(name)]);
+}
+
+/// Writes to both volumes, and ends at the first error.
+fn writer() -> Value {
+    let script = "trap exit TERM; while :; do for volume in /gpt /lvm; do head -c 65536 /dev/urandom | dd of=$volume/data conv=fsync status=none; done; sleep 1; done";
+    let volumes = ["gpt", "lvm"];
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "writer" },
+        "spec": {
+            "securityContext": { "runAsNonRoot": true, "fsGroup": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
+            "containers": [{
+                "name": "writer", "image": "localhost/volgrow:test", "command": ["sh", "-ec", script],
+                "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
+                "volumeMounts": volumes.map(|name| json!({ "name": name, "mountPath": format!("/{name}") })),
+            }],
+            "volumes": volumes.map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } })),
+        },
+    })
+}
+
+#[test]
+#[ignore = "needs root, the image and a guest: run tests/kubelet"]
+fn volumes_grow_under_a_pod_that_never_notices() {
+    let cluster = Cluster::for_a_kubelet();
+    let node = install(&cluster);
+    for (name, attachment) in [("gpt", Attachment::Virtio), ("lvm", Attachment::Silent), ("asked", Attachment::Silent)]
+    {
+        node.plug(name, GIB, attachment);
+    }
+    node.sh("partition gpt 'label: gpt' ,; udevadm settle; format gpt1 ext4
+        group vg lvm; lvcreate -qq -l 100%FREE -n data vg; format /dev/vg/data xfs
+        format asked ext4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=0; mounted asked /mnt/asked");
+    claim(&cluster, "gpt", &node.sh("ls /dev/disk/by-id/virtio-volgrow*-part1"));
+    claim(&cluster, "lvm", "/dev/vg/data");
+    claim(&cluster, "asked", "/mnt/asked");
+    cluster.sh(&format!("{KUBECTL}; start claims exec kubectl -n localhost get pvc gpt --watch -o json; start claims2 exec kubectl -n localhost get pvc lvm --watch -o json"));
+    cluster.apply([writer()]);
+    cluster.kubectl("wait --timeout 400s --for condition=Ready pod/writer");
+    let identity = || {
+        cluster.kubectl("get pod writer -o 'jsonpath={.metadata.uid} {.status.containerStatuses[0].restartCount} {.status.containerStatuses[0].ready}'")
+    };
+    let df = |volume: &str| {
+        cluster.kubectl(&format!("exec writer -- df -B1 --output=size /{volume} | tail -n 1")).parse::<u64>().unwrap()
+    };
+    let plugin = |arguments: &str| cluster.sh(&format!("{KUBECTL}; kubectl volgrow {arguments} -n localhost"));
+    let before = identity();
+    assert!(before.ends_with(" 0 true"), "{before}");
+
+    // As installed it only previews; approval goes through a port-forward.
+    node.enlarge("gpt", 2 * GIB);
+    cluster.until_pv("gpt", "/volgrow/phase", "AwaitingApproval");
+    assert!(df("gpt") < GIB);
+    let described = plugin("describe pvc/gpt");
+    assert!(described.contains("GPT partition") && described.contains("serial volgrow0001"), "{described}");
+    println!("{described}\n{}", plugin("approve pvc/gpt --yes"));
+    cluster.until_capacity("gpt", "2Gi");
+
+    cluster.kubectl("annotate storageclass localhost volgrow.io/mode=auto");
+    node.enlarge("gpt", 4 * GIB);
+    node.enlarge("lvm", 3 * GIB);
+    cluster.until_capacity("gpt", "4Gi");
+    cluster.until_capacity("lvm", "3Gi");
+    assert!(df("gpt") > 3900 * MIB && df("lvm") > 2900 * MIB);
+    node.sh("udevadm settle; [ -b /dev/vg/data ]; [ -L /dev/mapper/vg-data ]; [ -z \"$(dmsetup udevcookies | tail -n +2)\" ]");
+
+    // Nothing speaks for an idle, silent disk until someone asks.
+    node.enlarge("asked", 2 * GIB);
+    linger(3);
+    cluster.assert_capacity("asked", "1Gi");
+    assert!(plugin("rescan pvc/asked").contains("now has 2 GiB"));
+    node.sh("sync; sleep 6; fsfreeze -f /mnt/asked; fsfreeze -u /mnt/asked");
+    node.enlarge("asked", 3 * GIB);
+    linger(3);
+    cluster.assert_capacity("asked", "2Gi");
+    cluster.kubectl(r#"patch pvc asked -p '{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}'"#);
+    cluster.until_capacity("asked", "3Gi");
+    let status = plugin("status");
+    println!("{status}");
+    assert_eq!(status.lines().filter(|line| line.contains('%') && line.contains("Ready")).count(), 3);
+
+    // By now the kubelet has had several syncs in which to react.
+    linger(30);
+    assert_eq!(identity(), before);
+    let seen = cluster.sh("cat claims.log claims2.log");
+    assert!(
+        seen.contains("\"4Gi\"")
+            && seen.contains("\"3Gi\"")
+            && !seen.contains("Resizing")
+            && !seen.contains("FileSystemResizePending"),
+        "{seen}"
+    );
+    assert_eq!(cluster.kubectl("-n volgrow get pods -o 'jsonpath={..restartCount}'"), "0 0");
+
+    cluster.kubectl("delete pod writer --timeout 200s");
+    eventually("the kubelet to unmount", || (node.try_sh("grep local-volume /proc/mounts").code != 0).then_some(()));
+    // Both need the device to be free in every namespace, the agent's too.
+    node.sh("e2fsck -fn gpt1; xfs_repair -n /dev/vg/data; vgchange -an vg");
+    cluster.until_pv("gpt", "/volgrow/reason", "NotMounted");
+
+    let certificate = || cluster.get("api/v1/namespaces/volgrow/secrets/volgrow-tls")["data"].take();
+    let issued = certificate();
+    cluster.sh(&format!(
+        "{KUBECTL}; helm upgrade volgrow {REPOSITORY}/deploy/chart -n volgrow --reuse-values --set maxMode=off"
+    ));
+    cluster.kubectl("-n volgrow rollout status --timeout 400s daemonset/volgrow-agent");
+    cluster.until_pv("asked", "/volgrow/phase", "Disabled");
+    assert_eq!(certificate(), issued);
+    cluster.sh(&format!("{KUBECTL}; helm uninstall volgrow -n volgrow"));
+    assert_eq!(
+        cluster.kubectl(
+            "get secrets,configmaps,clusterroles,priorityclasses -A -l app.kubernetes.io/name=volgrow -o name"
+        ),
+        ""
+    );
+}
