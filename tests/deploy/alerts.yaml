@@ -1,6 +1,7 @@
 rule_files: [../../deploy/chart/files/alerts.yaml]
 tests:
   - name: lasting trouble fires, and passing or ordinary states do not
+    interval: 1m
     input_series:
       - {series: 'volgrow_volume_state{volume="a",phase="Failed",reason="StepFailed"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="brief",phase="Failed",reason="StepFailed"}', values: 1x5 stale}
@@ -27,6 +28,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: 2 PVs state more than they have. See kubectl volgrow status -A.}
   - name: an agent is missing only if it reports to no coordinator
+    interval: 1m
     input_series:
       - {series: 'volgrow_nodes_with_volumes{pod="one"}', values: 3x60}
       - {series: 'volgrow_nodes_with_volumes{pod="two"}', values: 3x60}
