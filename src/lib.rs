@@ -17,6 +17,7 @@ mod model;
 #[cfg(target_os = "linux")]
 mod plan;
 mod rpc;
+mod statefulset;
 mod telemetry;
 
 pub use cli::main;

@@ -14,6 +14,12 @@ maxMode: auto
 # /var/lib/k0s/kubelet on k0s, /var/snap/microk8s/common/var/lib/kubelet on MicroK8s.
 kubeletDir: /var/lib/kubelet
 
+autogrow:
+  # Lets the coordinator raise CSI claims' requests, and gives it the right to patch every claim.
+  raiseRequests: false
+  # Also heeds pvc-autoresizer's annotations. Implies raiseRequests.
+  pvcAutoresizerAnnotations: false
+
 log:
   format: text
   level: info
@@ -28,6 +34,8 @@ agent:
   # "0" turns it off.
   rescanInterval: 30s
   maxParallel: 8
+  # What requests and autogrow leave free in each volume group and thin pool, such as 10Gi.
+  lvmReserve: "0"
   # A key, or a directory of keys, on each node.
   luksKeyFile: ""
   maxUnavailable: 10%
@@ -45,6 +53,19 @@ agent:
 
 coordinator:
   replicas: 1
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  podAnnotations: {}
+  podLabels: {}
+
+# Keeps volumes for reinstalled StatefulSets, and fits their replicas to the cluster.
+statefulsetController:
+  enabled: false
+  scaleUpDelay: 30s
+  scaleDownDelay: 5m
   resources:
     requests: {cpu: 10m, memory: 64Mi}
   nodeSelector: {}

@@ -69,6 +69,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, nodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -225,6 +226,7 @@ spec:
             - --interval=60s
             - --rescan-interval=30s
             - --max-parallel=8
+            - "--lvm-reserve=0"
           securityContext:
             privileged: true
             runAsUser: 0

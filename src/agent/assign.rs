@@ -1,67 +1,59 @@
 //! What may be done to each volume, given where it and its neighbours are.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
 use super::{
     Settings,
+    job::{Job, Role, Watch},
+    kubelet,
     volumes::{Kind, Volume},
 };
 use crate::{
-    grow::{Access, Location, Locator, Pass, Target, Trust},
+    grow::{Access, Location, Locator, Target, Trust},
     host::Host,
-    model::{Bytes, DeviceId, Finding, Mode, Reason, text::digest},
-    plan::Policy,
+    model::{DeviceId, Finding, Mode, ModeLimits, Reason, Sources},
+    plan::{Cause, Demand, Policy, Supply},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Job {
-    pub name: String,
-    pub uid: String,
-    pub path: String,
-    pub request: Option<Bytes>,
-    pub target: Result<Target, Finding>,
-    pub policy: Policy,
-    /// `Err` means off, and says why.
-    pub mode: Result<Mode, Finding>,
-    pub role: Role,
+pub struct Whereabouts {
+    /// Empty for an attached volume that is not mounted.
+    path: PathBuf,
+    location: Result<Location, Finding>,
+    idle_device: Option<DeviceId>,
 }
 
-impl Job {
-    /// What an approval must name: this plan, for this very PV.
-    pub fn plan_id(&self, pass: &Pass) -> String {
-        digest(&format!("{} {}", self.uid, pass.plan.id(&pass.stack)))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// The volume has its space to itself.
-    Owner,
-    /// Others use the filesystem too, so its size is not this volume's capacity.
-    Sharer,
-    /// A Block volume for which nobody set a mode: its size is published, and nothing is written.
-    Follower,
-}
-
-pub fn locate(host: &Host, settings: &Settings, volumes: &[Volume]) -> Vec<Result<Location, Finding>> {
+pub fn locate(host: &Host, settings: &Settings, volumes: &[Volume]) -> Vec<Whereabouts> {
     let locator = Locator::new(host, &settings.node);
     let locate = |volume: &Volume| {
-        let (locator, path) = (locator.as_ref().map_err(Clone::clone)?, &volume.path);
-        match volume.kind {
-            Kind::Block => locator.block(path),
-            Kind::Watched => locator.filesystem(path, Trust::NodeOnly)?.require_direct(host, path),
-            Kind::Local if settings.grow_idle && volume.may_mount => locator.filesystem(path, Trust::NodeOnly),
-            Kind::Local | Kind::HostPath => locator.filesystem(path, Trust::NodeOnly)?.require_mounted(path),
-        }
+        let (mut path, mut idle_device) = (PathBuf::new(), None);
+        let location = locator.as_ref().map_err(Clone::clone).and_then(|locator| {
+            path = match &volume.kind {
+                Kind::Watched(path) | Kind::Local(path) | Kind::HostPath(path) => path.clone(),
+                Kind::Attached(attached) => kubelet::find(host, locator, &volume.name, attached, volume.is_block)?,
+            };
+            if volume.is_block {
+                return locator.block(&path);
+            }
+            let location = locator.filesystem(&path, Trust::NodeOnly)?;
+            if let Access::Idle(device) = location.target.access {
+                idle_device = Some(device);
+            }
+            match volume.kind {
+                Kind::Watched(_) => location.require_direct(host, &path),
+                Kind::Local(_) if settings.grow_idle && volume.may_mount => Ok(location),
+                _ => location.require_mounted(&path),
+            }
+        });
+        Whereabouts { path, location, idle_device }
     };
     volumes.iter().map(locate).collect()
 }
 
 /// A job for each volume, or `None` while it or a volume that it shares with has not been read whole.
-pub fn assign(settings: &Settings, volumes: &[Volume], locations: &[Result<Location, Finding>]) -> Vec<Option<Job>> {
+pub fn assign(settings: &Settings, volumes: &[Volume], found: &[Whereabouts]) -> Vec<Option<Job>> {
     let mut neighbours = HashMap::<DeviceId, Vec<(&Volume, &Location)>>::new();
     let mut raw = Vec::new();
-    for (volume, location) in volumes.iter().zip(locations) {
+    for (volume, Whereabouts { location, .. }) in volumes.iter().zip(found) {
         match location {
             Ok(Location { target: Target { access: Access::Raw(device), .. }, .. }) => {
                 raw.push((*device, &volume.name))
@@ -70,14 +62,16 @@ pub fn assign(settings: &Settings, volumes: &[Volume], locations: &[Result<Locat
             Err(_) => {}
         }
     }
-    let job = |(volume, location): (&Volume, &Result<Location, Finding>)| {
-        let modes = volume.modes.as_ref()?;
-        let (mut mode, mut role) = (modes.resolve(settings.modes), Role::Owner);
-        match (volume.kind, location) {
-            (Kind::Block, _) if !modes.is_set() => role = Role::Follower,
-            (Kind::Local | Kind::HostPath, Ok(location)) => {
+    let job = |(volume, Whereabouts { path, location, idle_device }): (&Volume, &Whereabouts)| {
+        let sources = volume.sources.as_ref()?;
+        let (mut mode, mut role) = (sources.mode(settings.modes), Role::Owner);
+        match (&volume.kind, location) {
+            _ if volume.driver_at_work => role = Role::StandingBack,
+            (Kind::Attached(_), _) if !sources.mode_is_set() => role = Role::Bystander,
+            _ if volume.is_block && !sources.mode_is_set() => role = Role::Follower,
+            (Kind::Local(_) | Kind::HostPath(_) | Kind::Attached(_), Ok(location)) if !volume.is_block => {
                 let group = &neighbours[&space(location)];
-                if group.len() > 1 || volume.kind == Kind::HostPath || !location.is_whole() {
+                if group.len() > 1 || matches!(volume.kind, Kind::HostPath(_)) || !location.is_whole() {
                     role = Role::Sharer;
                     mode = mode.and(shared_mode(settings, group.iter().map(|(volume, _)| *volume))?);
                 }
@@ -85,18 +79,43 @@ pub fn assign(settings: &Settings, volumes: &[Volume], locations: &[Result<Locat
             _ => {}
         }
         let others = raw.iter().filter(|(_, name)| **name != volume.name);
+        let has_filesystem_of_its_own = !volume.is_block && location.as_ref().is_ok_and(Location::is_whole);
+        let is_watched = has_filesystem_of_its_own && mode.is_ok() && matches!(role, Role::Owner | Role::Bystander);
+        let autogrow = sources.autogrow(settings.autoresizer_annotations && volume.is_csi());
         Some(Job {
             name: volume.name.clone(),
             uid: volume.uid.clone(),
-            path: volume.path.to_string_lossy().into_owned(),
+            path: path.to_string_lossy().into_owned(),
+            node: settings.node_name.clone(),
             request: volume.request,
             target: location.clone().and_then(|location| check_signposts(location, &neighbours)),
-            policy: Policy { foreign: others.map(|(device, _)| *device).collect() },
+            idle_device: *idle_device,
+            policy: Policy {
+                foreign: others.map(|(device, _)| *device).collect(),
+                driver_owned: volume.is_csi(),
+                demand: unmet_request(settings, volume, sources).filter(|_| role != Role::Sharer),
+                demand_only: false,
+                reserve: settings.lvm_reserve,
+            },
             mode,
             role,
+            autogrow: autogrow.clone().ok().flatten().filter(|_| is_watched).map(|rule| Watch {
+                rule,
+                supply: if volume.is_csi() { Supply::Driver } else { Supply::Node },
+                unattended: sources.mode(ModeLimits { default: Mode::Auto, ..settings.modes }) == Ok(Mode::Auto),
+                stated: volume.stated.filter(|_| volume.is_csi()),
+            }),
+            fault: autogrow.err(),
         })
     };
-    volumes.iter().zip(locations).map(job).collect()
+    volumes.iter().zip(found).map(job).collect()
+}
+
+/// Only a request above the claim's capacity: one that a PV merely overstates was never raised by anyone.
+fn unmet_request(settings: &Settings, volume: &Volume, sources: &Sources) -> Option<Demand> {
+    let (size, stated) = volume.request.zip(volume.stated).filter(|(request, stated)| request > stated)?;
+    let ceiling = sources.ceiling().ok().filter(|_| !volume.is_csi())?;
+    Some(Demand { size, cause: Cause::Request { stated }, ceiling, node: settings.node_name.clone() })
 }
 
 /// Equal for volumes that would grow together.
@@ -112,9 +131,9 @@ fn space(location: &Location) -> DeviceId {
 fn shared_mode<'a>(settings: &Settings, group: impl Iterator<Item = &'a Volume>) -> Option<Result<Mode, Finding>> {
     let mut least = Ok(Mode::Auto);
     for volume in group {
-        let modes = volume.modes.as_ref()?;
-        least = least.and_then(|least| match modes.resolve(settings.modes) {
-            Ok(mode) if modes.is_set() => Ok(mode.min(least)),
+        let sources = volume.sources.as_ref()?;
+        least = least.and_then(|least| match sources.mode(settings.modes) {
+            Ok(mode) if sources.mode_is_set() && !volume.driver_at_work => Ok(mode.min(least)),
             _ => Err(Finding::new(
                 Reason::SharedFilesystem,
                 format!(

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::watch;
 
 use super::worker::Handle;
-use crate::model::{Bus, DeviceId, Report, Usage};
+use crate::model::{Bus, DeviceId, Report, Shortage, Usage};
 
 #[derive(Debug, Default)]
 pub struct Board {
@@ -23,6 +23,7 @@ pub struct Entry {
     /// `None` before the first pass.
     pub report: Option<Arc<Report>>,
     pub usage: Option<Usage>,
+    pub shortage: Option<Shortage>,
     /// Every device in the stack; empty while that is not known.
     pub devices: Vec<DeviceId>,
     /// The disks that it is right to rescan.

@@ -2,16 +2,20 @@
 //!
 //! The `supervisor` turns volumes and the mount table into one job per volume, and passes on
 //! wake-ups. Each volume has a `worker`, which runs one `pass` at a time and posts the result on
-//! the `board`. The `reporter`, the `server` and the metrics all read from there.
+//! the `board`. Between passes its `sampler` watches how full the volume is. The `reporter`, the `server` and the metrics all read from there.
 
 mod assign;
 mod board;
 mod credentials;
+mod job;
+mod kubelet;
 mod metrics;
 mod pass;
 mod reporter;
+mod sampler;
 mod server;
 mod supervisor;
+mod verdict;
 mod volumes;
 mod worker;
 
@@ -26,7 +30,7 @@ use crate::{
     cluster,
     grow::NodeRules,
     host::{self, Host},
-    model::ModeLimits,
+    model::{Bytes, ModeLimits},
     rpc::{self, Listener},
     telemetry::{self, Health},
 };
@@ -45,12 +49,16 @@ pub struct Config {
 
 pub enum VolumeSource {
     Paths(Vec<PathBuf>),
-    Cluster { node: String, coordinator: Uri },
+    Cluster { coordinator: Uri },
 }
 
 pub struct Settings {
     pub node: NodeRules,
+    /// Empty without Kubernetes.
+    pub node_name: String,
     pub modes: ModeLimits,
+    pub lvm_reserve: Bytes,
+    pub autoresizer_annotations: bool,
     pub grow_idle: bool,
     pub interval: Duration,
     pub rescan_interval: Option<Duration>,
@@ -116,7 +124,8 @@ pub async fn run(host: Host, config: Config, shutdown: CancellationToken) -> Res
     let mut reporter = None;
     match config.source {
         VolumeSource::Paths(paths) => drop(publish.send_replace(Some(volumes::watched(paths)))),
-        VolumeSource::Cluster { node, coordinator } => {
+        VolumeSource::Cluster { coordinator } => {
+            let node = context.settings.node_name.clone();
             let cluster = cluster::config().await?;
             let client = cluster::client(&cluster)?;
             if let Some(credentials) = credentials.clone() {

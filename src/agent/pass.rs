@@ -7,28 +7,36 @@ use std::{
 
 use super::{
     Context,
-    assign::{Job, Role},
+    job::{Job, Role},
+    sampler::Sampler,
+    verdict,
     worker::{Attempt, Handle},
 };
 use crate::{
-    grow::{self, Pass, Scope},
+    grow::{self, Pass, Scope, Target},
     host,
-    model::{Backoff, Bytes, Finding, Growth, Mode, Phase, Reason, Report, Sizes, Stack, Step},
+    model::{
+        Backoff, Bytes, DeviceId, Finding, Growth, Hardware, Mode, Phase, Reason, Report, Shortage, Sizes, Stack, Step,
+    },
+    plan::Policy,
 };
 
-/// No event tells that a filesystem was grown by hand, or has been given some room.
+/// No event tells that a filesystem was grown by hand or given some room, or that a group has free extents.
 const POLL: Duration = Duration::from_secs(5);
 const GROWTHS_KEPT: usize = 16;
 
 /// What a worker carries from pass to pass. Losing it costs no more than an early retry.
 pub struct Memory {
     pub next_look: Option<Instant>,
+    pub sampler: Sampler,
     backoff: Backoff,
     failure: Option<Failure>,
     growths: Vec<Growth>,
     /// The claim's request at the last measurement; `None` before the first.
     request: Option<Option<Bytes>>,
     paths_disagreed: bool,
+    /// With the identity of the stack that it was read for.
+    hardware: Option<(String, Option<Hardware>)>,
 }
 
 struct Failure {
@@ -41,7 +49,16 @@ struct Failure {
 impl Default for Memory {
     fn default() -> Self {
         let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
-        Self { next_look: None, backoff, failure: None, growths: Vec::new(), request: None, paths_disagreed: false }
+        Self {
+            next_look: None,
+            sampler: Sampler::default(),
+            hardware: None,
+            backoff,
+            failure: None,
+            growths: Vec::new(),
+            request: None,
+            paths_disagreed: false,
+        }
     }
 }
 
@@ -59,70 +76,97 @@ fn circumstances(pass: &Pass) -> (String, bool) {
 pub fn run(attempt: &Attempt, memory: &mut Memory, request: Option<Option<&str>>) -> Result<Vec<Step>, Finding> {
     let Attempt { context, job, .. } = attempt;
     let approval = request.flatten();
-    let measured = match measure(attempt, memory, request.is_some()) {
-        Ok(measured) => measured,
-        Err(finding) => {
-            memory.next_look = job.target.is_ok().then(|| Instant::now() + memory.backoff.next_delay());
-            post(attempt, memory, Err(finding.clone()));
-            return approval.map_or(Ok(Vec::new()), |_| Err(finding));
-        }
-    };
-    let refusal = approval.and_then(|id| check_approval(job, &measured, id).err());
-    let allowed =
-        job.role != Role::Follower && (job.mode == Ok(Mode::Auto) || (approval.is_some() && refusal.is_none()));
-    let failure = memory.failure.take().filter(|failure| failure.circumstances == circumstances(&measured));
-    let is_due = request.is_some() || failure.as_ref().is_none_or(|failure| failure.retry_at <= Instant::now());
-
-    let pass = match &job.target {
-        Ok(target) if allowed && is_due && refusal.is_none() => {
-            let (size, capacity) = (measured.stack.size(), measured.plan.capacity);
-            let scope = if job.mode == Ok(Mode::Auto) { Scope::Everything } else { Scope::AsPlanned };
-            let pass = grow::run(&context.host, target, &job.policy, measured, scope, attempt);
-            if pass.stack.size() > size {
-                tracing::info!(from = size.0, to = pass.stack.size().0, "grew from {size} to {}", pass.stack.size());
-                context.metrics.grew(pass.stack.size().saturating_sub(size));
-                memory.growths.drain(..memory.growths.len().saturating_sub(GROWTHS_KEPT - 1));
-                memory.growths.push(Growth { from: capacity, to: pass.plan.capacity, at: SystemTime::now() });
+    let measured = job.target.as_ref().map_err(Clone::clone);
+    let (target, measured) =
+        match measured.and_then(|target| Ok((target, measure(attempt, target, memory, request.is_some())?))) {
+            Ok(measured) => measured,
+            Err(finding) => {
+                memory.next_look = job.target.is_ok().then(|| Instant::now() + memory.backoff.next_delay());
+                memory.sampler = Sampler::default();
+                post(attempt, memory, Err(finding.clone()), None);
+                return approval.map_or(Ok(Vec::new()), |_| Err(finding));
             }
-            memory.failure = pass.error.clone().map(|finding| Failure {
-                circumstances: circumstances(&pass),
-                finding,
-                retry_at: Instant::now() + memory.backoff.next_delay(),
-            });
-            pass
+        };
+    let (mut pass, policy, mut shortage) = weigh(job, memory, measured);
+    let refusal = approval.and_then(|id| check_approval(job, &pass, id).err());
+    let failure = memory.failure.take().filter(|failure| failure.circumstances == circumstances(&pass));
+    let is_due = request.is_some() || failure.as_ref().is_none_or(|failure| failure.retry_at <= Instant::now());
+    let leave = leave(job, policy, shortage, approval.is_some()).filter(|_| refusal.is_none());
+    let retries = leave.is_some() && approval.is_none();
+    let mut look_now = false;
+
+    if let Some((policy, scope)) = leave.filter(|_| is_due) {
+        let (size, capacity) = (pass.stack.size(), pass.plan.capacity);
+        let ran = grow::run(&context.host, target, &policy, Pass::measured(pass.stack, &policy), scope, attempt);
+        if ran.stack.size() > size {
+            tracing::info!(from = size.0, to = ran.stack.size().0, "grew from {size} to {}", ran.stack.size());
+            context.metrics.grew(ran.stack.size().saturating_sub(size));
+            memory.growths.drain(..memory.growths.len().saturating_sub(GROWTHS_KEPT - 1));
+            memory.growths.push(Growth { from: capacity, to: ran.plan.capacity, at: SystemTime::now() });
         }
-        _ => {
-            memory.failure = failure.filter(|_| job.role != Role::Follower);
-            Pass { error: memory.failure.as_ref().map(|failure| failure.finding.clone()), ..measured }
-        }
-    };
+        (pass, _, shortage) = weigh(job, memory, ran);
+        // What was done may have brought on the next thing to do.
+        look_now = pass.error.is_none() && !pass.done.is_empty() && !pass.plan.steps.is_empty();
+        memory.failure = pass.error.clone().map(|finding| Failure {
+            circumstances: circumstances(&pass),
+            finding,
+            retry_at: Instant::now() + memory.backoff.next_delay(),
+        });
+    } else {
+        memory.failure = failure.filter(|_| job.role.may_write());
+        pass.error = memory.failure.as_ref().map(|failure| failure.finding.clone());
+    }
     if memory.failure.is_none() {
         memory.backoff.reset();
     }
-    let is_waiting = job.mode.is_ok() && !(pass.plan.settled && pass.plan.steps.is_empty());
-    let retry = memory.failure.as_ref().filter(|_| job.mode == Ok(Mode::Auto)).map(|failure| failure.retry_at);
-    memory.next_look = is_waiting.then(|| Instant::now() + POLL).into_iter().chain(retry).min();
-    post(attempt, memory, Ok(&pass));
+    let lacks_extents = has_reason(&pass, Reason::NoFreeExtents);
+    let is_waiting = job.mode.is_ok() && (lacks_extents || !pass.plan.settled || !pass.plan.steps.is_empty());
+    let poll = is_waiting.then(|| Instant::now() + if look_now { Duration::ZERO } else { POLL });
+    memory.next_look = memory.failure.iter().filter(|_| retries).map(|failure| failure.retry_at).chain(poll).min();
+    post(attempt, memory, Ok(&pass), shortage);
     refusal.map_or(Ok(pass.done), Err)
 }
 
-fn measure(attempt: &Attempt, memory: &mut Memory, asked: bool) -> Result<Pass, Finding> {
+/// Takes a fresh sample, and plans for whatever demand there now is.
+fn weigh(job: &Job, memory: &mut Memory, pass: Pass) -> (Pass, Policy, Option<Shortage>) {
+    let shortage = memory.sampler.in_pass(job, pass.plan.capacity);
+    let policy = job.policy_for(&pass.stack, shortage);
+    (Pass { plan: crate::plan::plan(&pass.stack, &policy), ..pass }, policy, shortage)
+}
+
+/// What this pass may write, if anything.
+fn leave(job: &Job, policy: Policy, shortage: Option<Shortage>, is_approved: bool) -> Option<(Policy, Scope)> {
+    match job.mode {
+        _ if !job.role.may_write() => None,
+        Ok(Mode::Auto) => Some((policy, Scope::Everything)),
+        Ok(Mode::Manual) if is_approved => Some((policy, Scope::AsPlanned)),
+        Ok(Mode::Manual) if job.autogrow.as_ref()?.unattended => {
+            Some((Policy { demand_only: true, ..job.policy_against(shortage)? }, Scope::Everything))
+        }
+        _ => None,
+    }
+}
+
+fn has_reason(pass: &Pass, reason: Reason) -> bool {
+    pass.plan.finding.as_ref().is_some_and(|finding| finding.reason == reason)
+}
+
+fn measure(attempt: &Attempt, target: &Target, memory: &mut Memory, asked: bool) -> Result<Pass, Finding> {
     let Attempt { context, handle, job } = attempt;
-    let target = job.target.as_ref().map_err(Clone::clone)?;
     let mut pass = Pass::measured(grow::discover(&context.host, target)?, &job.policy);
-    let silent_disks = if job.mode.is_ok() { grow::silent_disks(&pass.stack) } else { Vec::new() };
+    let may_rescan = job.mode.is_ok() && !matches!(job.role, Role::Bystander | Role::StandingBack);
+    let silent_disks = if may_rescan { grow::silent_disks(&pass.stack) } else { Vec::new() };
     context.board.update(handle, |entry| {
         entry.devices = pass.stack.all_devices().map(|device| device.id).collect();
         entry.silent_disks.clone_from(&silent_disks);
     });
 
-    let paths_disagree =
-        |pass: &Pass| pass.plan.finding.as_ref().is_some_and(|finding| finding.reason == Reason::PathsDisagree);
+    let paths_disagree = |pass: &Pass| has_reason(pass, Reason::PathsDisagree);
     let is_first_or_raised = match memory.request.replace(job.request) {
         Some(earlier) => job.request > earlier,
         None => context.settings.rescan_interval.is_some(),
     };
-    if job.mode.is_ok() && (asked || (paths_disagree(&pass) && !memory.paths_disagreed)) {
+    if may_rescan && (asked || (paths_disagree(&pass) && !memory.paths_disagreed)) {
         pass = Pass::measured(grow::rescan(&context.host, target, pass.stack)?, &job.policy);
     } else if is_first_or_raised {
         host::rescan::rescan(&context.host, silent_disks, Duration::ZERO);
@@ -133,8 +177,8 @@ fn measure(attempt: &Attempt, memory: &mut Memory, asked: bool) -> Result<Pass, 
 
 fn check_approval(job: &Job, pass: &Pass, id: &str) -> Result<(), Finding> {
     job.mode.clone()?;
-    if job.role == Role::Follower {
-        return Err(follower());
+    if !job.role.may_write() {
+        return Err(verdict::hands_off(job.role));
     }
     if pass.plan.steps.is_empty() || job.plan_id(pass) != id {
         return Err(Finding::new(
@@ -145,71 +189,25 @@ fn check_approval(job: &Job, pass: &Pass, id: &str) -> Result<(), Finding> {
     Ok(())
 }
 
-fn follower() -> Finding {
-    let message = "The layers under this Block volume could grow. Some software keeps metadata at a device's end, so they do only if volgrow.io/mode is set on the PV or its class.";
-    Finding::new(Reason::Disabled, message)
+fn hardware(job: &Job, memory: &mut Memory, stack: Option<&Stack>) -> Option<Hardware> {
+    let Some(stack) = stack else { return host::hardware::under([job.idle_device?]) };
+    let identity = stack.identity();
+    memory.hardware.take_if(|(read_for, _)| *read_for != identity);
+    let devices: Vec<DeviceId> = stack.devices.iter().map(|device| device.id).collect();
+    memory.hardware.get_or_insert_with(|| (identity, host::hardware::under(devices))).1.clone()
 }
 
-fn conclude(job: &Job, pass: Result<&Pass, Finding>) -> (Phase, Option<Finding>) {
-    let stopped = |finding: Finding| {
-        let phase = match finding.reason {
-            Reason::Disabled => Phase::Disabled,
-            reason if reason.is_failure() => Phase::Failed,
-            _ => Phase::Refused,
-        };
-        (phase, Some(finding))
-    };
-    let (mode, pass) = match (job.mode.clone(), pass) {
-        (Err(finding), _) | (_, Err(finding)) => return stopped(finding),
-        (Ok(mode), Ok(pass)) => (mode, pass),
-    };
-    let plan = &pass.plan;
-    match (&pass.error, job.role, plan.steps.is_empty(), &plan.finding) {
-        (Some(error), ..) => stopped(error.clone()),
-        (_, Role::Follower, false, _) => stopped(follower()),
-        (_, Role::Follower, true, _) if plan.settled => (Phase::Ready, None),
-        (_, _, false, _) if mode == Mode::Manual => {
-            let steps: Vec<_> = plan.steps.iter().map(Step::to_string).collect();
-            let message =
-                format!("The mode is manual. Approve this plan, or set volgrow.io/mode to auto: {}.", steps.join("; "));
-            (Phase::AwaitingApproval, Some(Finding::new(Reason::AwaitingApproval, message)))
-        }
-        // The pass was interrupted, and the next one carries on.
-        (_, _, false, _) => (Phase::Growing, None),
-        (.., Some(finding)) => stopped(finding.clone()),
-        (_, Role::Sharer, ..) => {
-            let message = "The filesystem follows its disk, but it is not this volume's alone, so its size is not published as the volume's.";
-            (Phase::Ready, Some(Finding::new(Reason::SharedFilesystem, message)))
-        }
-        _ => (Phase::Ready, None),
-    }
-}
-
-fn post(attempt: &Attempt, memory: &Memory, pass: Result<&Pass, Finding>) {
+fn post(attempt: &Attempt, memory: &mut Memory, pass: Result<&Pass, Finding>, shortage: Option<Shortage>) {
     let Attempt { context, handle, job } = attempt;
-    let stack: Option<&Stack> = pass.as_ref().ok().map(|pass| &pass.stack);
-    let sizes = pass.as_ref().ok().map(|Pass { stack, plan, .. }| Sizes {
-        disks: stack.disk_labels(),
-        disk: stack.disk_size(),
-        device: stack.device_size(),
-        filesystem: stack.filesystem.as_ref().map(|filesystem| (filesystem.name().to_owned(), filesystem.size())),
-        capacity: (job.role != Role::Sharer).then_some(plan.capacity),
-        publish: job.mode.is_ok() && plan.settled && (plan.steps.is_empty() || job.role == Role::Follower),
-    });
-    let (phase, finding) = conclude(job, pass);
+    let stack = pass.as_ref().ok().map(|pass| &pass.stack);
     let report = Report {
-        name: job.name.clone(),
-        uid: job.uid.clone(),
-        path: job.path.clone(),
-        mode: job.mode.clone().unwrap_or(Mode::Off),
-        phase,
-        finding,
-        sizes,
+        hardware: hardware(job, memory, stack),
         growths: memory.growths.clone(),
-        observed_at: SystemTime::UNIX_EPOCH,
+        ..verdict::report(job, pass, shortage)
     };
     context.board.update(handle, |entry| {
         entry.usage = stack.and_then(|stack| stack.filesystem.as_ref()?.usage);
+        entry.shortage = shortage;
         if stack.is_none() {
             entry.devices.clear();
             entry.silent_disks.clear();
@@ -217,7 +215,7 @@ fn post(attempt: &Attempt, memory: &Memory, pass: Result<&Pass, Finding>) {
         if let Some(finding) = &report.finding
             && entry.report.as_ref().is_none_or(|last| last.finding != report.finding)
         {
-            match phase {
+            match report.phase {
                 Phase::Refused | Phase::Failed => tracing::warn!(reason = %finding.reason, "{}", finding.message),
                 _ => tracing::info!(reason = %finding.reason, "{}", finding.message),
             }

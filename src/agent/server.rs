@@ -61,7 +61,9 @@ impl agent_server::Agent for Service {
         // Beside the worker, not through it: a volume is most worth a look when its worker is stuck.
         let context = self.0.clone();
         let measuring = tokio::task::spawn_blocking(move || {
-            let pass = Pass::measured(grow::discover(&context.host, job.target.as_ref().ok()?).ok()?, &job.policy);
+            let stack = grow::discover(&context.host, job.target.as_ref().ok()?).ok()?;
+            let policy = job.policy_for(&stack, context.board.entries().get(&job.name)?.shortage);
+            let pass = Pass::measured(stack, &policy);
             Some((job.plan_id(&pass), pass))
         });
         let measured = tokio::time::timeout(INSPECT_DEADLINE, measuring).await;

@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, sleep, sleep_until},
 };
 
-use super::{Context, Error, assign, board::Entry, volumes::Volume, worker};
+use super::{Context, Error, assign, board::Entry, job::Job, volumes::Volume, worker};
 use crate::{
     host::{
         mounts::MountWatch,
@@ -71,7 +71,7 @@ async fn keep_jobs_current(
     }
 }
 
-fn hand_out(context: &Arc<Context>, volumes: &[Volume], jobs: Vec<Option<assign::Job>>) {
+fn hand_out(context: &Arc<Context>, volumes: &[Volume], jobs: Vec<Option<Job>>) {
     let current: HashSet<_> = volumes.iter().map(|volume| (&volume.name, &volume.uid)).collect();
     context.board.retain(|worker| current.contains(&(&worker.name, &worker.uid)));
     let mut entries = context.board.entries();
@@ -80,6 +80,7 @@ fn hand_out(context: &Arc<Context>, volumes: &[Volume], jobs: Vec<Option<assign:
             worker: worker::spawn(context, volume),
             report: None,
             usage: None,
+            shortage: None,
             devices: Vec::new(),
             silent_disks: Vec::new(),
         });

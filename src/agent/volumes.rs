@@ -23,8 +23,8 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{Error, supervisor::until};
 use crate::{
-    cluster::{self, Claim, ClaimKey, Mirror, Source},
-    model::{Bytes, Mode, ModeSources},
+    cluster::{self, Attached, Claim, ClaimKey, Class, Mirror, Source},
+    model::{Annotations, Bytes, Sources, annotations::MODE},
 };
 
 /// An API server allows 100 streams on a connection, and would leave further watches waiting.
@@ -36,31 +36,42 @@ const SETTLING: Duration = Duration::from_secs(1);
 pub struct Volume {
     pub name: String,
     pub uid: String,
-    pub path: PathBuf,
     pub kind: Kind,
+    pub is_block: bool,
     /// `None` until its class and claim have been read.
-    pub modes: Option<ModeSources>,
+    pub sources: Option<Sources>,
     pub request: Option<Bytes>,
+    /// The claim's capacity.
+    pub stated: Option<Bytes>,
+    pub driver_at_work: bool,
     pub may_mount: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Named by `--watch`.
-    Watched,
-    Local,
-    Block,
-    HostPath,
+    Watched(PathBuf),
+    Local(PathBuf),
+    HostPath(PathBuf),
+    Attached(Box<Attached>),
+}
+
+impl Volume {
+    pub fn is_csi(&self) -> bool {
+        matches!(&self.kind, Kind::Attached(attached) if attached.is_csi())
+    }
 }
 
 pub fn watched(paths: Vec<PathBuf>) -> Vec<Volume> {
     let volume = |path: PathBuf| Volume {
         name: path.to_string_lossy().into_owned(),
         uid: String::new(),
-        path,
-        kind: Kind::Watched,
-        modes: Some(ModeSources { volume: Some("auto".to_owned()), ..ModeSources::default() }),
+        kind: Kind::Watched(path),
+        is_block: false,
+        sources: Some(Sources { volume: Annotations::from_iter([(MODE, "auto")]), ..Sources::default() }),
         request: None,
+        stated: None,
+        driver_at_work: false,
         may_mount: false,
     };
     paths.into_iter().map(volume).collect()
@@ -119,8 +130,8 @@ pub async fn follow_cluster(
     let mut volume_events = cluster::watch(Api::<PersistentVolume>::all(client.clone()), selector).boxed();
     let mut class_events = cluster::watch(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).boxed();
     let mut volumes = Mirror::<String, cluster::Volume>::default();
-    let mut class_modes = Mirror::<String, Option<String>>::default();
-    let mut known_modes = HashMap::<String, String>::new();
+    let mut classes = Mirror::<String, Class>::default();
+    let mut in_force = HashMap::<String, Annotations>::new();
     let mut claims = ClaimWatches {
         config,
         connections: vec![Arc::new(client)],
@@ -143,16 +154,17 @@ pub async fn follow_cluster(
                 }
             }
             Some(event) = class_events.next() => {
-                class_modes.apply(event, |class| (class.name_any(), class.annotations().get(cluster::MODE).cloned()));
+                classes.apply(event, Class::keyed);
                 // A class is changed by deleting it and making it again. That gap must not lift what it forbade.
-                known_modes.retain(|class, mode| class_modes.get(class).is_none() && mode.parse() != Ok(Mode::Auto));
-                known_modes.extend(class_modes.iter().filter_map(|(class, mode)| Some((class.clone(), mode.clone()?))));
+                in_force.values_mut().for_each(Annotations::keep_restrictions);
+                in_force.extend(classes.iter().map(|(name, class)| (name.clone(), class.annotations.clone())));
+                in_force.retain(|_, annotations| !annotations.is_empty());
             }
             Some((key, claim)) = claims.updates.next() => drop(claims.read.insert(key, claim)),
             () = until(next_settled) => settling.retain(|_, settled| *settled > Instant::now()),
         }
-        if volumes.is_synced() && class_modes.is_synced() {
-            let join = |volume| join(volume, &known_modes, &claims.read, &settling);
+        if volumes.is_synced() && classes.is_synced() {
+            let join = |volume| join(volume, &in_force, &claims.read, &settling);
             let list: BTreeMap<_, _> =
                 volumes.values().filter_map(join).map(|volume| (volume.name.clone(), volume)).collect();
             let list = Some(list.into_values().collect());
@@ -163,31 +175,28 @@ pub async fn follow_cluster(
 
 fn join(
     volume: &cluster::Volume,
-    class_modes: &HashMap<String, String>,
+    classes: &HashMap<String, Annotations>,
     claims: &HashMap<ClaimKey, Option<Claim>>,
     settling: &HashMap<String, Instant>,
 ) -> Option<Volume> {
-    let (kind, path) = match volume.source.as_ref()? {
-        Source::Local(path) => (Kind::Local, path),
-        Source::LocalBlock(path) => (Kind::Block, path),
-        Source::HostPath(path) => (Kind::HostPath, path),
+    let kind = match volume.source.clone()? {
+        Source::Local(path) => Kind::Local(path.into()),
+        Source::HostPath(path) => Kind::HostPath(path.into()),
+        Source::Attached(attached) => Kind::Attached(attached),
     };
     let read = volume.claim.as_ref().map_or(Some(&None), |(key, _)| claims.get(key));
     let claim = read.and_then(Option::as_ref).filter(|claim| volume.belongs_to(claim));
-    let modes = ModeSources {
-        class: volume.class.as_ref().and_then(|class| class_modes.get(class).cloned()),
-        volume: volume.mode.clone(),
-        claim: claim.and_then(|claim| claim.mode.clone()),
-    };
+    let bound = claim.filter(|claim| volume.is_bound_to(claim));
+    let sources = volume.sources(volume.class.as_ref().and_then(|class| classes.get(class)), claim);
     Some(Volume {
         name: volume.name.clone(),
         uid: volume.uid.clone(),
-        path: path.into(),
         kind,
-        modes: (read.is_some() && !settling.contains_key(&volume.name)).then_some(modes),
+        is_block: volume.is_block,
+        sources: (read.is_some() && !settling.contains_key(&volume.name)).then_some(sources),
         request: claim.and_then(|claim| claim.request),
-        may_mount: kind == Kind::Local
-            && !volume.mounts_read_only
-            && claim.is_some_and(|claim| volume.is_bound_to(claim)),
+        stated: bound.and_then(|claim| claim.capacity),
+        driver_at_work: volume.is_csi() && bound.is_some_and(|claim| claim.awaits_driver),
+        may_mount: !volume.mounts_read_only && bound.is_some(),
     })
 }

@@ -10,7 +10,7 @@ use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
 use super::{
     Context,
-    assign::Job,
+    job::Job,
     pass::{self, Memory},
     supervisor::until,
     volumes::Volume,
@@ -108,8 +108,15 @@ async fn work(
             Some(request) = inbox.recv() => Some(request).filter(|request| !request.reply.is_closed()),
             _ = jobs.changed() => None,
             () = handle.wake.notified() => None,
-            () = until(memory.next_look.take().map(Into::into)) => None,
+            () = until(memory.next_look.map(Into::into)) => None,
+            () = until(memory.sampler.next_sample.map(Into::into)) => {
+                if !sample(&handle, &mut memory).await {
+                    continue;
+                }
+                None
+            }
         };
+        (memory.next_look, memory.sampler.next_sample) = (None, None);
         let slot = context.slots.acquire().await;
         let Some(job) = jobs.borrow_and_update().clone() else { continue };
         let attempt = Attempt { context: context.clone(), handle: handle.clone(), job };
@@ -139,6 +146,16 @@ async fn work(
             Memory::looking_again_at(Instant::now() + context.settings.interval)
         });
     }
+}
+
+/// Whether a pass is called for.
+async fn sample(handle: &Handle, memory: &mut Memory) -> bool {
+    let Some(job) = handle.job() else { return true };
+    let mut sampler = std::mem::take(&mut memory.sampler);
+    let sampled = tokio::task::spawn_blocking(move || (sampler.between_passes(&job), sampler)).await;
+    let Ok((calls_for_pass, sampler)) = sampled else { return true };
+    memory.sampler = sampler;
+    calls_for_pass
 }
 
 /// One pass over one job.

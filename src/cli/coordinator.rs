@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use clap::builder::BoolishValueParser;
 use tokio::runtime::Builder;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     values::{address, period},
 };
 use crate::{
-    coordinator::{self, Config, TlsSettings},
+    coordinator::{self, Config, Rights, TlsSettings},
     rpc::GRPC_PORT,
 };
 
@@ -28,6 +29,12 @@ pub struct Arguments {
     /// How often a connected agent's token is checked again
     #[arg(long, env = "VOLGROW_TOKEN_INTERVAL", default_value = "5m", value_name = "DURATION", value_parser = period)]
     token_interval: Duration,
+    /// Let autogrow raise the requests of CSI claims. This needs the right to patch claims
+    #[arg(long, env = "VOLGROW_RAISE_REQUESTS", value_parser = BoolishValueParser::new())]
+    raise_requests: bool,
+    /// Also heed pvc-autoresizer's annotations on CSI claims. Implies --raise-requests; agents need this flag too
+    #[arg(long, env = "VOLGROW_PVC_AUTORESIZER_ANNOTATIONS", value_parser = BoolishValueParser::new())]
+    pvc_autoresizer_annotations: bool,
     #[command(flatten)]
     server: ServerOptions,
 }
@@ -45,6 +52,10 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
         health_listen: server.health_listen,
         tls: (!server.insecure_loopback).then_some(tls),
         token_interval: arguments.token_interval,
+        rights: Rights {
+            raise_requests: arguments.raise_requests || arguments.pvc_autoresizer_annotations,
+            autoresizer_annotations: arguments.pvc_autoresizer_annotations,
+        },
     };
     until_signalled(Builder::new_multi_thread().worker_threads(2), |shutdown| coordinator::run(config, shutdown))
 }

@@ -1,4 +1,4 @@
-//! What the agent and the coordinator share: serving flags, and the process around them.
+//! What the daemons share: serving flags, and the process around them.
 
 use std::net::{Ipv4Addr, SocketAddr};
 

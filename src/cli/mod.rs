@@ -5,6 +5,7 @@ mod daemon;
 mod kubectl;
 #[cfg(target_os = "linux")]
 mod node;
+mod statefulset_controller;
 mod tree;
 mod values;
 
@@ -12,7 +13,10 @@ use std::{fmt::Display, io::Write, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::telemetry::{LogFormat, init_logs};
+use crate::{
+    cluster::Halt,
+    telemetry::{LogFormat, init_logs},
+};
 
 /// Grows every layer under a volume when its disk is enlarged, with no restart.
 #[derive(Parser)]
@@ -48,6 +52,8 @@ enum Command {
     Node(node::Command),
     /// Publish what the agents measure to PVs and claims
     Coordinator(coordinator::Arguments),
+    /// Keep volumes for reinstalled StatefulSets, and fit their replicas to the cluster
+    StatefulsetController(statefulset_controller::Arguments),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(volgrow completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -75,6 +81,15 @@ impl Stop {
     }
 }
 
+impl From<Halt> for Stop {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Refused(message) => Self(Exit::Refused, message),
+            Halt::Failed(message) => Self(Exit::Failed, message),
+        }
+    }
+}
+
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let _ = crate::rpc::tls::provider().install_default();
@@ -88,6 +103,7 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Node(command) => node::run(command),
         Command::Coordinator(arguments) => coordinator::run(arguments),
+        Command::StatefulsetController(arguments) => statefulset_controller::run(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "volgrow", &mut script);

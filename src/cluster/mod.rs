@@ -1,18 +1,26 @@
 //! Kubernetes names and objects, cut down to what volgrow reads.
 
+mod calls;
 mod client;
+pub mod events;
+mod labels;
 mod mirror;
 mod objects;
+mod placement;
+mod source;
 mod status;
 
+pub use calls::{Halt, attempt, guard, if_allowed, patch_options, required};
 pub use client::{Error, client, config, watch, watch_one};
+pub use labels::{DISK_LABELS, DiskLabels, disk_labels, node_label};
 pub use mirror::Mirror;
-pub use objects::{Claim, ClaimKey, Condition, Source, Volume};
-pub use status::{LastGrowth, Status};
+pub use objects::{Claim, ClaimKey, Class, Condition, Volume, storage};
+pub use placement::{Labels, Nodes, Placement};
+pub use source::{Attached, Source};
+pub use status::{LastGrowth, LastRequest, Status};
 
-use crate::model::text::digest;
-
-pub const MODE: &str = "volgrow.io/mode";
+/// Who volgrow's writes and events are from.
+pub const MANAGER: &str = "volgrow";
 pub const NODE: &str = "volgrow.io/node";
 pub const STATUS: &str = "volgrow.io/status";
 pub const ONLINE_GROWTH: &str = "volgrow.io/OnlineGrowth";
@@ -28,26 +36,4 @@ pub const TOKEN_AUDIENCE: &str = "volgrow.io";
 /// The name in the coordinator's certificate, whatever address it is reached at.
 pub fn coordinator_name(namespace: &str) -> String {
     format!("volgrow-coordinator.{namespace}.svc")
-}
-
-/// A node's name as a label value, which may have only 63 characters.
-pub fn node_label(node: &str) -> String {
-    if node.len() <= 63 {
-        node.to_owned()
-    } else {
-        format!("{}-{}", &node[..node.floor_char_boundary(46)], digest(node))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn long_node_names_stay_distinct() {
-        let long = "n".repeat(70);
-        assert_eq!(node_label(&long[..63]), long[..63]);
-        assert_eq!(node_label(&long).len(), 63);
-        assert_ne!(node_label(&long), node_label(&long[..69]));
-    }
 }

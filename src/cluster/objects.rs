@@ -1,14 +1,18 @@
-//! PVs and claims. Whole objects are large, and thousands are kept in memory.
+//! PVs, claims and classes. Whole objects are large, and thousands are kept in memory.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim},
+    api::{
+        core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimStatus},
+        storage::v1::StorageClass,
+    },
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Time},
 };
 use kube::ResourceExt;
-use std::collections::BTreeMap;
 
-use super::{MODE, NODE, ONLINE_GROWTH, STATUS, Status};
-use crate::model::{Bytes, quantity};
+use super::{DISK_LABELS, DiskLabels, NODE, ONLINE_GROWTH, STATUS, Source, Status};
+use crate::model::{Annotations, Bytes, Sources, quantity};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Volume {
@@ -17,22 +21,23 @@ pub struct Volume {
     pub version: String,
     /// `None` for a kind of volume that volgrow does not manage.
     pub source: Option<Source>,
+    pub is_block: bool,
     pub affinity: Vec<NodeSelectorTerm>,
     pub class: Option<String>,
     /// With its UID, once it is bound.
     pub claim: Option<(ClaimKey, Option<String>)>,
     pub capacity: Option<Bytes>,
     pub mounts_read_only: bool,
-    pub mode: Option<String>,
+    pub annotations: Annotations,
     pub node_label: Option<String>,
+    pub disk_labels: DiskLabels,
     pub status: Option<Status>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
-    Local(String),
-    LocalBlock(String),
-    HostPath(String),
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Class {
+    pub annotations: Annotations,
+    pub allows_expansion: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,7 +55,9 @@ pub struct Claim {
     pub volume: Option<String>,
     pub request: Option<Bytes>,
     pub capacity: Option<Bytes>,
-    pub mode: Option<String>,
+    /// If its volume has a CSI driver, that is at work on it, or about to be.
+    pub awaits_driver: bool,
+    pub annotations: Annotations,
     pub condition: Option<Condition>,
 }
 
@@ -63,25 +70,21 @@ pub struct Condition {
     pub since: Option<Time>,
 }
 
-fn storage(resources: Option<&BTreeMap<String, Quantity>>) -> Option<Bytes> {
+pub fn storage(resources: Option<&BTreeMap<String, Quantity>>) -> Option<Bytes> {
     quantity::parse(&resources?.get("storage")?.0)
 }
 
 impl From<PersistentVolume> for Volume {
     fn from(mut volume: PersistentVolume) -> Self {
         let spec = volume.spec.take().unwrap_or_default();
-        let source = match (spec.local, spec.host_path, spec.volume_mode.as_deref() == Some("Block")) {
-            (Some(local), _, true) => Some(Source::LocalBlock(local.path)),
-            (Some(local), _, false) => Some(Source::Local(local.path)),
-            (None, Some(host), false) => Some(Source::HostPath(host.path)),
-            _ => None,
-        };
+        let is_block = spec.volume_mode.as_deref() == Some("Block");
         let beta_class = volume.annotations().get("volume.beta.kubernetes.io/storage-class").cloned();
         Self {
             name: volume.name_any(),
             uid: volume.uid().unwrap_or_default(),
             version: volume.resource_version().unwrap_or_default(),
-            source,
+            source: Source::of(&spec, is_block),
+            is_block,
             affinity: spec
                 .node_affinity
                 .and_then(|affinity| affinity.required)
@@ -98,7 +101,8 @@ impl From<PersistentVolume> for Volume {
                 .flatten()
                 .flat_map(|options| options.split(','))
                 .any(|option| option == "ro"),
-            mode: volume.annotations().get(MODE).cloned(),
+            annotations: Annotations::pick(volume.annotations()),
+            disk_labels: DISK_LABELS.map(|key| volume.labels().get(key).map(|value| value.as_str().into())),
             node_label: volume.labels().get(NODE).cloned(),
             status: volume.annotations().get(STATUS).and_then(|text| Status::parse(text)),
         }
@@ -108,15 +112,18 @@ impl From<PersistentVolume> for Volume {
 impl From<PersistentVolumeClaim> for Claim {
     fn from(mut claim: PersistentVolumeClaim) -> Self {
         let (spec, status) = (claim.spec.take().unwrap_or_default(), claim.status.take().unwrap_or_default());
+        let request = storage(spec.resources.and_then(|resources| resources.requests).as_ref());
+        let awaits_driver = awaits_driver(request, &status);
         let condition = status.conditions.into_iter().flatten().find(|condition| condition.type_ == ONLINE_GROWTH);
         Self {
             key: ClaimKey { namespace: claim.namespace().unwrap_or_default(), name: claim.name_any() },
             uid: claim.uid().unwrap_or_default(),
             version: claim.resource_version().unwrap_or_default(),
             volume: spec.volume_name.filter(|_| status.phase.as_deref() == Some("Bound")),
-            request: storage(spec.resources.and_then(|resources| resources.requests).as_ref()),
+            request,
             capacity: storage(status.capacity.as_ref()),
-            mode: claim.annotations().get(MODE).cloned(),
+            awaits_driver,
+            annotations: Annotations::pick(claim.annotations()),
             condition: condition.map(|condition| Condition {
                 status: condition.status == "True",
                 reason: condition.reason.unwrap_or_default(),
@@ -127,6 +134,27 @@ impl From<PersistentVolumeClaim> for Claim {
     }
 }
 
+fn awaits_driver(request: Option<Bytes>, status: &PersistentVolumeClaimStatus) -> bool {
+    let state = status.allocated_resource_statuses.as_ref().and_then(|states| states.get("storage"));
+    let has_given_up = state.is_some_and(|state| state.ends_with("Infeasible") || state.ends_with("Failed"));
+    let mut conditions = status.conditions.iter().flatten().filter(|condition| condition.status == "True");
+    let is_resizing = conditions.any(|condition| matches!(&*condition.type_, "Resizing" | "FileSystemResizePending"));
+    !has_given_up && (is_resizing || state.is_some() || request > storage(status.capacity.as_ref()))
+}
+
+impl std::fmt::Display for ClaimKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Class {
+    pub fn keyed(class: StorageClass) -> (String, Self) {
+        let allows_expansion = class.allow_volume_expansion == Some(true);
+        (class.name_any(), Self { annotations: Annotations::pick(class.annotations()), allows_expansion })
+    }
+}
+
 impl Claim {
     pub fn keyed(self) -> (ClaimKey, Self) {
         (self.key.clone(), self)
@@ -134,6 +162,18 @@ impl Claim {
 }
 
 impl Volume {
+    pub fn is_csi(&self) -> bool {
+        self.source.as_ref().is_some_and(Source::is_csi)
+    }
+
+    pub fn sources(&self, class: Option<&Annotations>, claim: Option<&Claim>) -> Sources {
+        Sources {
+            class: class.cloned().unwrap_or_default(),
+            volume: self.annotations.clone(),
+            claim: claim.map(|claim| claim.annotations.clone()).unwrap_or_default(),
+        }
+    }
+
     /// Whether `claim` is the one that this PV is given to, and not a later one of the same name.
     pub fn belongs_to(&self, claim: &Claim) -> bool {
         self.claim

@@ -29,6 +29,8 @@ pub struct Status {
     pub capacity_bytes: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_growth: Option<LastGrowth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_request: Option<LastRequest>,
     /// When the agent first saw this state.
     pub observed_at: Timestamp,
 }
@@ -38,6 +40,16 @@ pub struct Status {
 pub struct LastGrowth {
     pub from_bytes: Bytes,
     pub to_bytes: Bytes,
+    pub at: Timestamp,
+}
+
+/// The last raise of the claim's request. It is recorded before it is made.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastRequest {
+    pub to_bytes: Bytes,
+    /// The filesystem's size at the time, by statfs.
+    pub statfs_bytes: Bytes,
     pub at: Timestamp,
 }
 

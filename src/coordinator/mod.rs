@@ -1,4 +1,4 @@
-//! Makes PVs and claims say what the agents measured. It holds no policy and keeps no state.
+//! Makes PVs and claims say what the agents measured. It keeps no state.
 //!
 //! Watches and reports flow into one `reconciler`. For each PV that they touch it calls `decide`,
 //! which is pure, and hands the result to `write`. Every write names the object's UID and
@@ -6,11 +6,11 @@
 
 mod admin;
 mod agents;
+mod attachments;
 mod authenticate;
 mod decide;
 mod identity;
 mod metrics;
-mod placement;
 mod queue;
 mod reconciler;
 mod server;
@@ -18,6 +18,7 @@ mod write;
 
 use std::{net::SocketAddr, time::Duration};
 
+pub use decide::Rights;
 pub use identity::TlsSettings;
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -35,6 +36,7 @@ pub struct Config {
     /// `None` with `--insecure-loopback`.
     pub tls: Option<TlsSettings>,
     pub token_interval: Duration,
+    pub rights: Rights,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,7 +83,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
     // Nothing needs finishing: whichever coordinator comes next is told everything again.
     tokio::select! {
         Some(ended) = parts.join_next() => Ok(ended??),
-        () = reconciler::run(client, inbox, metrics, health, can_serve) => Ok(()),
+        () = reconciler::run(client, config.rights, inbox, metrics, health, can_serve) => Ok(()),
         () = shutdown.cancelled() => Ok(()),
     }
 }

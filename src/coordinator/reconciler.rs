@@ -4,7 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use k8s_openapi::{
-    api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
+    api::{
+        core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
+        storage::v1::{StorageClass, VolumeAttachment},
+    },
     jiff::Timestamp,
 };
 use kube::{
@@ -16,15 +19,15 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     agents::{Agents, Rejection, Session},
-    decide::{Notice, Writes, date_on_arrival, decide},
+    attachments::Attachments,
+    decide::{Rights, Subject, Writes, date_on_arrival, decide},
     metrics::Metrics,
-    placement::{Labels, Nodes, Placement},
     queue::Queue,
     write::{Writer, Written},
 };
 use crate::{
-    cluster::{self, Claim, ClaimKey, Mirror, Volume},
-    model::{Report, capacity},
+    cluster::{self, Claim, ClaimKey, Class, Labels, Mirror, Nodes, Placement, Source, Volume, events::Notice},
+    model::{Reason, Report, capacity},
     telemetry::Health,
 };
 
@@ -48,6 +51,9 @@ pub enum Message {
 
 #[derive(Default)]
 struct State {
+    rights: Rights,
+    classes: Mirror<String, Class>,
+    attachments: Attachments,
     volumes: Mirror<String, Volume>,
     claims: Mirror<ClaimKey, Claim>,
     node_labels: Mirror<String, Labels>,
@@ -60,6 +66,7 @@ struct State {
 
 pub async fn run(
     client: Client,
+    rights: Rights,
     mut inbox: mpsc::Receiver<Message>,
     metrics: Metrics,
     health: Health,
@@ -68,12 +75,14 @@ pub async fn run(
     let mut volumes = cluster::watch(Api::<PersistentVolume>::all(client.clone()), Config::default()).boxed();
     let mut claims = cluster::watch(Api::<PersistentVolumeClaim>::all(client.clone()), Config::default()).boxed();
     let mut nodes = cluster::watch(Api::<PartialObjectMeta<Node>>::all(client.clone()), Config::default()).boxed();
+    let mut classes = cluster::watch(Api::<StorageClass>::all(client.clone()), Config::default()).boxed();
+    let mut attachments = cluster::watch(Api::<VolumeAttachment>::all(client.clone()), Config::default()).boxed();
     let writer = Writer { client, metrics };
     let mut writing = FuturesUnordered::new();
-    let mut state = State::default();
+    let mut state = State { rights, ..State::default() };
     let mut tick = tokio::time::interval(Health::BEAT);
     loop {
-        let synced = state.volumes.is_synced() && state.claims.is_synced() && state.node_labels.is_synced();
+        let synced = state.is_synced();
         health.set_ready(synced && can_serve());
         while synced
             && writing.len() < MOST_WRITERS
@@ -88,6 +97,11 @@ pub async fn run(
             Some(event) = volumes.next() => state.volume_changed(event),
             Some(event) = claims.next() => state.claim_changed(event),
             Some(event) = nodes.next() => state.node_changed(event),
+            Some(event) = classes.next() => {
+                state.classes.apply(event, Class::keyed);
+                state.look_at_all();
+            }
+            Some(event) = attachments.next() => state.attachment_changed(event),
             Some(message) = inbox.recv(), if synced => state.receive(message),
             Some((name, written)) = writing.next() => state.finish(name, written),
             () = state.queue.retry_due() => {}
@@ -105,6 +119,25 @@ fn is_older(version: &str, known: &str) -> bool {
 }
 
 impl State {
+    fn is_synced(&self) -> bool {
+        self.volumes.is_synced()
+            && self.claims.is_synced()
+            && self.node_labels.is_synced()
+            && self.classes.is_synced()
+            && self.attachments.is_synced()
+    }
+
+    fn attachment_changed(&mut self, event: Event<VolumeAttachment>) {
+        match &event {
+            Event::Apply(attachment) | Event::Delete(attachment) => {
+                attachment.spec.source.persistent_volume_name.iter().for_each(|volume| self.queue.add(volume));
+            }
+            Event::InitDone => self.look_at_all(),
+            Event::Init | Event::InitApply(_) => {}
+        }
+        self.attachments.apply(event);
+    }
+
     fn volume_changed(&mut self, event: Event<PersistentVolume>) {
         let relisted = matches!(event, Event::InitDone);
         if let Event::Apply(volume) = &event {
@@ -162,11 +195,29 @@ impl State {
     }
 
     fn placement(&mut self, name: &String) -> Placement {
-        let nodes = self.nodes.get_or_insert_with(|| self.node_labels.iter().collect());
-        self.volumes
-            .get(name)
-            .filter(|volume| volume.source.is_some())
-            .map_or(Placement::Nowhere, |volume| nodes.place(&volume.affinity))
+        let Some(volume) = self.volumes.get(name) else { return Placement::Nowhere };
+        let is_attachable = match &volume.source {
+            Some(Source::Local(_) | Source::HostPath(_)) => false,
+            Some(Source::Attached(_)) if self.subject(volume).is_opted_in(self.rights) => true,
+            _ => return Placement::Nowhere,
+        };
+        let mut attached = self.attachments.nodes(name).filter(|_| is_attachable);
+        if let Some(node) = attached.next() {
+            return if attached.all(|other| other == node) { Placement::On(node.clone()) } else { Placement::Several };
+        }
+        match self.nodes.get_or_insert_with(|| self.node_labels.iter().collect()).place(&volume.affinity) {
+            Placement::Nowhere | Placement::Several if is_attachable => Placement::Detached,
+            placement => placement,
+        }
+    }
+
+    fn subject<'a>(&'a self, volume: &'a Volume) -> Subject<'a> {
+        let claim = volume.claim.as_ref().and_then(|(key, _)| self.claims.get(key));
+        Subject {
+            volume,
+            claim: claim.filter(|claim| volume.is_bound_to(claim)),
+            class: volume.class.as_ref().and_then(|class| self.classes.get(class)),
+        }
     }
 
     fn receive(&mut self, message: Message) {
@@ -189,7 +240,7 @@ impl State {
             Message::FindAgents { volumes, reply } => {
                 let with_agent = |volume| match self.placement(&volume) {
                     Placement::On(node) => Some((volume, self.agents.session(&node)?.clone())),
-                    Placement::Nowhere | Placement::Several => None,
+                    _ => None,
                 };
                 let _ = reply.send(volumes.into_iter().filter_map(with_agent).collect());
             }
@@ -203,20 +254,19 @@ impl State {
             self.undelivered.remove(name);
             return None;
         };
-        let claim =
-            volume.claim.as_ref().and_then(|(key, _)| self.claims.get(key)).filter(|claim| volume.is_bound_to(claim));
+        let subject = self.subject(volume);
         let report = match &placement {
             Placement::On(node) => self.agents.report(node, name),
-            Placement::Nowhere | Placement::Several => None,
+            _ => None,
         };
-        let mut writes = decide(volume, claim, &placement, report, Timestamp::now());
+        let mut writes = decide(subject, &placement, report, self.rights, Timestamp::now());
         for notice in self.undelivered.get(name).into_iter().flatten() {
             if !writes.notices.contains(notice) {
                 writes.notices.push(notice.clone());
             }
         }
         (writes != Writes::default()).then(|| {
-            let (writer, volume, claim) = (writer.clone(), volume.clone(), claim.cloned());
+            let (writer, volume, claim) = (writer.clone(), volume.clone(), subject.claim.cloned());
             async move { writer.write(&volume, claim.as_ref(), writes).await }.boxed()
         })
     }
@@ -239,6 +289,13 @@ impl State {
     }
 
     fn take_stock(&mut self, metrics: &Metrics) {
+        // No event marks the end of a cool-down.
+        for volume in self.volumes.values() {
+            if volume.status.as_ref().and_then(|status| status.reason.as_deref()) == Some(Reason::CoolingDown.as_str())
+            {
+                self.queue.add(&volume.name);
+            }
+        }
         let labels: HashSet<_> = self.volumes.values().filter_map(|volume| volume.node_label.clone()).collect();
         self.agents.forget_disconnected(|node| labels.contains(&cluster::node_label(node)));
         let connected: HashSet<_> = self.agents.connected().map(|session| cluster::node_label(&session.node)).collect();

@@ -1,32 +1,31 @@
-//! Carries out a decision: the claim's status, then the events, then the PV.
+//! Carries out a decision: the claim's status and request, then the events, then the PV.
 //!
 //! The claim comes first because the kubelet acts on a PV that is larger than its claim. The PV
 //! comes last because its status records that the events were made.
 
 use std::time::Duration;
 
-use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference, PersistentVolume, PersistentVolumeClaim},
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::Timestamp,
-};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
     Api, Client,
-    api::{ObjectMeta, Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
 
-use super::{
-    decide::{Notice, Writes},
-    metrics::Metrics,
-};
+use super::{decide::Writes, metrics::Metrics};
 use crate::{
-    cluster::{self, Claim, Volume},
-    model::quantity,
+    cluster::{
+        self, Claim, Volume,
+        events::{self, Notice},
+        guard,
+    },
+    model::{
+        Bytes, quantity,
+        text::{digest, printable},
+    },
     telemetry::causes,
 };
 
-const MANAGER: &str = "volgrow";
 const DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
@@ -47,15 +46,17 @@ pub struct Written {
 
 #[derive(PartialEq)]
 enum Failure {
-    /// Another attempt would fare no better.
-    Final,
+    /// Someone else was first, and the watch is about to say what they did.
+    Overtaken,
+    /// With the API server's words.
+    Refused(String),
     Passing,
 }
 
 impl Writer {
-    pub async fn write(&self, volume: &Volume, claim: Option<&Claim>, writes: Writes) -> Written {
+    pub async fn write(&self, volume: &Volume, claim: Option<&Claim>, mut writes: Writes) -> Written {
         let mut written = Written::default();
-        let options = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        let options = cluster::patch_options(false);
         if let Some((claim, patch)) = claim.and_then(|claim| Some((claim, claim_patch(claim, &writes)?))) {
             let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.key.namespace);
             // Strategic, so that the conditions of others are merged with ours and not replaced.
@@ -66,6 +67,9 @@ impl Writer {
                 Ok(updated) => written.claim = Some(updated.into()),
                 Err(_) => return Written { failed: true, ..written },
             }
+        }
+        if let Some((claim, size)) = written.claim.clone().as_ref().or(claim).zip(writes.request) {
+            writes.notices.extend(self.raise(volume, claim, size, &options, &mut written).await);
         }
         for notice in &writes.notices {
             let on_claim = async { Some(self.announce(volume, Some(claim?), notice).await) };
@@ -88,37 +92,48 @@ impl Writer {
         written
     }
 
+    async fn raise(
+        &self,
+        volume: &Volume,
+        claim: &Claim,
+        size: Bytes,
+        options: &PatchParams,
+        written: &mut Written,
+    ) -> Option<Notice> {
+        let (api, size) = (
+            Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.key.namespace),
+            quantity::format(size),
+        );
+        let mut patch = guard(&claim.uid, &claim.version);
+        patch["spec"]["resources"]["requests"]["storage"] = json!(size);
+        let answer = self.call("request", volume, api.patch(&claim.key.name, options, &Patch::Merge(patch))).await;
+        written.failed |= answer.is_err();
+        let (reason, outcome) = match answer {
+            Ok(updated) => {
+                written.claim = Some(updated.into());
+                ("RequestRaised", format!("was raised to {size}."))
+            }
+            Err(Failure::Refused(why)) => {
+                ("RequestRefused", format!("cannot be raised to {size}: {}", printable(&why, 700)))
+            }
+            Err(_) => return None,
+        };
+        Some(Notice {
+            id: digest(&format!("{} {reason} {size}", claim.uid)),
+            warning: written.failed,
+            reason: reason.to_owned(),
+            message: format!("The filesystem is running short, and the claim's request {outcome}"),
+        })
+    }
+
     async fn announce(&self, volume: &Volume, claim: Option<&Claim>, notice: &Notice) -> Result<(), Failure> {
-        let (kind, namespace, name, uid) = match claim {
-            Some(claim) => ("PersistentVolumeClaim", Some(claim.key.namespace.clone()), &claim.key.name, &claim.uid),
-            None => ("PersistentVolume", None, &volume.name, &volume.uid),
+        let object = match claim {
+            Some(Claim { key, uid, .. }) => {
+                events::about::<PersistentVolumeClaim>(Some(&key.namespace), &key.name, uid)
+            }
+            None => events::about::<PersistentVolume>(None, &volume.name, &volume.uid),
         };
-        let api = Api::<Event>::namespaced(self.client.clone(), namespace.as_deref().unwrap_or("default"));
-        let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-        let now = Some(Time(Timestamp::now()));
-        let event = Event {
-            metadata: ObjectMeta {
-                name: Some(format!("{prefix}.{}{}", notice.id, u8::from(claim.is_some()))),
-                ..ObjectMeta::default()
-            },
-            involved_object: ObjectReference {
-                api_version: Some("v1".to_owned()),
-                kind: Some(kind.to_owned()),
-                namespace,
-                name: Some(name.clone()),
-                uid: Some(uid.clone()),
-                ..ObjectReference::default()
-            },
-            type_: Some(if notice.warning { "Warning" } else { "Normal" }.to_owned()),
-            reason: Some(notice.reason.clone()),
-            message: Some(notice.message.clone()),
-            source: Some(EventSource { component: Some(MANAGER.to_owned()), host: None }),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            count: Some(1),
-            ..Event::default()
-        };
-        self.call("event", volume, api.create(&PostParams::default(), &event)).await.map(drop)
+        self.call("event", volume, events::post(&self.client, object, notice)).await
     }
 
     async fn call<T>(
@@ -132,13 +147,12 @@ impl Writer {
                 self.metrics.wrote(kind, "ok");
                 return Ok(value);
             }
-            // Someone else was first, and the watch is about to say what they did.
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
                 self.metrics.wrote(kind, "conflict");
-                return Err(Failure::Final);
+                return Err(Failure::Overtaken);
             }
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 422) => {
-                (Failure::Final, status.message)
+                (Failure::Refused(status.message.clone()), status.message)
             }
             Ok(Err(error)) => (Failure::Passing, causes(&error)),
             Err(_) => (Failure::Passing, "the API server did not answer in time".to_owned()),
@@ -149,23 +163,23 @@ impl Writer {
     }
 }
 
-fn guard(uid: &str, version: &str) -> Value {
-    json!({ "metadata": { "uid": uid, "resourceVersion": version } })
-}
-
 fn claim_patch(claim: &Claim, writes: &Writes) -> Option<Value> {
     let mut patch = guard(&claim.uid, &claim.version);
     if let Some(capacity) = writes.claim_capacity {
         patch["status"]["capacity"]["storage"] = quantity::format(capacity).into();
     }
-    if let Some(condition) = &writes.condition {
-        patch["status"]["conditions"] = json!([{
-            "type": cluster::ONLINE_GROWTH,
-            "status": if condition.status { "True" } else { "False" },
-            "reason": condition.reason,
-            "message": condition.message,
-            "lastTransitionTime": condition.since,
-        }]);
+    match &writes.condition {
+        Some(Some(condition)) => {
+            patch["status"]["conditions"] = json!([{
+                "type": cluster::ONLINE_GROWTH,
+                "status": if condition.status { "True" } else { "False" },
+                "reason": condition.reason,
+                "message": condition.message,
+                "lastTransitionTime": condition.since,
+            }]);
+        }
+        Some(None) => patch["status"]["conditions"] = json!([{ "type": cluster::ONLINE_GROWTH, "$patch": "delete" }]),
+        None => {}
     }
     patch.get("status").is_some().then_some(patch)
 }
@@ -176,8 +190,12 @@ fn volume_patch(volume: &Volume, writes: &Writes) -> Option<Value> {
     if let Some(label) = &writes.node_label {
         patch["metadata"]["labels"][cluster::NODE] = json!(label);
     }
+    for (key, value) in cluster::DISK_LABELS.into_iter().zip(writes.disk_labels.iter().flatten()) {
+        patch["metadata"]["labels"][key] = json!(value);
+    }
     if let Some(status) = &writes.status {
-        patch["metadata"]["annotations"][cluster::STATUS] = serde_json::to_string(status).ok()?.into();
+        patch["metadata"]["annotations"][cluster::STATUS] =
+            status.as_ref().map(serde_json::to_string).transpose().ok()?.into();
     }
     if let Some(capacity) = writes.capacity {
         patch["spec"]["capacity"]["storage"] = quantity::format(capacity).into();

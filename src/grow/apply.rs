@@ -33,6 +33,10 @@ impl<'a> Hold<'a> {
             (Action::Filesystem(_), _) | (_, None) => stack.devices.iter().map(|device| device.id).collect(),
             // A failed path cannot be opened, and the map can grow without it.
             (Action::Multipath, _) => vec![step.device],
+            // Whoever holds every PV is alone in counting the group's free extents.
+            (Action::Allocation, Some(Device { layer: Layer::Lvm(volume), .. })) => {
+                volume.group.iter().map(|member| member.device).collect()
+            }
             (_, Some(device)) => device.below.iter().map(|lower| lower.id).collect(),
         };
         beneath.sort_unstable();
@@ -94,7 +98,8 @@ impl<'a> Hold<'a> {
             }
             (_, Layer::Lvm(volume)) => {
                 let arguments = lvm_arguments(device, volume, step).ok_or_else(mismatch)?;
-                return lvm::run(host, &volume.group_devices, &held, &arguments).map(drop);
+                let devices: Vec<_> = volume.group.iter().map(|member| member.path.clone()).collect();
+                return lvm::run(host, &devices, &held, &arguments).map(drop);
             }
             _ => return Err(mismatch()),
         };
@@ -126,6 +131,7 @@ fn rejects_key(stack: &Stack, step: &Step, code: Option<i32>) -> bool {
 
 fn lvm_arguments(device: &Device, volume: &LogicalVolume, step: &Step) -> Option<Vec<String>> {
     let name = volume.name.clone();
+    let extend = |name| vec!["lvextend".to_owned(), format!("--extents={}", step.to.count(volume.extent_size)), name];
     Some(match &step.action {
         Action::LvmIntent(intent) => {
             let (old, new) = (volume.intent.tags(), intent.tags());
@@ -139,9 +145,9 @@ fn lvm_arguments(device: &Device, volume: &LogicalVolume, step: &Step) -> Option
             vec!["pvresize".to_owned(), size, volume.physical.get(*index)?.path.clone()]
         }
         Action::LogicalVolume(ranges) if ranges.is_empty() => vec!["lvchange".to_owned(), "--refresh".to_owned(), name],
+        Action::Allocation => extend(name),
         Action::LogicalVolume(ranges) => {
-            let mut arguments =
-                vec!["lvextend".to_owned(), format!("--extents={}", step.to.count(volume.extent_size)), name];
+            let mut arguments = extend(name);
             for range in ranges {
                 arguments.push(format!(
                     "{}:{}+{}",

@@ -76,6 +76,8 @@ pub struct Locator<'a> {
     mounts: MountTable,
     node_filesystems: Vec<DeviceId>,
     btrfs_sets: OnceCell<Vec<Vec<DeviceId>>>,
+    /// Its directory, and the mount points below that.
+    kubelet: OnceCell<(PathBuf, Vec<PathBuf>)>,
 }
 
 impl<'a> Locator<'a> {
@@ -83,7 +85,24 @@ impl<'a> Locator<'a> {
         let mounts = MountTable::read().map_err(|error| explain(error, Reason::MeasureFailed))?;
         let holder = |path: &Path| Some(resolve(host, &mounts, path, |_| true).ok()?.mount?.filesystem);
         let node_filesystems = [Path::new("/"), &rules.kubelet_dir].into_iter().filter_map(holder).collect();
-        Ok(Self { host, rules, mounts, node_filesystems, btrfs_sets: OnceCell::new() })
+        Ok(Self { host, rules, mounts, node_filesystems, btrfs_sets: OnceCell::new(), kubelet: OnceCell::new() })
+    }
+
+    /// Mount points on the node that match `pattern` below the kubelet's directory. `*` is any one name.
+    pub fn kubelet_mounts(&self, pattern: &str) -> impl Iterator<Item = PathBuf> {
+        let (directory, points) = self.kubelet.get_or_init(|| {
+            let Ok(Resolved { path, .. }) = self.resolve(&self.rules.kubelet_dir, Trust::NodeOnly) else {
+                return Default::default();
+            };
+            let points = self.mounts.iter().filter_map(|mount| Some(mount.point.strip_prefix(&path).ok()?.to_owned()));
+            (self.host.path_on_node(&path), points.collect())
+        });
+        let matches = move |point: &&PathBuf| {
+            let mut names = point.iter().rev();
+            pattern.rsplit('/').all(|wanted| names.next().is_some_and(|name| wanted == "*" || name == wanted))
+                && names.next().is_none()
+        };
+        points.iter().filter(matches).map(|point| directory.join(point))
     }
 
     pub fn filesystem(&self, path: &Path, trust: Trust) -> Result<Location, Finding> {

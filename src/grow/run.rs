@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Access, Target, apply::Hold, discover, explain, idle};
 use crate::{
     host::Host,
-    model::{Bytes, Finding, Reason, Stack, Step},
+    model::{Action, Finding, Reason, Stack, Step},
     plan::{Plan, Policy, plan},
 };
 
@@ -43,8 +43,9 @@ impl Pass {
         Self { plan: plan(&stack, policy), stack, done: Vec::new(), error: None }
     }
 
-    fn update(&mut self, stack: Stack, policy: &Policy) -> Result<(), Finding> {
-        if stack.identity() != self.stack.identity() {
+    /// An allocation may have spread the volume over more of its group's PVs.
+    fn update(&mut self, stack: Stack, policy: &Policy, allocated: bool) -> Result<(), Finding> {
+        if stack.identity() != self.stack.identity() && !(allocated && stack.extends(&self.stack)) {
             let message =
                 "The path now leads to other devices than were planned for, so they were left alone. Try again.";
             return Err(Finding::new(Reason::VolumeChanged, message));
@@ -52,6 +53,12 @@ impl Pass {
         self.plan = plan(&stack, policy);
         self.stack = stack;
         Ok(())
+    }
+
+    /// Whether approval of this plan extends to `step` on `stack`.
+    fn covers(&self, step: &Step, stack: &Stack) -> bool {
+        self.plan.steps.iter().any(|planned| (planned.device, planned.layer()) == (step.device, step.layer()))
+            && self.stack.disks().all(|disk| stack.device(disk.id).is_some_and(|now| now.size == disk.size))
     }
 }
 
@@ -81,14 +88,13 @@ fn take_steps(
     scope: Scope,
     observer: &dyn Observer,
 ) -> Result<(), Finding> {
-    let disk_sizes = |stack: &Stack| stack.disks().map(|disk| disk.size).collect::<Vec<Bytes>>();
-    let planned_for = disk_sizes(&pass.stack);
+    let approved = (scope == Scope::AsPlanned).then(|| pass.clone());
     for _ in 0..MOST_ROUNDS {
         let Some(step) = pass.plan.steps.first().cloned() else { return Ok(()) };
         let hold = Hold::take(host, target, &pass.stack, &step).map_err(|error| explain(error, Reason::StepFailed))?;
         // The wait for the lock may have been long, and its last holder may have taken this step.
-        pass.update(discover(host, target)?, policy)?;
-        if scope == Scope::AsPlanned && disk_sizes(&pass.stack) != planned_for {
+        pass.update(discover(host, target)?, policy, false)?;
+        if approved.as_ref().is_some_and(|approved| !approved.covers(&step, &pass.stack)) {
             return Ok(());
         }
         if pass.plan.steps.first() != Some(&step) {
@@ -99,7 +105,8 @@ fn take_steps(
         }
         let started = Instant::now();
         let applied = hold.apply(host, &pass.stack, &step);
-        let measured = discover(host, target).and_then(|stack| pass.update(stack, policy));
+        let measured =
+            discover(host, target).and_then(|stack| pass.update(stack, policy, step.action == Action::Allocation));
         drop(hold);
 
         let took_effect = measured.is_ok() && step.took_effect(&pass.stack);

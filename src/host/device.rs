@@ -88,7 +88,7 @@ impl OpenDevice {
 
     pub fn read(&self, offset: Bytes, length: usize) -> Result<Vec<u8>> {
         // The last page of a disk may be short.
-        let lead = (offset.0 % PAGE as u64) as usize;
+        let lead = usize::try_from(offset.0 % PAGE as u64).unwrap_or_default();
         let mut memory = Vec::new();
         let window = aligned(&mut memory, (lead + length).next_multiple_of(PAGE));
         self.file

@@ -5,10 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::sys::statvfs::{FsFlags, Statvfs, fstatvfs};
 
 use super::{Context, Error, Host, Result, device::OpenDevice, ioctl, mounts::Mount, superblock, sysfs::Block};
-use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Filesystem, Format, Usage};
+use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Filesystem, Format, Sample, Usage};
 
 /// A mounted filesystem, and the devices that it is on.
 pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
@@ -33,13 +33,25 @@ pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
         uuid,
         mount_point: Some(host.path_on_node(&mount.point)),
         read_only: usage.flags().contains(FsFlags::ST_RDONLY),
-        usage: Some(Usage {
-            used: Bytes(usage.fragment_size()).times(usage.blocks().saturating_sub(usage.blocks_free())),
-            available: Bytes(usage.fragment_size()).times(usage.blocks_available()),
-        }),
+        usage: Some(read_sample(&usage).usage),
         format,
     };
     Ok((filesystem, blocks))
+}
+
+pub fn sample(mount: &Mount) -> Result<Sample> {
+    Ok(read_sample(&fstatvfs(&mount.open()?).doing(format_args!("statfs {}", mount.point.display()))?))
+}
+
+fn read_sample(counts: &Statvfs) -> Sample {
+    let bytes = |blocks| Bytes(counts.fragment_size()).times(blocks);
+    let used = bytes(counts.blocks().saturating_sub(counts.blocks_free()));
+    Sample {
+        size: bytes(counts.blocks()),
+        usage: Usage { used, available: bytes(counts.blocks_available()) },
+        inodes: counts.files(),
+        free_inodes: counts.files_free(),
+    }
 }
 
 fn ext(host: &Host, block: Block) -> Result<(u128, Format, Vec<Block>)> {

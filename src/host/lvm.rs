@@ -12,11 +12,13 @@ use std::{
 use serde::{Deserialize, Deserializer, de};
 
 use super::{Error, Fields, Host, Result, device::OpenDevice, sysfs::Block, tool::Run};
-use crate::model::{Bytes, DeviceId, Intent, LogicalVolume, LvLayout, PhysicalVolume, Tool, text::printable};
+use crate::model::{
+    Bytes, DeviceId, GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume, Tool, text::printable,
+};
 
 const COLUMNS: [(&str, &str); 5] = [
     ("vg", "vg_uuid,vg_name,vg_extent_size,vg_lock_type,vg_clustered"),
-    ("pv", "pv_uuid,pv_name,pv_major,pv_minor,pe_start,pv_pe_count,pv_mda_count,pv_mda_size,pv_missing"),
+    ("pv", "pv_uuid,pv_name,pv_major,pv_minor,pe_start,pv_pe_count,pv_mda_count,pv_mda_size,pv_missing,pv_allocatable"),
     ("lv", "lv_uuid,lv_name,lv_size,lv_tags,pool_lv"),
     ("seg", "lv_uuid,segtype,stripes,seg_start_pe"),
     ("pvseg", "pv_uuid,lv_uuid,pvseg_start,pvseg_size"),
@@ -65,6 +67,7 @@ struct Pv {
     pv_mda_count: Number,
     pv_mda_size: Number,
     pv_missing: String,
+    pv_allocatable: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -117,7 +120,7 @@ pub fn group(host: &Host, uuid: &str, physical: &[Block]) -> Result<Arc<Group>> 
     match &cached.group {
         Some(group) if current => Ok(group.clone()),
         _ => {
-            let known = cached.group.iter().flat_map(|group| group.devices());
+            let known = cached.group.iter().flat_map(|group| group.members()).map(|member| member.path);
             let devices: Vec<_> =
                 known.chain(physical.iter().map(|block| format!("/dev/{}", block.node_name()))).collect();
             let whole =
@@ -175,9 +178,31 @@ fn stamp(host: &Host, block: &Block) -> Result<Vec<u8>> {
     Ok(if header.le32(60) & IGNORED == 0 { header } else { Vec::new() })
 }
 
+impl Pv {
+    fn device(&self) -> Option<DeviceId> {
+        format!("{}:{}", self.pv_major, self.pv_minor).parse().ok()
+    }
+}
+
 impl Group {
-    fn devices(&self) -> impl Iterator<Item = String> {
-        self.pv.iter().filter(|pv| pv.pv_missing.is_empty()).map(|pv| pv.pv_name.clone())
+    fn members(&self) -> impl Iterator<Item = GroupMember> {
+        self.pv.iter().filter(|pv| pv.pv_missing.is_empty()).filter_map(|pv| {
+            let allocated = self.allocated(pv).fold(0, |sum, segment| segment.pvseg_size.0.saturating_add(sum));
+            Some(GroupMember {
+                device: pv.device()?,
+                path: pv.pv_name.clone(),
+                allocatable: !pv.pv_allocatable.is_empty(),
+                free_extents: pv.pv_pe_count.0.saturating_sub(allocated),
+            })
+        })
+    }
+
+    fn allocated(&self, pv: &Pv) -> impl Iterator<Item = &PvSegment> {
+        self.pvseg.iter().filter(|segment| segment.pv_uuid == pv.pv_uuid && !segment.lv_uuid.is_empty())
+    }
+
+    fn size_of(&self, counts: impl Fn(&Lv) -> bool) -> Bytes {
+        self.lv.iter().filter(|lv| counts(lv)).map(|lv| Bytes(lv.lv_size.0)).sum()
     }
 
     /// The volume with this UUID on `physical`. The inner `Err` names a kind that is not supported.
@@ -190,9 +215,12 @@ impl Group {
         let last = segments.iter().max_by_key(|segment| segment.seg_start_pe.0);
         let odd = segments.iter().find(|segment| !matches!(segment.segtype.as_str(), "linear" | "striped" | "thin"));
         let layout = match (last, odd) {
-            (Some(last), None) if last.segtype == "thin" => {
-                LvLayout::Thin { pool: printable(&lv.pool_lv, 128), trouble: None }
-            }
+            (Some(last), None) if last.segtype == "thin" => LvLayout::Thin {
+                pool: printable(&lv.pool_lv, 128),
+                pool_size: self.size_of(|pool| pool.lv_name == lv.pool_lv),
+                promised: self.size_of(|other| other.pool_lv == lv.pool_lv),
+                trouble: None,
+            },
             (Some(last), None) => LvLayout::Striped(usize::try_from(last.stripes.0).unwrap_or(usize::MAX).max(1)),
             _ => return Ok(Err(format!("an LVM {} volume", odd.map_or("empty", |segment| &segment.segtype)))),
         };
@@ -208,23 +236,16 @@ impl Group {
             only_volume: self.lv.iter().filter(|other| !other.lv_name.starts_with('[')).count() == 1,
             shared: !matches!(vg.vg_lock_type.as_str(), "" | "none") || !matches!(vg.vg_clustered.as_str(), "" | "0"),
             physical: physical.iter().map(|block| self.physical(block)).collect::<Result<_>>()?,
-            group_devices: self.devices().collect(),
+            group: self.members().collect(),
             intent,
         }))
     }
 
     fn physical(&self, block: &Block) -> Result<PhysicalVolume> {
-        let pv =
-            self.pv.iter().find(|pv| format!("{}:{}", pv.pv_major, pv.pv_minor).parse() == Ok(block.id)).ok_or_else(
-                || {
-                    Error::Malformed(format!(
-                        "LVM does not list {} as a PV of this group; look for duplicates with `pvs`",
-                        block.display_name()
-                    ))
-                },
-            )?;
-        let allocated =
-            self.pvseg.iter().filter(|segment| segment.pv_uuid == pv.pv_uuid && !segment.lv_uuid.is_empty());
+        let pv = self.pv.iter().find(|pv| pv.device() == Some(block.id)).ok_or_else(|| {
+            let name = block.display_name();
+            Error::Malformed(format!("LVM does not list {name} as a PV of this group; look for duplicates with `pvs`"))
+        })?;
         // A second copy of the metadata moves to the new end, aligned down to a MiB.
         let tail = if pv.pv_mda_count.0 > 1 { Bytes(pv.pv_mda_size.0) + Bytes::MIB } else { Bytes(0) };
         Ok(PhysicalVolume {
@@ -233,7 +254,8 @@ impl Group {
             path: pv.pv_name.clone(),
             overhead: Bytes(pv.pe_start.0) + tail,
             extents: pv.pv_pe_count.0,
-            allocated_end: allocated
+            allocated_end: self
+                .allocated(pv)
                 .map(|segment| segment.pvseg_start.0.saturating_add(segment.pvseg_size.0))
                 .max()
                 .unwrap_or(0),

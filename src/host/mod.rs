@@ -3,6 +3,7 @@
 pub mod device;
 pub mod filesystem;
 mod gpt;
+pub mod hardware;
 mod ioctl;
 pub mod luks;
 pub mod lvm;

@@ -11,7 +11,7 @@ fn within_rounding(measured: Bytes, stated: Bytes) -> bool {
 /// Whole MiB, or the whole GiB or the claim's request that `measured` falls just short of.
 pub fn figure(measured: Bytes, request: Option<Bytes>) -> Bytes {
     let floor = measured.floor(Bytes::MIB);
-    let whole_gib = Bytes::GIB.times(floor.0.div_ceil(Bytes::GIB.0));
+    let whole_gib = floor.ceil(Bytes::GIB);
     [Some(whole_gib), request]
         .into_iter()
         .flatten()

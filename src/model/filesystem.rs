@@ -22,6 +22,17 @@ pub struct Usage {
     pub available: Bytes,
 }
 
+/// One statfs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// Less than the filesystem's own size, by its metadata.
+    pub size: Bytes,
+    pub usage: Usage,
+    /// Zero where the filesystem has no limit.
+    pub inodes: u64,
+    pub free_inodes: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Format {
     Ext(Ext),

@@ -17,8 +17,8 @@ pub struct LogicalVolume {
     pub shared: bool,
     /// In the order of the devices below.
     pub physical: Vec<PhysicalVolume>,
-    /// The paths of all of the group's PVs, under this volume or not.
-    pub group_devices: Vec<String>,
+    /// All of the group's PVs, under this volume or not.
+    pub group: Vec<GroupMember>,
     pub intent: Intent,
 }
 
@@ -28,6 +28,9 @@ pub enum LvLayout {
     Striped(usize),
     Thin {
         pool: String,
+        pool_size: Bytes,
+        /// The sum of all thin volumes in the pool.
+        promised: Bytes,
         trouble: Option<&'static str>,
     },
 }
@@ -43,6 +46,15 @@ pub struct PhysicalVolume {
     pub extents: u64,
     /// One past the last extent in use.
     pub allocated_end: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupMember {
+    pub device: DeviceId,
+    pub path: String,
+    /// Whether LVM may allocate from it.
+    pub allocatable: bool,
+    pub free_extents: u64,
 }
 
 /// Which extents are new, and so owed to the volume: by PV UUID, the first of them.

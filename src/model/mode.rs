@@ -4,7 +4,10 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Reason, text::printable};
+use super::{
+    Finding, Reason, Sources,
+    annotations::{MODE, Setting},
+};
 
 /// Ordered from least to most permissive, so that `min` restricts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,29 +48,18 @@ pub struct ModeLimits {
     pub max: Mode,
 }
 
-/// The `volgrow.io/mode` annotations that bear on one volume, as written.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ModeSources {
-    pub class: Option<String>,
-    pub volume: Option<String>,
-    pub claim: Option<String>,
-}
-
-impl ModeSources {
+impl Sources {
     /// Whether an administrator chose a mode. A claim is a tenant's, and does not count.
-    pub fn is_set(&self) -> bool {
-        self.volume.is_some() || self.class.is_some()
+    pub fn mode_is_set(&self) -> bool {
+        self.granted(MODE).is_some()
     }
 
     /// The mode in force. `Err` means off, and says who turned it off.
-    pub fn resolve(&self, limits: ModeLimits) -> Result<Mode, Finding> {
-        let granted = match (&self.volume, &self.class) {
-            (Some(text), _) => read(text, "volgrow.io/mode on the PV")?,
-            (None, Some(text)) => read(text, "volgrow.io/mode on the StorageClass")?,
-            (None, None) => (limits.default, "the agent's --default-mode"),
-        };
-        let asked = self.claim.as_ref().map(|text| read(text, "volgrow.io/mode on the claim")).transpose()?;
-        let cap = (limits.max, "the agent's --max-mode");
+    pub fn mode(&self, limits: ModeLimits) -> Result<Mode, Finding> {
+        let default = || Ok((limits.default, "the agent's --default-mode".to_owned()));
+        let granted = self.granted(MODE).map_or_else(default, read)?;
+        let asked = self.on_claim(MODE).map(read).transpose()?;
+        let cap = (limits.max, "the agent's --max-mode".to_owned());
         match [granted].into_iter().chain(asked).fold(cap, |least, next| if next.0 < least.0 { next } else { least }) {
             (Mode::Off, source) => Err(Finding::new(
                 Reason::Disabled,
@@ -78,11 +70,9 @@ impl ModeSources {
     }
 }
 
-fn read(text: &str, source: &'static str) -> Result<(Mode, &'static str), Finding> {
-    text.parse().map(|mode| (mode, source)).map_err(|advice| {
-        let message = format!("{source} is \"{}\", which counts as off: {advice}.", printable(text, 64));
-        Finding::new(Reason::InvalidPolicy, message)
-    })
+fn read(setting: Setting) -> Result<(Mode, String), Finding> {
+    let mode = setting.read(|text| text.parse().map_err(|advice| format!("It counts as off: {advice}.")))?;
+    Ok((mode, setting.source()))
 }
 
 #[cfg(test)]
@@ -90,9 +80,9 @@ mod tests {
     use super::{Mode::*, *};
 
     fn resolve(class: &str, volume: &str, claim: &str, max: Mode) -> Result<Mode, Reason> {
-        let set = |text: &str| (text != "-").then(|| text.to_owned());
-        ModeSources { class: set(class), volume: set(volume), claim: set(claim) }
-            .resolve(ModeLimits { default: Manual, max })
+        let set = |text: &str| (text != "-").then_some((MODE, text)).into_iter().collect();
+        Sources { class: set(class), volume: set(volume), claim: set(claim) }
+            .mode(ModeLimits { default: Manual, max })
             .map_err(|finding| finding.reason)
     }
 

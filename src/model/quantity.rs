@@ -8,23 +8,28 @@ const DECIMAL: [(&str, i32); 10] =
 
 /// Reads a non-negative quantity. A fraction of a byte rounds up, as in Kubernetes.
 pub fn parse(text: &str) -> Option<Bytes> {
+    parse_scaled(text, 0).map(Bytes)
+}
+
+/// The quantity times a power of ten, rounded up.
+pub fn parse_scaled(text: &str, power: i32) -> Option<u64> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
 
-    let (factor, exponent) = if let Some(index) = BINARY.iter().position(|unit| *unit == suffix) {
+    let (factor, exponent): (_, i32) = if let Some(index) = BINARY.iter().position(|unit| *unit == suffix) {
         (1u128 << (10 * (index + 1)), 0)
     } else if let Some((_, exponent)) = DECIMAL.iter().find(|(unit, _)| *unit == suffix) {
         (1, *exponent)
     } else {
         (1, suffix.strip_prefix(['e', 'E'])?.parse().ok()?)
     };
-    let exponent = exponent.checked_sub(i32::try_from(fraction.len()).ok()?)?;
+    let exponent = exponent.checked_sub(i32::try_from(fraction.len()).ok()?)?.checked_add(power)?;
     let scale = 10u128.checked_pow(exponent.unsigned_abs())?;
     let value = digits.checked_mul(factor)?;
     let value = if exponent < 0 { value.div_ceil(scale) } else { value.checked_mul(scale)? };
-    u64::try_from(value).ok().map(Bytes)
+    u64::try_from(value).ok()
 }
 
 /// The shortest exact spelling.

@@ -21,9 +21,12 @@ macro_rules! reasons {
 
 reasons! {
     AwaitingApproval,
+    CoolingDown,
     DeviceBusy,
     DeviceShrank,
     Disabled,
+    DriverExpanding,
+    ExpansionNotAllowed,
     FilesystemErrors,
     FilesystemFull,
     FormatLimitReached,
@@ -32,6 +35,7 @@ reasons! {
     MeasureFailed,
     MissingCapability,
     MissingTool,
+    NoFreeExtents,
     NodeFilesystem,
     NotBlockBacked,
     NotMounted,
@@ -39,6 +43,7 @@ reasons! {
     PartitionBlocked,
     PartitionTableDamaged,
     PathsDisagree,
+    PolicyLimitReached,
     ReadOnly,
     SharedDevice,
     SharedFilesystem,

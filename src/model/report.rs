@@ -17,6 +17,10 @@ pub struct Report {
     pub finding: Option<Finding>,
     /// `None` where the volume could not be measured.
     pub sizes: Option<Sizes>,
+    /// Set while a CSI volume's request should be raised.
+    pub shortage: Option<Shortage>,
+    /// `None` where the disks could not be found.
+    pub hardware: Option<Hardware>,
     /// The latest growths by this agent process, oldest first.
     pub growths: Vec<Growth>,
     /// When the agent first saw the volume in this state.
@@ -49,6 +53,24 @@ pub struct Sizes {
     pub capacity: Option<Bytes>,
     /// Whether the PV may be raised to `capacity` now. A raised PV makes the kubelet fill the device.
     pub publish: bool,
+}
+
+/// A filesystem is short of space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    /// Its size by statfs. Until that changes, it is the same shortage.
+    pub at_size: Bytes,
+    /// The capacity that would end it, or the ceiling.
+    pub wanted: Bytes,
+}
+
+/// What all of a volume's disks have in common.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hardware {
+    pub transport: Option<String>,
+    pub rotational: Option<bool>,
+    pub model: Option<String>,
+    pub serial: Option<String>,
 }
 
 /// From one capacity to another.

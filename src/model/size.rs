@@ -38,6 +38,10 @@ impl Bytes {
         unit.times(self.count(unit))
     }
 
+    pub const fn ceil(self, unit: Self) -> Self {
+        unit.times(self.0.div_ceil(unit.0))
+    }
+
     pub const fn saturating_sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }

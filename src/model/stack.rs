@@ -168,6 +168,17 @@ impl Device {
         [Need::SysAdmin].into_iter().chain(tools.iter().copied().map(Need::Tool)).collect()
     }
 
+    /// What to call a disk to someone who is to enlarge it.
+    pub fn label(&self) -> String {
+        let row = self.row(0);
+        row.serial.unwrap_or(row.name)
+    }
+
+    /// The first disk that it rests on, which may be itself.
+    pub fn first_disk(&self) -> &Self {
+        self.below.first().map_or(self, Self::first_disk)
+    }
+
     fn row(&self, depth: u32) -> Row {
         let (kind, serial) = match &self.layer {
             Layer::Disk(disk) => ("disk".to_owned(), disk.serial.clone()),
@@ -206,10 +217,8 @@ impl Stack {
         self.all_devices().filter(|device| device.below.is_empty())
     }
 
-    /// What to call the disks to someone who is to enlarge them.
     pub fn disk_labels(&self) -> Vec<String> {
-        let labels = self.disks().map(|disk| disk.row(0)).map(|row| row.serial.unwrap_or(row.name));
-        labels.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        self.disks().map(Device::label).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
     /// The sum of the disks, each counted once however many partitions or paths lead to it.
@@ -243,6 +252,13 @@ impl Stack {
     pub fn identity(&self) -> String {
         let devices: Vec<_> = self.all_devices().map(|device| (device.id, &device.incarnation)).collect();
         format!("{:?} {devices:?}", self.filesystem.as_ref().map(|filesystem| filesystem.uuid))
+    }
+
+    /// Whether this is `earlier`, perhaps spread over more devices.
+    pub fn extends(&self, earlier: &Self) -> bool {
+        let uuid = |stack: &Self| stack.filesystem.as_ref().map(|filesystem| filesystem.uuid);
+        let is_kept = |old: &Device| self.device(old.id).is_some_and(|new| new.incarnation == old.incarnation);
+        uuid(self) == uuid(earlier) && earlier.all_devices().all(is_kept)
     }
 
     pub fn rows(&self) -> Vec<Row> {

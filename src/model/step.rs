@@ -26,6 +26,8 @@ pub enum Action {
     PhysicalVolume(usize),
     /// Extend the volume over exactly these extents; with none, load what LVM already recorded.
     LogicalVolume(Vec<ExtentRange>),
+    /// Extend the volume on demand, from wherever its group or pool has room.
+    Allocation,
     Filesystem(&'static str),
 }
 
@@ -46,7 +48,7 @@ impl Step {
             Action::Crypt => "crypt",
             Action::LvmIntent(_) => "lvm-tag",
             Action::PhysicalVolume(_) => "lvm-pv",
-            Action::LogicalVolume(_) => "lvm-lv",
+            Action::LogicalVolume(_) | Action::Allocation => "lvm-lv",
             Action::Filesystem(_) => "filesystem",
         }
     }
@@ -87,7 +89,7 @@ impl fmt::Display for Step {
             Action::Multipath => write!(f, "grow multipath map {name}"),
             Action::Crypt => write!(f, "grow encrypted device {name}"),
             Action::PhysicalVolume(_) => write!(f, "grow LVM physical volume {name}"),
-            Action::LogicalVolume(_) => write!(f, "grow LVM logical volume {name}"),
+            Action::LogicalVolume(_) | Action::Allocation => write!(f, "grow LVM logical volume {name}"),
             Action::Filesystem(kind) => write!(f, "grow {kind} on {name}"),
         }?;
         write!(f, " from {from} to {to}")

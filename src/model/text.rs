@@ -20,10 +20,14 @@ pub fn printable(text: &str, limit: usize) -> String {
     line
 }
 
+pub fn sha256(text: &str) -> String {
+    let sum = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// A short, stable digest for use in names.
 pub fn digest(text: &str) -> String {
-    let sum = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    sum.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    sha256(text)[..16].to_owned()
 }
 
 #[cfg(test)]

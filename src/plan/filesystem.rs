@@ -72,15 +72,19 @@ pub(super) fn capacity(stack: &Stack) -> (Bytes, bool) {
         settled &= reach.size == size;
         shares.push(if reach.size == size && reach.limit.is_none() { device.size } else { size.min(device.size) });
     }
-    let capacity = match (&filesystem.format, &shares[..]) {
+    (holds(stack, shares), settled)
+}
+
+/// What the volume can hold with so much of each of its devices.
+pub(super) fn holds(stack: &Stack, shares: Vec<Bytes>) -> Bytes {
+    match (stack.filesystem.as_ref().map(|filesystem| &filesystem.format), &shares[..]) {
         // Uneven devices may hold more than this, but never less.
-        (Format::Btrfs(btrfs), [first, _, ..]) if let BtrfsProfile::Spread { copies, parity } = btrfs.profile => {
+        (Some(Format::Btrfs(btrfs)), [first, _, ..]) if let BtrfsProfile::Spread { copies, parity } = btrfs.profile => {
             let smallest = shares.iter().copied().fold(*first, Ord::min);
             Bytes(smallest.times((shares.len() as u64).saturating_sub(parity)).0 / copies)
         }
         _ => shares.into_iter().sum(),
-    };
-    (capacity, settled)
+    }
 }
 
 /// The size that a filesystem of `size` would grow to on a device of `room`.

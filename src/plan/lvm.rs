@@ -1,7 +1,11 @@
 //! Every PV under a volume is resized. A group's only volume then gets the new extents, and no others.
 
-use super::{Draft, check_fits};
-use crate::model::{Action, Bytes, Device, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason, Step};
+use std::collections::BTreeMap;
+
+use super::{Draft, check_fits, demand};
+use crate::model::{
+    Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason, Step,
+};
 
 pub(super) fn plan(
     draft: &mut Draft,
@@ -18,6 +22,7 @@ pub(super) fn plan(
     let mut reach = Vec::new();
     for ((physical, lower), room) in volume.physical.iter().zip(&device.below).zip(below) {
         check_fits("The LVM physical volume", extent.times(physical.extents), lower)?;
+        let room = if draft.policy.demand_only { Bytes(0) } else { *room };
         reach.push(room.saturating_sub(physical.overhead).count(extent).max(physical.extents));
     }
     if draft.halted {
@@ -26,7 +31,7 @@ pub(super) fn plan(
     let mut size = draft.grow(device, &volume.name, device.size, volume.size, Action::LogicalVolume(Vec::new()));
 
     let stripes = match volume.layout {
-        LvLayout::Striped(stripes) if volume.only_volume => Some(stripes),
+        LvLayout::Striped(stripes) if volume.only_volume && !draft.policy.driver_owned => Some(stripes),
         _ => None,
     };
     let mut owed = if stripes.is_some() { owed(volume, &reach) } else { Vec::new() };
@@ -38,7 +43,12 @@ pub(super) fn plan(
         let (from, to) = (extent.times(physical.extents), extent.times(*extents));
         draft.grow(device, &physical.path, from, to, Action::PhysicalVolume(index));
     }
+    let mut free = free_extents(volume, &reach);
     while let Some(ranges) = stripes.and_then(|stripes| take(&mut owed, stripes)) {
+        for range in &ranges {
+            let left = free.entry(volume.physical[range.physical].device).or_default();
+            *left = left.saturating_sub(range.count);
+        }
         let gain = extent.times(ranges.iter().map(|range| range.count).sum());
         size = draft.grow(device, &volume.name, size, size + gain, Action::LogicalVolume(ranges));
     }
@@ -52,14 +62,24 @@ pub(super) fn plan(
         );
         draft.limit(Reason::WaitingForDisk, message);
     }
-    if let LvLayout::Thin { pool, trouble: Some(trouble) } = &volume.layout {
+    if let LvLayout::Thin { pool, trouble: Some(trouble), .. } = &volume.layout {
         let message = format!(
             "The thin pool {pool} under {} {trouble}. See `lvs -a`, then extend or repair the pool.",
             volume.name
         );
         draft.halt(Reason::ThinPoolUnhealthy, message);
     }
-    Ok(size)
+    Ok(demand::allocate(draft, device, volume, size, free.into_values().collect()))
+}
+
+/// What each PV of the group has to give, once those under the volume have `reach` extents.
+fn free_extents(volume: &LogicalVolume, reach: &[u64]) -> BTreeMap<DeviceId, u64> {
+    let gained = |device| {
+        let resized = volume.physical.iter().zip(reach).find(|(physical, _)| physical.device == device);
+        resized.map_or(0, |(physical, extents)| extents - physical.extents)
+    };
+    let members = volume.group.iter().filter(|member| member.allocatable);
+    members.map(|member| (member.device, member.free_extents + gained(member.device))).collect()
 }
 
 /// The free extents that are new, or will be once each PV has `reach` of them.

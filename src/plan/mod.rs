@@ -3,12 +3,17 @@
 //! Each layer first plans what is beneath it, then itself, from the sizes that those layers would
 //! reach. Every step carries an explicit size, larger than the present one.
 
+mod demand;
 mod filesystem;
 mod lvm;
 mod mapper;
 mod partition;
+mod shortage;
 #[cfg(test)]
 mod tests;
+
+pub use demand::{Cause, Demand};
+pub use shortage::{Gauge, Supply};
 
 use crate::model::{Action, Bytes, Device, DeviceId, Finding, Layer, Reason, Stack, Step, text::digest};
 
@@ -16,6 +21,13 @@ use crate::model::{Action, Bytes, Device, DeviceId, Finding, Layer, Reason, Stac
 pub struct Policy {
     /// Devices that are other volumes, in Block mode. Their contents are not ours to write.
     pub foreign: Vec<DeviceId>,
+    /// A CSI driver keeps the books on its LVs, so none is extended.
+    pub driver_owned: bool,
+    pub demand: Option<Demand>,
+    /// Only the demand may be met: nothing below its LV is written.
+    pub demand_only: bool,
+    /// What demands leave free in a group or a thin pool.
+    pub reserve: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,15 +55,17 @@ impl Plan {
 
 /// A plan in the making. A layer returns `Err` to forbid every write, and calls `limit` where it
 /// stops short but the other layers can carry on.
-#[derive(Default)]
-struct Draft {
+struct Draft<'a> {
+    policy: &'a Policy,
+    /// The LV that can meet a demand, and the headers above it.
+    supplier: Option<(DeviceId, Bytes)>,
     steps: Vec<Step>,
     limit: Option<Finding>,
     /// Nothing more is planned above this point.
     halted: bool,
 }
 
-impl Draft {
+impl Draft<'_> {
     fn limit(&mut self, reason: Reason, message: String) {
         self.limit.get_or_insert_with(|| Finding::new(reason, message));
     }
@@ -72,7 +86,11 @@ impl Draft {
 
     /// Plans `device` and all below it, and returns the size that it would reach.
     fn device(&mut self, device: &Device) -> Result<Bytes, Finding> {
+        let planned_before = self.steps.len();
         let below = device.below.iter().map(|lower| self.device(lower)).collect::<Result<Vec<_>, _>>()?;
+        if self.policy.demand_only && self.supplier.is_some_and(|(id, _)| id == device.id) {
+            self.steps.truncate(planned_before);
+        }
         match &device.layer {
             Layer::Disk(_) => Ok(device.size),
             Layer::Partition(partition) => partition::plan(self, device, partition, below[0]),
@@ -90,20 +108,37 @@ impl Draft {
         }
     }
 
-    fn stack(&mut self, stack: &Stack, policy: &Policy) -> Result<Bytes, Finding> {
-        if let Some(device) = stack.all_devices().find(|device| policy.foreign.contains(&device.id)) {
+    fn stack(&mut self, stack: &Stack) -> Result<Bytes, Finding> {
+        if let Some(device) = stack.all_devices().find(|device| self.policy.foreign.contains(&device.id)) {
             let message = format!("{} is another PV, in Block mode. Give each device to one PV only.", device.name);
             return Err(Finding::new(Reason::SharedDevice, message));
         }
+        self.halted = self.policy.demand_only && self.supplier.is_none();
         let sizes = stack.devices.iter().map(|device| self.device(device)).collect::<Result<Vec<_>, _>>()?;
-        match &stack.filesystem {
-            Some(mounted) => filesystem::plan(self, mounted, &stack.devices, &sizes),
-            None => Ok(sizes.into_iter().sum()),
+        let projected = match &stack.filesystem {
+            Some(mounted) => filesystem::plan(self, mounted, &stack.devices, &sizes)?,
+            None => sizes.iter().copied().sum(),
+        };
+        if self.supplier.is_none() {
+            demand::wait_for_disk(self, stack, filesystem::holds(stack, sizes));
         }
+        Ok(projected)
     }
 }
 
 pub fn plan(stack: &Stack, policy: &Policy) -> Plan {
+    let planned = attempt(stack, policy);
+    if planned.refused && planned.steps.iter().any(|step| step.action == Action::Allocation) {
+        // Extents cannot be taken back, so none is taken that the layers above could not use.
+        let without = attempt(stack, &Policy { demand: None, ..policy.clone() });
+        if without.projected == planned.projected {
+            return Plan { steps: without.steps, ..planned };
+        }
+    }
+    planned
+}
+
+fn attempt(stack: &Stack, policy: &Policy) -> Plan {
     let (capacity, settled) = filesystem::capacity(stack);
     let unchanged = |finding, refused| Plan {
         steps: Vec::new(),
@@ -113,8 +148,9 @@ pub fn plan(stack: &Stack, policy: &Policy) -> Plan {
         capacity,
         settled,
     };
-    let mut draft = Draft::default();
-    let projected = match draft.stack(stack, policy) {
+    let supplier = demand::supplier(stack).filter(|_| !policy.driver_owned).map(|(lv, headers)| (lv.id, headers));
+    let mut draft = Draft { policy, supplier, steps: Vec::new(), limit: None, halted: false };
+    let projected = match draft.stack(stack) {
         Ok(projected) => projected,
         Err(finding) => return Plan { settled: false, ..unchanged(finding, true) },
     };

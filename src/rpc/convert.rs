@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::v1;
-use crate::model::{Bytes, Finding, Growth, Mode, Phase, Reason, Report, Row, Sizes, Step, Usage, text::printable};
+use crate::model::{
+    Bytes, Finding, Growth, Hardware, Mode, Phase, Reason, Report, Row, Shortage, Sizes, Step, Usage, text::printable,
+};
 
 const LONGEST_NAME: usize = 253;
 const MOST_DISKS: usize = 16;
@@ -69,6 +71,15 @@ impl From<&Report> for v1::Volume {
             growths: report.growths.iter().map(growth).collect(),
             observed_at_unix_ms: unix_ms(report.observed_at),
             usage: None,
+            shortage: report
+                .shortage
+                .map(|short| v1::Shortage { statfs_bytes: short.at_size.0, wanted_bytes: short.wanted.0 }),
+            hardware: report.hardware.clone().map(|hardware| v1::Hardware {
+                transport: hardware.transport.unwrap_or_default(),
+                rotational: hardware.rotational,
+                model: hardware.model.unwrap_or_default(),
+                serial: hardware.serial.unwrap_or_default(),
+            }),
         }
     }
 }
@@ -122,7 +133,18 @@ impl TryFrom<v1::Volume> for Report {
         let growth = |growth: &v1::Growth| {
             Ok(Growth { from: size(growth.from_bytes)?, to: size(growth.to_bytes)?, at: time(growth.at_unix_ms)? })
         };
+        let shortage = |short: v1::Shortage| {
+            Ok(Shortage { at_size: size(short.statfs_bytes)?, wanted: size(short.wanted_bytes)? })
+        };
+        let text = |text: &str| Some(printable(text, 128)).filter(|text| !text.is_empty());
         Ok(Self {
+            shortage: volume.shortage.map(shortage).transpose()?,
+            hardware: volume.hardware.as_ref().map(|hardware| Hardware {
+                transport: text(&hardware.transport),
+                rotational: hardware.rotational,
+                model: text(&hardware.model),
+                serial: text(&hardware.serial),
+            }),
             mode,
             phase,
             finding,
@@ -187,6 +209,8 @@ mod tests {
                 capacity: None,
                 publish: false,
             }),
+            shortage: Some(Shortage { at_size: Bytes(1), wanted: Bytes(5) }),
+            hardware: Some(Hardware { rotational: Some(false), model: Some("model".into()), ..Hardware::default() }),
             growths: vec![Growth { from: Bytes(1), to: Bytes(2), at }],
             observed_at: at,
         }

@@ -8,6 +8,7 @@ tests:
       - {series: 'volgrow_volume_state{volume="b",phase="Refused",reason="ReadOnly"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="idle",phase="Refused",reason="NotMounted"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="c",phase="AwaitingApproval",reason="AwaitingApproval"}', values: 1x60}
+      - {series: 'volgrow_volume_state{volume="d",phase="Refused",reason="PolicyLimitReached"}', values: 1x60}
       - {series: volgrow_volumes_overstated, values: 0x9 2x50}
     alert_rule_test:
       - {eval_time: 5m, alertname: VolgrowGrowthFailing}
@@ -21,6 +22,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, volume: b, reason: ReadOnly}
             exp_annotations: {summary: b cannot grow (ReadOnly).}
+      - eval_time: 2m
+        alertname: VolgrowLimitReached
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: d}
+            exp_annotations: {summary: "d has reached its volgrow.io/max-size, and grows no further."}
       - {eval_time: 31m, alertname: VolgrowVolumeOverstated}
       - eval_time: 41m
         alertname: VolgrowVolumeOverstated

@@ -4,7 +4,10 @@ image:
 maxMode: "off"
 kubeletDir: /var/lib/k0s/kubelet
 priorityClassName: system-node-critical
+autogrow: {raiseRequests: true, pvcAutoresizerAnnotations: true}
+statefulsetController: {enabled: true, scaleDownDelay: 1h}
 agent:
+  lvmReserve: 10Gi
   growIdle: true
   allowNodeFilesystem: true
   luksKeyFile: /etc/keys

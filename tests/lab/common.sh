@@ -8,6 +8,7 @@ need_lab() {
     need_commands mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs mkfs.ext4:e2fsprogs sfdisk:fdisk sgdisk:gdisk strace:strace \
         script:bsdutils qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xzcat:xz-utils zstdcat:zstd strip:binutils
     need_control_plane
+    need_helm
     VOLGROW_GUEST=$(tests/lab/build-guest)
     export VOLGROW_GUEST
     cargo test --locked --no-run

@@ -21,7 +21,7 @@ fn install(cluster: &Cluster) -> Lab {
     let notes = cluster.sh(&format!(
         "{KUBECTL}; mkdir bin; ln -s $(command -v volgrow) bin/kubectl-volgrow
         start scheduler exec kube-scheduler --kubeconfig plane/kubeconfig --leader-elect=false --secure-port=0
-        helm install volgrow {REPOSITORY}/deploy/chart -n volgrow --create-namespace --set image.tag=test,networkPolicy.enabled=true,agent.rescanInterval=0"
+        helm install volgrow {REPOSITORY}/deploy/chart -n volgrow --create-namespace --set image.tag=test,networkPolicy.enabled=true,agent.rescanInterval=0,statefulsetController.enabled=true"
     ));
     assert!(notes.contains("kubectl annotate storageclass NAME volgrow.io/mode=auto"), "{notes}");
 
@@ -47,28 +47,74 @@ fn await_volgrow(cluster: &Cluster) {
     ));
 }
 
-fn claim(cluster: &Cluster, name: &str, path: &str) {
+fn pv(cluster: &Cluster, name: &str, path: &str, filesystem: &str) -> Value {
     let mut pv = cluster.pv_object(name, "");
-    pv["spec"]["local"] = json!({ "path": path });
-    cluster.apply([pv, cluster.claim_object(name)]);
+    pv["spec"]["local"] = json!({ "path": path, "fsType": filesystem });
+    pv
 }
 
-/// Writes to both volumes, and ends at the first error.
-fn writer() -> Value {
-    let script = "trap exit TERM; while :; do for volume in /gpt /lvm; do head -c 65536 /dev/urandom | dd of=$volume/data conv=fsync status=none; done; sleep 1; done";
-    let volumes = ["gpt", "lvm"];
+fn claim(cluster: &Cluster, name: &str, path: &str, filesystem: &str) {
+    cluster.apply([pv(cluster, name, path, filesystem), cluster.claim_object(name)]);
+}
+
+/// Writes to its volumes, and ends at the first error.
+fn writer_spec(volumes: &[&str]) -> Value {
+    let script = format!(
+        "trap exit TERM; while :; do for volume in {}; do head -c 65536 /dev/urandom | dd of=/$volume/data conv=fsync status=none; done; sleep 1; done",
+        volumes.join(" ")
+    );
+    let mounts: Vec<_> = volumes.iter().map(|name| json!({ "name": name, "mountPath": format!("/{name}") })).collect();
     json!({
-        "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "writer" },
-        "spec": {
-            "securityContext": { "runAsNonRoot": true, "fsGroup": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
-            "containers": [{
-                "name": "writer", "image": "localhost/volgrow:test", "command": ["sh", "-ec", script],
-                "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
-                "volumeMounts": volumes.map(|name| json!({ "name": name, "mountPath": format!("/{name}") })),
-            }],
-            "volumes": volumes.map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } })),
-        },
+        "securityContext": { "runAsNonRoot": true, "fsGroup": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
+        "containers": [{
+            "name": "writer", "image": "localhost/volgrow:test", "command": ["sh", "-ec", script], "volumeMounts": mounts,
+            "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
+        }],
     })
+}
+
+fn writer() -> Value {
+    let (volumes, mut spec) = (["gpt", "lvm"], writer_spec(&["gpt", "lvm"]));
+    spec["volumes"] =
+        json!(volumes.map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } })));
+    json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "writer" }, "spec": spec })
+}
+
+/// Two running replicas on LVs of one group, whose claims would go with their set.
+fn a_statefulset_is_resized_and_keeps_its_pods(cluster: &Cluster, node: &Lab) {
+    node.plug("shared", 8 * GIB, Attachment::Virtio);
+    node.sh("group sets shared; for name in one two; do lvcreate -qq -L 1G -n $name sets; format /dev/sets/$name ext4; done");
+    let mut set = cluster.set_object("db", 2);
+    set["spec"]["template"]["spec"] = writer_spec(&["data"]);
+    set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({ "whenDeleted": "Delete" });
+    cluster.apply([pv(cluster, "one", "/dev/sets/one", "ext4"), pv(cluster, "two", "/dev/sets/two", "ext4"), set]);
+    let rollout = || cluster.kubectl("rollout status --timeout 400s statefulset/db");
+    let identities = || {
+        cluster.kubectl("get pods,pvc -l app=db -o 'jsonpath={..metadata.uid} {..restartCount} {..deletionTimestamp}'")
+    };
+    rollout();
+    let before = identities();
+    println!(
+        "{}",
+        cluster.sh(&format!("{KUBECTL}; kubectl volgrow resize -n localhost statefulset/db 2Gi --yes --wait"))
+    );
+    rollout();
+    linger(15);
+    assert_eq!(identities(), before);
+    assert_eq!(
+        cluster.kubectl("get statefulset db -o 'jsonpath={..requests.storage} {.status.readyReplicas}'"),
+        "2Gi 2"
+    );
+    for pod in ["db-0", "db-1"] {
+        assert!(
+            cluster.kubectl(&format!("exec {pod} -- df -m --output=size /data | tail -n 1")).parse::<u64>().unwrap()
+                > 1900
+        );
+    }
+    cluster.kubectl("delete statefulset db");
+    eventually("the claims to go with the new set", || {
+        cluster.kubectl("get pvc -l app=db -o name").is_empty().then_some(())
+    });
 }
 
 #[test]
@@ -83,9 +129,9 @@ fn volumes_grow_under_a_pod_that_never_notices() {
     node.sh("partition gpt 'label: gpt' ,; udevadm settle; format gpt1 ext4
         group vg lvm; lvcreate -qq -l 100%FREE -n data vg; format /dev/vg/data xfs
         format asked ext4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=0; mounted asked /mnt/asked");
-    claim(&cluster, "gpt", &node.sh("ls /dev/disk/by-id/virtio-volgrow*-part1"));
-    claim(&cluster, "lvm", "/dev/vg/data");
-    claim(&cluster, "asked", "/mnt/asked");
+    claim(&cluster, "gpt", &node.sh("ls /dev/disk/by-id/virtio-volgrow*-part1"), "ext4");
+    claim(&cluster, "lvm", "/dev/vg/data", "xfs");
+    claim(&cluster, "asked", "/mnt/asked", "ext4");
     cluster.sh(&format!("{KUBECTL}; start claims exec kubectl -n localhost get pvc gpt --watch -o json; start claims2 exec kubectl -n localhost get pvc lvm --watch -o json"));
     cluster.apply([writer()]);
     cluster.kubectl("wait --timeout 400s --for condition=Ready pod/writer");
@@ -125,7 +171,7 @@ fn volumes_grow_under_a_pod_that_never_notices() {
     node.enlarge("asked", 3 * GIB);
     linger(3);
     cluster.assert_capacity("asked", "2Gi");
-    cluster.kubectl(r#"patch pvc asked -p '{"spec":{"resources":{"requests":{"storage":"3Gi"}}}}'"#);
+    cluster.request("asked", "3Gi");
     cluster.until_capacity("asked", "3Gi");
     let status = plugin("status");
     println!("{status}");
@@ -142,13 +188,15 @@ fn volumes_grow_under_a_pod_that_never_notices() {
             && !seen.contains("FileSystemResizePending"),
         "{seen}"
     );
-    assert_eq!(cluster.kubectl("-n volgrow get pods -o 'jsonpath={..restartCount}'"), "0 0");
+    assert_eq!(cluster.kubectl("-n volgrow get pods -o 'jsonpath={..restartCount}'"), "0 0 0");
 
     cluster.kubectl("delete pod writer --timeout 200s");
     eventually("the kubelet to unmount", || (node.try_sh("grep local-volume /proc/mounts").code != 0).then_some(()));
     // Both need the device to be free in every namespace, the agent's too.
     node.sh("e2fsck -fn gpt1; xfs_repair -n /dev/vg/data; vgchange -an vg");
     cluster.until_pv("gpt", "/volgrow/reason", "NotMounted");
+
+    a_statefulset_is_resized_and_keeps_its_pods(&cluster, &node);
 
     let certificate = || cluster.get("api/v1/namespaces/volgrow/secrets/volgrow-tls")["data"].take();
     let issued = certificate();

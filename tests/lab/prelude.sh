@@ -64,6 +64,13 @@ volume() {
     mounted "$1" "$1.mnt"
 }
 
+# fill DIRECTORY PERCENT: takes space until only that much is available.
+fill() {
+    local size available
+    read -r size available < <(df -B1 --output=size,avail "$1" | tail -n 1)
+    fallocate -l $((available - size * $2 / 100)) "$(mktemp "$1/filler.XXXX")"
+}
+
 # A bare `!` does not stop a script, even under `set -e`.
 not() { ! "$@"; }
 

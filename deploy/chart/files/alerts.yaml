@@ -8,12 +8,18 @@ groups:
         annotations:
           summary: "Growth of {{ $labels.volume }} keeps failing ({{ $labels.reason }})."
       - alert: VolgrowGrowthRefused
-        # A volume that no pod has mounted, or that shares its filesystem, is ordinary.
-        expr: max by (volume, reason) (volgrow_volume_state{phase="Refused", reason!~"NotMounted|SharedFilesystem"}) == 1
+        # A volume that no pod has mounted, or that shares its filesystem, is ordinary. A limit has its own alert.
+        expr: max by (volume, reason) (volgrow_volume_state{phase="Refused", reason!~"NotMounted|SharedFilesystem|PolicyLimitReached"}) == 1
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.volume }} cannot grow ({{ $labels.reason }})."
+      - alert: VolgrowLimitReached
+        expr: max by (volume) (volgrow_volume_state{reason="PolicyLimitReached"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} has reached its volgrow.io/max-size, and grows no further."
       - alert: VolgrowVolumeOverstated
         expr: max(volgrow_volumes_overstated) > 0
         for: 30m

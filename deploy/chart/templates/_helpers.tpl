@@ -12,9 +12,30 @@ namespace: {{ (index . 0).Release.Namespace }}
 labels: {{- include "volgrow.labels" (index . 2) | nindent 2 }}
 {{- end }}
 
+{{/* Where a component's own values are. */}}
+{{- define "volgrow.valuesKey" -}}
+{{ . | replace "statefulset-controller" "statefulsetController" }}
+{{- end }}
+
+{{- define "volgrow.unprivilegedPod" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "volgrow.unprivilegedContainer" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
 {{/* The start of a pod template. Takes (list $ COMPONENT). */}}
 {{- define "volgrow.pod" -}}
-{{- $root := index . 0 }}{{ $component := index . 1 }}{{ $own := index $root.Values $component -}}
+{{- $root := index . 0 }}{{ $component := index . 1 }}{{ $own := index $root.Values (include "volgrow.valuesKey" $component) -}}
 metadata:
   labels: {{- merge (include "volgrow.labels" $component | fromYaml) $own.podLabels | toYaml | nindent 4 }}
   {{- with $own.podAnnotations }}
@@ -36,14 +57,16 @@ spec:
   {{- end }}
 {{- end }}
 
-{{/* What both containers have, ending in their environment. Takes (list $ COMPONENT). */}}
+{{/* What all containers have, ending in their environment. Takes (list $ COMPONENT). */}}
 {{- define "volgrow.container" -}}
 {{- $root := index . 0 }}{{ $component := index . 1 }}{{ $image := $root.Values.image -}}
 name: {{ $component }}
 image: {{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default $root.Chart.AppVersion }}{{ end }}
 imagePullPolicy: {{ $image.pullPolicy }}
 ports:
+  {{- if ne $component "statefulset-controller" }}
   - {name: grpc, containerPort: 7460}
+  {{- end }}
   - {name: metrics, containerPort: 7461}
 livenessProbe:
   httpGet: {path: /healthz, port: metrics}
@@ -53,7 +76,7 @@ readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 5
   timeoutSeconds: 5
-resources: {{- toYaml (index $root.Values $component).resources | nindent 2 }}
+resources: {{- toYaml (index $root.Values (include "volgrow.valuesKey" $component)).resources | nindent 2 }}
 env:
   - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
   - {name: VOLGROW_INSTALL_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

@@ -24,6 +24,10 @@ spec:
             - --interval={{ .Values.agent.interval }}
             - --rescan-interval={{ .Values.agent.rescanInterval }}
             - --max-parallel={{ .Values.agent.maxParallel }}
+            - {{ printf "--lvm-reserve=%v" .Values.agent.lvmReserve | quote }}
+            {{- if .Values.autogrow.pvcAutoresizerAnnotations }}
+            - --pvc-autoresizer-annotations
+            {{- end }}
             {{- if .Values.agent.growIdle }}
             - --grow-idle
             {{- end }}

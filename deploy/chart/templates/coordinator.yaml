@@ -10,24 +10,22 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     {{- include "volgrow.pod" (list $ "coordinator") | nindent 4 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "volgrow.unprivilegedPod" . | nindent 6 }}
       containers:
         - {{ include "volgrow.container" (list $ "coordinator") | indent 10 | trim }}
           args:
             - coordinator
             - --admin-listen=127.0.0.1:7462
+            {{- if .Values.autogrow.raiseRequests }}
+            - --raise-requests
+            {{- end }}
+            {{- if .Values.autogrow.pvcAutoresizerAnnotations }}
+            - --pvc-autoresizer-annotations
+            {{- end }}
             {{- with .Values.tls.existingSecret }}
             - --tls-secret={{ . }}
             {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "volgrow.unprivilegedContainer" . | nindent 10 }}
 ---
 apiVersion: v1
 kind: Service

@@ -17,6 +17,10 @@ rules:
   {{- else }}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, nodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list, watch]}
+  {{- if or $.Values.autogrow.raiseRequests $.Values.autogrow.pvcAutoresizerAnnotations }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

@@ -1,6 +1,6 @@
 //! Finds the cluster as kubectl does.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use kube::{
     Client, Config,
@@ -8,9 +8,7 @@ use kube::{
 };
 use tonic::transport::Uri;
 
-use crate::cli::{Exit, Stop, values::url};
-
-const DEADLINE: Duration = Duration::from_secs(60);
+use crate::cli::{Stop, values::url};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -24,6 +22,14 @@ pub struct ClusterOptions {
     /// The kubeconfig file to use [default: KUBECONFIG, or ~/.kube/config]
     #[arg(long, env = "VOLGROW_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+}
+
+/// For commands that also call agents.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct LiveOptions {
+    #[command(flatten)]
+    pub api: ClusterOptions,
     /// The namespace that volgrow is installed in
     #[arg(long, env = "VOLGROW_INSTALL_NAMESPACE", default_value = "volgrow", value_name = "NAME")]
     pub install_namespace: String,
@@ -47,25 +53,5 @@ impl ClusterOptions {
         };
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         Client::try_from(config).map_err(Stop::failed)
-    }
-}
-
-/// An API call with a deadline. `None` if the user may not make it.
-pub async fn if_allowed<T>(call: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, Stop> {
-    required(async {
-        match call.await {
-            Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(None),
-            answer => answer.map(Some),
-        }
-    })
-    .await
-}
-
-/// An API call with a deadline, that fails in the API server's own words.
-pub async fn required<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Stop> {
-    match tokio::time::timeout(DEADLINE, call).await {
-        Ok(Err(kube::Error::Api(status))) => Err(Stop(Exit::Failed, status.message)),
-        Ok(answer) => answer.map_err(Stop::failed),
-        Err(_) => Err(Stop(Exit::Failed, "the API server did not answer in time".to_owned())),
     }
 }

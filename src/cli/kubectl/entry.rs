@@ -1,10 +1,12 @@
 //! What the API holds about one volume, from its PV, its claim or both.
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
     cluster::{Claim, LastGrowth, Volume},
     model::{Bytes, Mode, Usage, quantity, text::printable},
+    statefulset::{Pv, Standing},
 };
 
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -27,6 +29,18 @@ pub struct Entry {
     pub reason: Option<String>,
     pub message: Option<String>,
     pub last_growth: Option<LastGrowth>,
+    pub kept: Option<Kept>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Kept {
+    pub state: Standing,
+    /// NAMESPACE/NAME of the claim whose data it holds.
+    pub from: Option<String>,
+    pub reserved_for: Option<String>,
+    pub since: Timestamp,
+    pub former_policy: String,
 }
 
 /// Anyone who may edit the objects can put anything in them.
@@ -76,6 +90,33 @@ impl Entry {
             last_growth: status.last_growth,
             ..base
         })
+    }
+
+    /// As [`Self::new`], but a kept volume always has an entry.
+    pub fn with_keeping(volume: &Pv, claim: Option<&Claim>) -> Option<Self> {
+        let entry = Self::new(Some(volume), claim);
+        let Some(record) = volume.record() else { return entry };
+        let kept = Kept {
+            state: record.state,
+            from: record.claim.as_ref().map(|claim| text(&format!("{}/{}", claim.namespace, claim.name))),
+            reserved_for: volume.reserved_for().map(|key| text(&key.to_string())),
+            since: record.since,
+            former_policy: text(&record.former_policy),
+        };
+        let unmanaged = || Self {
+            namespace: claim.map(|claim| claim.key.namespace.clone()),
+            claim: claim.map(|claim| claim.key.name.clone()),
+            volume: volume.name.clone(),
+            capacity: volume.capacity.map(quantity::format),
+            state: "Unknown".to_owned(),
+            ..Self::default()
+        };
+        Some(Self { kept: Some(kept), ..entry.unwrap_or_else(unmanaged) })
+    }
+
+    /// Set for a kept volume whose claim has gone.
+    pub fn left_behind(&self) -> Option<&Kept> {
+        self.kept.as_ref().filter(|kept| self.claim.is_none() && kept.from.is_some())
     }
 
     pub fn set_usage(&mut self, usage: Option<Usage>) {

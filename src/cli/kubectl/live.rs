@@ -10,10 +10,10 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::connection::{ClusterOptions, required};
+use super::connection::LiveOptions;
 use crate::{
     cli::{Exit, Stop},
-    cluster::COORDINATOR_PODS,
+    cluster::{COORDINATOR_PODS, required},
     model::{Bytes, Usage, text::printable},
     rpc::{
         self, ADMIN_PORT,
@@ -29,7 +29,7 @@ const USAGE_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Live(Vec<AgentClient<Channel>>);
 
 impl Live {
-    pub async fn connect(options: &ClusterOptions, client: &Client) -> Result<Self, Stop> {
+    pub async fn connect(options: &LiveOptions, client: &Client) -> Result<Self, Stop> {
         let channels = match &options.admin_url {
             Some(url) => vec![rpc::connect(url, None).await.map_err(Stop::failed)?],
             None => forward_to_coordinators(Api::namespaced(client.clone(), &options.install_namespace)).await.map_err(|Stop(exit, cause)| {

@@ -1,9 +1,14 @@
 //! The commands for a cluster, which kubectl also runs as `kubectl volgrow`.
 
+mod confirm;
 mod connection;
 mod entry;
+mod kept;
 mod live;
+mod pin;
+mod resize;
 mod status;
+mod subject;
 mod volume;
 
 use super::{Exit, Stop};
@@ -28,6 +33,26 @@ pub enum Command {
         after_help = "Examples:\n  kubectl volgrow approve -n db pvc/data-0\n  kubectl volgrow approve -n db pvc/data-0 --plan 3f9c2a71d04be658"
     )]
     Approve(volume::ApproveArguments),
+    /// Raise the request of a claim, or of all of a StatefulSet's claims and their template
+    #[command(
+        after_help = "Examples:\n  kubectl volgrow resize -n db pvc/data-0 20Gi\n  kubectl volgrow resize -n db statefulset/postgres 20Gi --template data --wait"
+    )]
+    Resize(resize::Arguments),
+    /// Reserve chosen PVs for claims that do not exist yet
+    #[command(
+        after_help = "Examples:\n  kubectl volgrow pin -n db --selector role=postgres --statefulset pg --template data --replicas 3\n  kubectl volgrow pin -n db --undo data-pg-0"
+    )]
+    Pin(pin::Arguments),
+    /// Give Released volumes to claims again, with their data
+    #[command(
+        after_help = "Examples:\n  kubectl volgrow reattach -n db statefulset/pg --to pg2\n  kubectl volgrow reattach -n db pv/local-7 --to data-pg-0"
+    )]
+    Reattach(kept::ReattachArguments),
+    /// Give kept volumes back to their former reclaim policy, which may delete their data
+    #[command(
+        after_help = "Examples:\n  kubectl volgrow release pv/local-7\n  kubectl volgrow release -n db statefulset/pg"
+    )]
+    Release(kept::ReleaseArguments),
 }
 
 pub fn run(command: Command) -> Result<Exit, Stop> {
@@ -38,6 +63,10 @@ pub fn run(command: Command) -> Result<Exit, Stop> {
             Command::Describe(arguments) => volume::describe(arguments).await,
             Command::Rescan(arguments) => volume::rescan(arguments).await,
             Command::Approve(arguments) => volume::approve(arguments).await,
+            Command::Resize(arguments) => resize::run(arguments).await,
+            Command::Pin(arguments) => pin::run(arguments).await,
+            Command::Reattach(arguments) => kept::reattach(arguments).await,
+            Command::Release(arguments) => kept::release(arguments).await,
         }
     })
 }

@@ -8,13 +8,14 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, ResourceExt, api::ListParams, runtime::watcher};
 
 use super::{
-    connection::{ClusterOptions, if_allowed, required},
+    connection::LiveOptions,
     entry::{Entry, or_dash},
     live::Live,
 };
 use crate::{
     cli::{Exit, Stop, print, tree::Columns},
-    cluster::{self, Claim, ClaimKey, Mirror, Volume},
+    cluster::{self, Claim, ClaimKey, Mirror, if_allowed, required},
+    statefulset::Pv,
 };
 
 /// One growth writes the claim and then the PV. Waiting this long makes one line of the two.
@@ -35,7 +36,7 @@ pub struct Arguments {
     #[arg(short, long, env = "VOLGROW_WATCH", value_parser = BoolishValueParser::new())]
     watch: bool,
     #[command(flatten)]
-    cluster: ClusterOptions,
+    cluster: LiveOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -50,12 +51,13 @@ struct Printer<'a> {
     arguments: &'a Arguments,
     /// `None` for a user who may not port-forward.
     live: Option<Live>,
+    namespace: String,
     columns: Columns,
     shown: BTreeMap<String, Entry>,
 }
 
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
-    let client = arguments.cluster.client().await?;
+    let client = arguments.cluster.api.client().await?;
     let volume_api = Api::<PersistentVolume>::all(client.clone());
     let claim_api: Api<PersistentVolumeClaim> =
         if arguments.all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
@@ -64,10 +66,16 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
         required(claim_api.list(&ListParams::default().labels(selector))).await?.into_iter().map(Claim::from).collect();
     let volumes = if_allowed(volume_api.list(&ListParams::default())).await?;
     let may_read_volumes = volumes.is_some();
-    let volumes: Vec<_> = volumes.into_iter().flatten().map(Volume::from).collect();
+    let volumes: Vec<_> = volumes.into_iter().flatten().map(Pv::from).collect();
 
     let live = Live::connect(&arguments.cluster, &client).await.ok();
-    let mut printer = Printer { arguments: &arguments, live, columns: Columns::default(), shown: BTreeMap::new() };
+    let mut printer = Printer {
+        arguments: &arguments,
+        live,
+        namespace: client.default_namespace().to_owned(),
+        columns: Columns::default(),
+        shown: BTreeMap::new(),
+    };
     printer.show(volumes.iter(), claims.iter(), true).await?;
     if !arguments.watch {
         return Ok(Exit::Success);
@@ -75,7 +83,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
 
     let mut volume_events = cluster::watch(volume_api, watcher::Config::default()).boxed();
     let mut claim_events = cluster::watch(claim_api, watcher::Config::default().labels(selector)).boxed();
-    let (mut volumes, mut claims) = (Mirror::<String, Volume>::default(), Mirror::<ClaimKey, Claim>::default());
+    let (mut volumes, mut claims) = (Mirror::<String, Pv>::default(), Mirror::<ClaimKey, Claim>::default());
     let mut due = None;
     loop {
         let is_complete = claims.is_synced() && (volumes.is_synced() || !may_read_volumes);
@@ -96,17 +104,25 @@ impl Printer<'_> {
     /// Prints the entries that differ from those last printed.
     async fn show<'a>(
         &mut self,
-        volumes: impl Iterator<Item = &'a Volume>,
+        volumes: impl Iterator<Item = &'a Pv>,
         claims: impl Iterator<Item = &'a Claim>,
         first: bool,
     ) -> Result<(), Stop> {
         let mut unclaimed: BTreeMap<_, _> = volumes.map(|volume| (&volume.name, volume)).collect();
-        let mut entries: Vec<_> =
-            claims.filter_map(|claim| Entry::new(unclaimed.remove(claim.volume.as_ref()?), Some(claim))).collect();
+        let entry = |claim: &Claim| match unclaimed.remove(claim.volume.as_ref()?) {
+            Some(volume) => Entry::with_keeping(volume, Some(claim)),
+            None => Entry::new(None, Some(claim)),
+        };
+        let mut entries: Vec<_> = claims.filter_map(entry).collect();
         entries.sort_by(|left, right| (&left.namespace, &left.claim).cmp(&(&right.namespace, &right.claim)));
-        if self.arguments.all_namespaces && self.arguments.selector.is_none() {
-            entries.extend(unclaimed.into_values().filter_map(|volume| Entry::new(Some(volume), None)));
-        }
+        let is_asked_for = |volume: &&Pv| {
+            let is_kept_here = volume.record().is_some()
+                && volume.claim.as_ref().is_some_and(|(key, _)| key.namespace == self.namespace);
+            self.arguments.selector.is_none() && (self.arguments.all_namespaces || is_kept_here)
+        };
+        entries.extend(
+            unclaimed.into_values().filter(is_asked_for).filter_map(|volume| Entry::with_keeping(volume, None)),
+        );
         entries.retain(|entry| self.shown.insert(entry.volume.clone(), entry.clone()).as_ref() != Some(entry));
         if let (Some(live), false) = (&mut self.live, entries.is_empty()) {
             let mut usage = live.usage(entries.iter().map(|entry| entry.volume.clone()).collect()).await;
@@ -122,7 +138,13 @@ impl Printer<'_> {
                 );
                 Ok(())
             }
-            (Output::Text | Output::Wide, _) => print(&self.table(&entries, first)),
+            (Output::Text | Output::Wide, _) => {
+                let (left_behind, others): (Vec<_>, _) =
+                    entries.into_iter().partition(|entry| entry.left_behind().is_some());
+                let with_header = first && (self.arguments.watch || !others.is_empty());
+                let tables = [self.table(&others, with_header), kept_table(&left_behind)];
+                print(&tables.into_iter().filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n"))
+            }
             (_, false) => self.document(&entries),
             (_, true) => entries.iter().try_for_each(|entry| self.document(entry)),
         }
@@ -162,4 +184,22 @@ impl Printer<'_> {
         let rows = entries.iter().map(|entry| columns.iter().map(|(_, cell)| cell(entry)).collect());
         self.columns.align(&header.into_iter().chain(rows).collect::<Vec<_>>())
     }
+}
+
+fn kept_table(entries: &[Entry]) -> String {
+    let header = ["KEPT VOLUME", "NODE", "SIZE", "FROM CLAIM", "STATE", "SINCE", "RESERVED FOR"].map(str::to_owned);
+    let rows = entries.iter().filter_map(|entry| {
+        let kept = entry.kept.as_ref()?;
+        Some(vec![
+            entry.volume.clone(),
+            or_dash(entry.node.as_ref()),
+            or_dash(entry.capacity.as_ref()),
+            or_dash(kept.from.as_ref()),
+            format!("{:?}", kept.state),
+            format!("{:.0}", kept.since),
+            or_dash(kept.reserved_for.as_ref()),
+        ])
+    });
+    Columns::default()
+        .align(&(!entries.is_empty()).then(|| header.to_vec()).into_iter().chain(rows).collect::<Vec<_>>())
 }

@@ -1,19 +1,19 @@
 //! `describe`, `rescan` and `approve`: one volume, live.
 
-use std::io::{Write, stderr, stdin};
-
 use clap::builder::BoolishValueParser;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{Api, Client};
 
 use super::{
-    connection::{ClusterOptions, if_allowed, required},
+    confirm::ask,
+    connection::LiveOptions,
     entry::{Entry, or_dash},
     live::{Live, read_usage},
+    subject::{self, Subject},
 };
 use crate::{
     cli::{Exit, Stop, print, tree},
-    cluster::{Claim, Volume},
+    cluster::{Claim, Volume, if_allowed, required},
     model::{Bytes, Mode, Phase, Report, Row, text::printable},
     rpc::v1,
 };
@@ -21,10 +21,10 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Arguments {
     /// pvc/NAME, pv/NAME, or a claim's name
-    #[arg(value_name = "VOLUME", value_parser = subject)]
+    #[arg(value_name = "VOLUME", value_parser = subject::volume)]
     subject: Subject,
     #[command(flatten)]
-    cluster: ClusterOptions,
+    cluster: LiveOptions,
 }
 
 #[derive(clap::Args)]
@@ -39,25 +39,9 @@ pub struct ApproveArguments {
     volume: Arguments,
 }
 
-#[derive(Clone)]
-enum Subject {
-    Claim(String),
-    Volume(String),
-}
-
-fn subject(text: &str) -> Result<Subject, &'static str> {
-    let (kind, name) = text.split_once('/').unwrap_or(("pvc", text));
-    let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
-    match kind.to_ascii_lowercase().trim_end_matches('s') {
-        "pvc" | "persistentvolumeclaim" if is_name => Ok(Subject::Claim(name.to_owned())),
-        "pv" | "persistentvolume" if is_name => Ok(Subject::Volume(name.to_owned())),
-        _ => Err("write pvc/NAME or pv/NAME"),
-    }
-}
-
 impl Arguments {
     async fn look_up(&self) -> Result<(Client, Entry), Stop> {
-        let client = self.cluster.client().await?;
+        let client = self.cluster.api.client().await?;
         let volumes = Api::<PersistentVolume>::all(client.clone());
         let (volume, claim) = match &self.subject {
             Subject::Volume(name) => {
@@ -65,7 +49,7 @@ impl Arguments {
                 let claim = volume.claim.clone().map(|(key, _)| Claim { key, ..Claim::default() });
                 (Some(volume), claim)
             }
-            Subject::Claim(name) => {
+            Subject::Claim(name) | Subject::Set(name) => {
                 let claim = Claim::from(
                     required(Api::<PersistentVolumeClaim>::default_namespaced(client.clone()).get(name)).await?,
                 );
@@ -76,8 +60,7 @@ impl Arguments {
                 (if_allowed(volumes.get(bound)).await?.map(Volume::from), Some(claim))
             }
         };
-        let unmanaged =
-            "volgrow does not manage this volume: it is not a local PV on one node, or the coordinator is not running";
+        let unmanaged = "volgrow does not manage this volume: it is neither a local PV on one node nor one whose class sets volgrow.io/mode, or the coordinator is not running";
         Ok((
             client,
             Entry::new(volume.as_ref(), claim.as_ref()).ok_or_else(|| Stop(Exit::Refused, unmanaged.to_owned()))?,
@@ -176,19 +159,8 @@ pub async fn approve(arguments: ApproveArguments) -> Result<Exit, Stop> {
         stack(&detail.layers),
         steps(&detail.steps)
     ))?;
-    if !arguments.yes && !ask("Growth cannot be undone. Go ahead? [y/N] ").await {
-        return Err(Stop(Exit::Refused, "not approved, so nothing was changed".to_owned()));
-    }
+    ask("Growth cannot be undone.", arguments.yes).await?;
     conclude(live.grow(&entry.volume, &detail.plan_id).await?)
-}
-
-/// Off the runtime's thread, which has to keep the port-forward alive meanwhile.
-async fn ask(question: &'static str) -> bool {
-    let answer = tokio::task::spawn_blocking(move || {
-        let _ = write!(stderr(), "{question}");
-        stdin().lines().next()?.ok()
-    });
-    answer.await.ok().flatten().is_some_and(|line| matches!(line.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
 }
 
 /// Prints what a pass did and where that leaves the volume.

@@ -14,7 +14,7 @@ use crate::{
         daemon::{ServerOptions, until_signalled},
         values::{period, url},
     },
-    model::{Mode, ModeLimits},
+    model::{Bytes, Mode, ModeLimits, quantity, values},
     rpc::{self, MOST_VOLUMES_PER_NODE},
 };
 
@@ -42,6 +42,12 @@ pub struct Arguments {
     /// Briefly mount a bound device volume that no pod has mounted, to grow it
     #[arg(long, env = "VOLGROW_GROW_IDLE", value_parser = BoolishValueParser::new())]
     grow_idle: bool,
+    /// What requests and autogrow leave free in each volume group and thin pool, such as 10Gi
+    #[arg(long, env = "VOLGROW_LVM_RESERVE", default_value = "0", value_name = "SIZE", value_parser = size_or_none)]
+    lvm_reserve: Bytes,
+    /// Also heed pvc-autoresizer's annotations on CSI claims. The coordinator needs this flag too
+    #[arg(long, env = "VOLGROW_PVC_AUTORESIZER_ANNOTATIONS", value_parser = BoolishValueParser::new())]
+    pvc_autoresizer_annotations: bool,
     /// How often every volume is measured even if no event comes
     #[arg(long, env = "VOLGROW_INTERVAL", default_value = "60s", value_name = "DURATION", value_parser = period)]
     interval: Duration,
@@ -63,6 +69,10 @@ fn node_name(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("not a Kubernetes node name")
 }
 
+fn size_or_none(text: &str) -> Result<Bytes, String> {
+    if quantity::parse(text) == Some(Bytes(0)) { Ok(Bytes(0)) } else { values::size(text) }
+}
+
 fn period_or_never(text: &str) -> Result<Duration, String> {
     if matches!(text, "0" | "0s" | "off") { Ok(Duration::ZERO) } else { period(text) }
 }
@@ -70,8 +80,8 @@ fn period_or_never(text: &str) -> Result<Duration, String> {
 pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let (host, node) = arguments.node.open()?;
     let server = arguments.server;
-    let (source, listen, tls) = match arguments.node_name.zip(arguments.coordinator) {
-        Some((node, coordinator)) => {
+    let (source, listen, tls) = match arguments.coordinator {
+        Some(coordinator) => {
             match (server.insecure_loopback, coordinator.scheme_str()) {
                 (true, _) if !rpc::is_loopback(&coordinator) => {
                     return Err(Stop::usage(rpc::Error::NotLoopback(coordinator.to_string())));
@@ -89,7 +99,7 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
             let tls =
                 agent::TlsSettings { namespace: server.install_namespace.clone(), token_file: arguments.token_file };
             (
-                VolumeSource::Cluster { node, coordinator },
+                VolumeSource::Cluster { coordinator },
                 Some(server.grpc_address(0)?),
                 (!server.insecure_loopback).then_some(tls),
             )
@@ -108,6 +118,9 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let settings = agent::Settings {
         node,
         modes: ModeLimits { default: arguments.default_mode, max: arguments.max_mode },
+        node_name: arguments.node_name.unwrap_or_default(),
+        lvm_reserve: arguments.lvm_reserve,
+        autoresizer_annotations: arguments.pvc_autoresizer_annotations,
         grow_idle: arguments.grow_idle,
         interval: arguments.interval,
         rescan_interval: Some(arguments.rescan_interval).filter(|interval| !interval.is_zero()),

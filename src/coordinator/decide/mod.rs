@@ -1,5 +1,6 @@
 //! Pure: from a PV, its claim and the agent's report to the writes that make them agree.
 
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -7,55 +8,87 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-use super::placement::Placement;
+use self::request::Next;
 use crate::{
-    cluster::{self, Claim, Condition, LastGrowth, Status, Volume},
-    model::{Bytes, Finding, Mode, Phase, Reason, Report, capacity, quantity, text::digest},
+    cluster::{
+        self, Claim, Class, Condition, DiskLabels, LastGrowth, Placement, Source, Status, Volume, events::Notice,
+    },
+    model::{Bytes, Finding, Mode, Phase, Reason, Report, Sources, capacity, quantity, text::digest},
 };
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rights {
+    pub raise_requests: bool,
+    pub autoresizer_annotations: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub volume: &'a Volume,
+    pub claim: Option<&'a Claim>,
+    pub class: Option<&'a Class>,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Writes {
     pub claim_capacity: Option<Bytes>,
-    pub condition: Option<Condition>,
+    /// Here and below, `Some(None)` removes it.
+    pub condition: Option<Option<Condition>>,
+    pub request: Option<Bytes>,
+    /// Each is for the PV and for its claim.
     pub notices: Vec<Notice>,
-    /// `Some(None)` removes the label.
     pub node_label: Option<Option<String>>,
+    pub disk_labels: Option<DiskLabels>,
     pub capacity: Option<Bytes>,
-    pub status: Option<Status>,
+    pub status: Option<Option<Status>>,
 }
 
-/// An event, for the PV and for its claim.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
-    /// The same whenever the same fact is decided on, so that a retry makes no second event.
-    pub id: String,
-    pub warning: bool,
-    pub reason: String,
-    pub message: String,
+impl Subject<'_> {
+    fn sources(self) -> Sources {
+        self.volume.sources(self.class.map(|class| &class.annotations), self.claim)
+    }
+
+    /// Whether an administrator has handed this attachable volume to volgrow.
+    pub fn is_opted_in(self, rights: Rights) -> bool {
+        let (volume, sources) = (self.volume, self.sources());
+        // A class is changed by deleting it and making it again, and the PV's record must outlast that.
+        let class_is_away = volume.class.is_some() && self.class.is_none() && volume.status.is_some();
+        let autogrows =
+            volume.is_csi() && !volume.is_block && sources.mentions_autogrow(rights.autoresizer_annotations);
+        sources.mode_is_set() || autogrows || class_is_away
+    }
 }
 
 /// `report` is from the agent on the node in `placement`.
 pub fn decide(
-    volume: &Volume,
-    claim: Option<&Claim>,
+    subject: Subject,
     placement: &Placement,
     report: Option<&Report>,
+    rights: Rights,
     now: Timestamp,
 ) -> Writes {
-    let label = match placement {
-        Placement::On(node) => Some(cluster::node_label(node)),
-        Placement::Nowhere | Placement::Several => None,
-    };
+    let (volume, claim) = (subject.volume, subject.claim.filter(|claim| subject.volume.is_bound_to(claim)));
+    let label = if let Placement::On(node) = placement { Some(cluster::node_label(node)) } else { None };
     let mut writes = Writes { node_label: (label != volume.node_label).then_some(label), ..Writes::default() };
-    let shared = (*placement == Placement::Several).then(|| on_several_nodes(volume, now));
-    let Some(report) = shared.as_ref().or(report).filter(|report| report.uid == volume.uid) else { return writes };
+    if *placement == Placement::Nowhere && matches!(volume.source, Some(Source::Attached(_))) {
+        writes.status = volume.status.as_ref().map(|_| None);
+        writes.condition = claim.and_then(|claim| claim.condition.as_ref()).map(|_| None);
+    }
+    let own = without_an_agent(volume, placement, now);
+    let Some(report) = own.as_ref().or(report).filter(|report| report.uid == volume.uid) else { return writes };
+    // The driver writes to both objects, and its figures run ahead of the node's.
+    let agent_stands_back = report.finding.as_ref().is_some_and(|finding| finding.reason == Reason::DriverExpanding);
+    if agent_stands_back || (volume.is_csi() && claim.is_some_and(|claim| claim.awaits_driver)) {
+        return writes;
+    }
     let observed_at = timestamp(report.observed_at);
     // The agent has since reported to another coordinator.
     if volume.status.as_ref().is_some_and(|stored| stored.observed_at > observed_at) {
         return writes;
     }
 
-    let claim = claim.filter(|claim| volume.is_bound_to(claim));
+    let labels = report.hardware.as_ref().filter(|_| matches!(volume.source, Some(Source::Local(_))));
+    writes.disk_labels = labels.map(cluster::disk_labels).filter(|labels| *labels != volume.disk_labels);
     let figure = |measured| capacity::figure(measured, claim.and_then(|claim| claim.request));
     let sizes = report.sizes.as_ref();
     let measured = sizes.and_then(|sizes| sizes.capacity);
@@ -63,7 +96,14 @@ pub fn decide(
     writes.capacity = published.filter(|published| Some(*published) > volume.capacity);
     writes.claim_capacity = published.filter(|published| claim.is_some_and(|claim| Some(*published) > claim.capacity));
 
-    let (phase, finding) = judge(report, measured, volume.capacity);
+    let (mut phase, mut finding) = judge(report, measured, volume.capacity);
+    let mut last_request = volume.status.as_ref().and_then(|stored| stored.last_request);
+    match report.shortage.and_then(|shortage| request::next(Subject { claim, ..subject }, shortage, rights, now)) {
+        Some(Next::Record(record)) => last_request = Some(record),
+        Some(Next::Raise(size)) => writes.request = Some(size),
+        Some(Next::Wait(obstacle)) => (phase, finding) = (Phase::Refused, Some(obstacle)),
+        None => {}
+    }
     let last_growth = announce_growth(&mut writes, volume, report, figure);
     let status = Status {
         version: Status::VERSION,
@@ -78,6 +118,7 @@ pub fn decide(
         filesystem_bytes: sizes.and_then(|sizes| Some(sizes.filesystem.as_ref()?.1)),
         capacity_bytes: measured,
         last_growth,
+        last_request,
         observed_at,
     };
     if let Some(finding) = finding.as_ref().filter(|finding| finding.reason != Reason::Disabled)
@@ -90,8 +131,8 @@ pub fn decide(
             message: finding.message.clone(),
         });
     }
-    writes.condition = claim.and_then(|claim| condition(claim, report.mode, finding, now));
-    writes.status = volume.status.as_ref().is_none_or(|stored| stored.differs_from(&status)).then_some(status);
+    writes.condition = claim.and_then(|claim| condition(claim, report, finding, now)).map(Some);
+    writes.status = volume.status.as_ref().is_none_or(|stored| stored.differs_from(&status)).then_some(Some(status));
     writes
 }
 
@@ -106,19 +147,35 @@ fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp::try_from(time).unwrap_or_default()
 }
 
-fn on_several_nodes(volume: &Volume, now: Timestamp) -> Report {
-    let message = "The PV's node affinity matches several nodes, and volgrow never grows a volume that they may share. Grow it by hand.";
-    Report {
+/// What there is to say of a volume that no one agent has.
+fn without_an_agent(volume: &Volume, placement: &Placement, now: Timestamp) -> Option<Report> {
+    let (reason, message) = match (placement, volume.is_csi()) {
+        (Placement::Several, _) => (
+            Reason::SharedDevice,
+            "The PV is attached to several nodes, or its affinity matches several, and volgrow never grows a volume that they may share. Grow it by hand.",
+        ),
+        (Placement::Detached, true) => {
+            (Reason::NotMounted, "The volume is attached to no node. It can grow once a pod uses it.")
+        }
+        (Placement::Detached, false) => (
+            Reason::NotMounted,
+            "Kubernetes records no attachment for this kind of volume. Give the PV a node affinity that matches one node.",
+        ),
+        (Placement::Nowhere | Placement::On(_), _) => return None,
+    };
+    Some(Report {
         name: volume.name.clone(),
         uid: volume.uid.clone(),
         path: String::new(),
         mode: Mode::Off,
         phase: Phase::Refused,
-        finding: Some(Finding::new(Reason::SharedDevice, message)),
+        finding: Some(Finding::new(reason, message)),
         sizes: None,
+        shortage: None,
+        hardware: None,
         growths: Vec::new(),
         observed_at: volume.status.as_ref().map_or(now, |stored| stored.observed_at).into(),
-    }
+    })
 }
 
 /// Adds to the agent's verdict what only the PV shows: that it states more than is there.
@@ -177,14 +234,17 @@ fn announce_growth(
 }
 
 /// The claim's condition, if it has to change.
-fn condition(claim: &Claim, mode: Mode, finding: Option<Finding>, now: Timestamp) -> Option<Condition> {
-    let (status, reason, message) = match (finding, mode) {
+fn condition(claim: &Claim, report: &Report, finding: Option<Finding>, now: Timestamp) -> Option<Condition> {
+    let (status, reason, message) = match (finding, report.mode) {
         (Some(finding), _) => (false, finding.reason.to_string(), finding.message),
+        _ if report.phase == Phase::Ready && report.sizes.as_ref().is_some_and(|sizes| sizes.capacity.is_none()) => {
+            (true, "Ready".to_owned(), "The volume's driver grows it when its request is raised.".to_owned())
+        }
         (None, Mode::Auto) => (true, "Ready".to_owned(), "The volume grows with its disk, with no restart.".to_owned()),
         (None, _) => (
             true,
             "Ready".to_owned(),
-            "The volume can grow with no restart. Each growth waits for approval.".to_owned(),
+            "The volume can grow with no restart. A larger disk or request waits for approval.".to_owned(),
         ),
     };
     let unchanged_since =

@@ -4,8 +4,11 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    cluster::ClaimKey,
-    model::{Growth, Sizes},
+    cluster::{Attached, ClaimKey},
+    model::{
+        Growth, Shortage, Sizes,
+        annotations::{AUTOGROW, MAX_SIZE},
+    },
 };
 
 fn gib(count: u64) -> Bytes {
@@ -15,6 +18,7 @@ fn gib(count: u64) -> Bytes {
 struct World {
     volume: Volume,
     claim: Claim,
+    class: Class,
     report: Report,
     placement: Placement,
 }
@@ -37,7 +41,10 @@ impl World {
                 capacity: Some(gib(1)),
                 ..Claim::default()
             },
+            class: Class { allows_expansion: true, ..Class::default() },
             report: Report {
+                shortage: None,
+                hardware: None,
                 name: "pv".into(),
                 uid: "pv-uid".into(),
                 path: "/mnt/a".into(),
@@ -73,12 +80,14 @@ impl World {
     }
 
     fn decide(&self) -> Writes {
+        let subject = Subject { volume: &self.volume, claim: Some(&self.claim), class: Some(&self.class) };
+        let rights = Rights { raise_requests: true, ..Rights::default() };
         decide(
-            &self.volume,
-            Some(&self.claim),
+            subject,
             &self.placement,
             Some(&self.report),
-            Timestamp::from_second(1000).unwrap(),
+            rights,
+            Timestamp::try_from(self.report.observed_at).unwrap(),
         )
     }
 
@@ -86,10 +95,11 @@ impl World {
     fn settle(&mut self) -> Vec<String> {
         let writes = self.decide();
         self.claim.capacity = writes.claim_capacity.or(self.claim.capacity);
-        self.claim.condition = writes.condition.or(self.claim.condition.take());
+        self.claim.condition = writes.condition.unwrap_or(self.claim.condition.take());
         self.volume.node_label = writes.node_label.unwrap_or(self.volume.node_label.take());
         self.volume.capacity = writes.capacity.or(self.volume.capacity);
-        self.volume.status = writes.status.or(self.volume.status.take());
+        self.volume.status = writes.status.unwrap_or(self.volume.status.take());
+        self.claim.request = self.decide().request.or(self.claim.request);
         assert_eq!(self.decide(), Writes::default());
         writes.notices.into_iter().map(|notice| format!("{}: {}", notice.reason, notice.message)).collect()
     }
@@ -150,6 +160,25 @@ fn a_volume_on_several_nodes_is_taken_from_its_agent() {
     world.placement = Placement::Several;
     assert!(world.settle()[0].starts_with("SharedDevice"));
     assert_eq!((world.volume.node_label, world.volume.capacity), (None, Some(gib(1))));
+}
+
+#[test]
+fn a_request_is_raised_once_for_a_shortage_and_within_the_ceiling_whatever_the_agent_says() {
+    let mut world = World::new();
+    let csi = Attached::Csi { driver: "driver".into(), handle: "handle".into() };
+    world.volume.source = Some(Source::Attached(Box::new(csi)));
+    let short = |world: &mut World, at_size, wanted, seconds| {
+        world.report.shortage = Some(Shortage { at_size: gib(at_size), wanted: gib(wanted) });
+        world.report.observed_at += Duration::from_secs(seconds);
+        world.settle();
+        (world.claim.request, world.volume.status.clone().unwrap().reason)
+    };
+    assert_eq!(short(&mut world, 1, 2, 0), (None, None), "autogrow is off");
+    world.class.annotations = [(AUTOGROW, "true"), (MAX_SIZE, "5Gi")].into_iter().collect();
+    assert_eq!(short(&mut world, 1, 2, 0), (Some(gib(2)), None));
+    assert_eq!(short(&mut world, 2, 3, 299), (Some(gib(2)), Some("CoolingDown".into())));
+    assert_eq!(short(&mut world, 1, 3, 1), (Some(gib(2)), Some("WaitingForDisk".into())));
+    assert_eq!(short(&mut world, 2, 900, 0), (Some(gib(5)), None));
 }
 
 proptest! {

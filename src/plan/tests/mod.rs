@@ -1,5 +1,6 @@
 //! Random stacks, a simulator that applies steps to them, and what must hold for every plan.
 
+mod demands;
 mod stacks;
 
 use proptest::prelude::*;
@@ -59,6 +60,7 @@ fn simulate(stack: &mut Stack, step: &Step) {
         (Action::PhysicalVolume(index), Layer::Lvm(volume)) => {
             let physical = &mut volume.physical[*index];
             assert!(physical.overhead + step.to <= device.below[*index].size);
+            volume.group[*index].free_extents += step.to.count(volume.extent_size) - physical.extents;
             return physical.extents = step.to.count(volume.extent_size);
         }
         (Action::LogicalVolume(ranges), Layer::Lvm(volume)) => {
@@ -70,10 +72,12 @@ fn simulate(stack: &mut Stack, step: &Step) {
                 let physical = &mut volume.physical[range.physical];
                 assert!(range.first >= physical.allocated_end && range.first + range.count <= physical.extents);
                 physical.allocated_end = range.first + range.count;
+                volume.group[range.physical].free_extents -= range.count;
                 volume.size = volume.size + volume.extent_size.times(range.count);
             }
             assert_eq!(volume.size, step.to);
         }
+        (Action::Allocation, Layer::Lvm(volume)) => demands::allocate(volume, step.to),
         other => panic!("{other:?}"),
     }
     device.size = step.to;

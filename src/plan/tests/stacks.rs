@@ -154,18 +154,26 @@ impl Builder {
             })
             .collect();
         let size = extent_size.times(physical.iter().map(|physical| physical.allocated_end).sum());
+        let member = |physical: &PhysicalVolume| GroupMember {
+            device: physical.device,
+            path: physical.path.clone(),
+            allocatable: true,
+            free_extents: physical.extents - physical.allocated_end,
+        };
         let volume = LogicalVolume {
             name: "group/volume".into(),
             extent_size,
             size,
             layout: match self.random.u8(0..8) {
-                0 => LvLayout::Thin { pool: "pool".into(), trouble: None },
+                0 => {
+                    LvLayout::Thin { pool: "pool".into(), pool_size: size + Bytes::GIB, promised: size, trouble: None }
+                }
                 _ => LvLayout::Striped(self.random.usize(1..=below.len())),
             },
             only_volume: self.random.u8(0..8) != 0,
             shared: false,
+            group: physical.iter().map(member).collect(),
             physical,
-            group_devices: Vec::new(),
             intent: Intent::default(),
         };
         self.device(size, Layer::Lvm(volume), below)

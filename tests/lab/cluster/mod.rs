@@ -1,8 +1,15 @@
-//! Agent and coordinator as processes, against a real control plane.
+//! The daemons and the plugin as processes, against a real control plane.
 
+mod attached;
+mod autogrow;
 mod commands;
+mod kept;
 mod modes;
+mod pin;
+mod proportional;
 mod publishing;
+mod requests;
+mod resize;
 mod restarts;
 mod trust;
 mod volumes;

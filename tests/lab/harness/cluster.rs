@@ -139,10 +139,49 @@ impl Cluster {
         })
     }
 
+    /// With one template, `data`, for 1Gi. Its pods are all made at once.
+    pub fn set_object(&self, name: &str, replicas: u32) -> Value {
+        let mut template = json!({ "metadata": { "name": "data" }, "spec": self.claim_object("")["spec"] });
+        template["spec"]["volumeName"].take();
+        json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": { "name": name, "namespace": self.name },
+            "spec": {
+                "replicas": replicas, "podManagementPolicy": "Parallel", "selector": { "matchLabels": { "app": name } },
+                "template": { "metadata": { "labels": { "app": name } }, "spec": { "containers": [{ "name": "main", "image": "none" }] } },
+                "volumeClaimTemplates": [template],
+            },
+        })
+    }
+
     /// A PV on `path`, and a claim that is bound to it.
     pub fn bound(&self, name: &str, path: &str) {
         self.apply([self.pv_object(name, path), self.claim_object(name)]);
         self.until_claim(name, "/status/phase", "Bound");
+    }
+
+    /// An LV in the guest's group `vg`, mounted at ./NAME, with a bound claim.
+    pub fn bound_lv(&self, guest: &Lab, name: &str, filesystem: &str, options: &str) {
+        guest.sh(&format!(
+            "lvcreate -qq -n {name} {options}; format /dev/vg/{name} {filesystem}; mounted /dev/vg/{name} {name}"
+        ));
+        self.bound_in(guest, name);
+    }
+
+    pub fn bound_in(&self, guest: &Lab, name: &str) {
+        let mut pv = self.pv_object(name, "");
+        pv["spec"]["local"]["path"] = json!(format!("{}/{name}", guest.dir));
+        self.apply([pv, self.claim_object(name)]);
+        self.until_claim(name, "/status/phase", "Bound");
+    }
+
+    /// Waits for the claim's condition to give this reason, and returns its message.
+    #[track_caller]
+    pub fn until_reason(&self, name: &str, reason: &str) -> String {
+        self.until_claim(name, "/volgrow/reason", reason)["volgrow"]["message"].as_str().unwrap().to_owned()
+    }
+
+    pub fn annotate_class(&self, annotations: &str) {
+        self.kubectl(&format!("annotate --overwrite storageclass {} {annotations}", self.name));
     }
 
     pub fn start_coordinator(&self, process: &str, address: &str) {
@@ -150,9 +189,13 @@ impl Cluster {
         self.sh(&format!("KUBECONFIG=plane/coordinator.kubeconfig start {process} exec volgrow coordinator {flags}"));
     }
 
-    pub fn start_agent(&self, flags: &str) {
+    pub fn agent_command(&self, flags: &str) -> String {
         let link = format!("--node-name {} --coordinator http://{} --insecure-loopback", self.node, self.coordinator);
-        self.sh(&format!("KUBECONFIG=plane/agent.kubeconfig agent {link} --health-listen 127.0.0.1:0 {flags}"));
+        format!("KUBECONFIG=plane/agent.kubeconfig agent {link} --health-listen 127.0.0.1:0 {flags}")
+    }
+
+    pub fn start_agent(&self, flags: &str) {
+        self.sh(&self.agent_command(flags));
     }
 
     /// Makes a pod on `node`, and returns a token that is bound to it.
@@ -186,6 +229,51 @@ impl Cluster {
             "KUBECONFIG=plane/kubeconfig VOLGROW_ADMIN_URL=http://{admin} volgrow {arguments} -n {}",
             self.name
         ))
+    }
+
+    /// Runs a cluster command that needs no coordinator.
+    pub fn plugin(&self, arguments: &str) -> Output {
+        self.try_sh(&format!("KUBECONFIG=plane/kubeconfig volgrow {arguments} -n {}", self.name))
+    }
+
+    pub fn start_controller(&self, flags: &str) {
+        let command = format!("volgrow statefulset-controller --health-listen 127.0.0.1:0 {flags}");
+        self.sh(&format!(
+            "rm -f controller.log; KUBECONFIG=plane/statefulset-controller.kubeconfig start controller exec {command}"
+        ));
+        self.until(&format!("curl -fs {}/readyz", self.address("controller", "health")));
+    }
+
+    /// The coordinator here, and the agent in the guest.
+    pub fn start_in_guest(&self, guest: &Lab, agent_flags: &str) {
+        self.start_coordinator("coordinator", &self.coordinator);
+        self.connect(guest);
+        guest.sh(&self.agent_command(agent_flags));
+    }
+
+    /// Leads the guest's loopback ports of the API server and the coordinator to this machine's.
+    pub fn connect(&self, guest: &Lab) {
+        let (config, authority) = (self.sh("cat plane/agent.kubeconfig"), self.sh("cat plane/ca.crt"));
+        guest.sh(&format!(
+            "mkdir -p plane; echo '{authority}' >plane/ca.crt; sed 's|\"/.*/ca.crt\"|ca.crt|' >plane/agent.kubeconfig <<'END'\n{config}\nEND
+            modprobe -a virtio_net iptable_nat; ip link set eth0 up; ip address replace 10.0.2.15/24 dev eth0
+            echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet
+            nat() {{ iptables-legacy -t nat -A \"$@\"; }}; undo iptables-legacy -t nat -F
+            nat OUTPUT -p tcp -d 127.0.0.1 --dport 10000:29999 -j DNAT --to-destination 10.0.2.2; nat POSTROUTING -o eth0 -j MASQUERADE"
+        ));
+    }
+
+    #[track_caller]
+    pub fn until_event(&self, object: &str, text: &str) -> String {
+        eventually(&format!("an event on {object} with {text}"), || {
+            self.events(object).into_iter().find(|event| event.contains(text))
+        })
+    }
+
+    pub fn request(&self, claim: &str, size: &str) {
+        self.kubectl(&format!(
+            r#"patch pvc {claim} -p '{{"spec":{{"resources":{{"requests":{{"storage":"{size}"}}}}}}}}'"#
+        ));
     }
 
     pub fn start(&self, agent_flags: &str) {

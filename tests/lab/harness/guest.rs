@@ -38,7 +38,7 @@ pub struct Guest {
 impl Guest {
     pub fn take() -> Self {
         let idle = IDLE.lock().unwrap().pop();
-        idle.unwrap_or_else(|| Self::boot("", "-cpu max -smp 1 -nic none"))
+        idle.unwrap_or_else(|| Self::boot("", "-cpu max -smp 1 -nic user,model=virtio-net-pci"))
     }
 
     /// With the files under `payload`, and a network on which this machine's loopback is 10.0.2.2.

@@ -168,6 +168,18 @@ impl Drop for Lab {
     }
 }
 
+impl Output {
+    /// Checks the exit status, and that it printed `text`.
+    #[track_caller]
+    pub fn is(&self, code: i32, text: &str) -> &Self {
+        assert!(
+            self.code == code && (self.stdout.contains(text) || self.stderr.contains(text)),
+            "{code}, {text}: {self:#?}"
+        );
+        self
+    }
+}
+
 impl Verdict {
     /// Checks the outcome, the reason (`""` for none) and the exit status that goes with them.
     #[track_caller]

@@ -10,9 +10,12 @@ pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Placement {
+    /// Not volgrow's to manage, or on no node that exists.
     Nowhere,
     On(String),
     Several,
+    /// An attachable volume that is attached to no node.
+    Detached,
 }
 
 #[derive(Default)]

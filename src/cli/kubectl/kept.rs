@@ -1,0 +1,90 @@
+//! `reattach` and `release`.
+
+use super::{
+    confirm::Consent,
+    connection::ClusterOptions,
+    subject::{self, Subject},
+};
+use crate::{
+    cli::{Exit, Stop, print, tree},
+    statefulset::{
+        Change, Inventory,
+        reattach::{self, Origin},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct ReattachArguments {
+    /// statefulset/NAME or pvc/NAME, for the volumes that it had, or pv/NAME
+    #[arg(value_name = "OBJECT", value_parser = subject::any)]
+    subject: Subject,
+    /// The StatefulSet's or the claim's new name [default: the old one]
+    #[arg(long, env = "VOLGROW_TO", value_name = "NAME", value_parser = subject::name)]
+    to: Option<String>,
+    /// The namespace that the volumes came from [default: the one that they go to]
+    #[arg(long, env = "VOLGROW_FROM_NAMESPACE", value_name = "NAME")]
+    from_namespace: Option<String>,
+    /// How many replicas the StatefulSet will have, if it does not exist yet
+    #[arg(long, env = "VOLGROW_REPLICAS", value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
+    replicas: Option<i32>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+#[derive(clap::Args)]
+pub struct ReleaseArguments {
+    /// pv/NAME, or pvc/NAME or statefulset/NAME for the kept volumes that it has or had
+    #[arg(required = true, value_name = "OBJECT", value_parser = subject::any)]
+    subjects: Vec<Subject>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+fn origin(subject: &Subject) -> Origin<'_> {
+    match subject {
+        Subject::Claim(name) => Origin::Claim(name),
+        Subject::Volume(name) => Origin::Volume(name),
+        Subject::Set(name) => Origin::Set(name),
+    }
+}
+
+pub async fn reattach(arguments: ReattachArguments) -> Result<Exit, Stop> {
+    let inventory = Inventory::read(arguments.cluster.client().await?).await?;
+    let request = reattach::Request {
+        origin: origin(&arguments.subject),
+        from_namespace: arguments.from_namespace.as_deref(),
+        to: arguments.to.as_deref(),
+        replicas: arguments.replicas,
+    };
+    let (changes, warnings) = reattach::plan(&inventory, request).await?;
+    carry_out(&inventory, &changes, &warnings, &arguments.consent, "Those claims will get the volumes' data.").await
+}
+
+pub async fn release(arguments: ReleaseArguments) -> Result<Exit, Stop> {
+    let inventory = Inventory::read(arguments.cluster.client().await?).await?;
+    let changes = reattach::plan_release(&inventory, arguments.subjects.iter().map(origin))?;
+    carry_out(&inventory, &changes, &[], &arguments.consent, "Deleted data cannot be brought back.").await
+}
+
+async fn carry_out(
+    inventory: &Inventory,
+    changes: &[Change<'_>],
+    warnings: &[String],
+    consent: &Consent,
+    question: &'static str,
+) -> Result<Exit, Stop> {
+    inventory.check(changes).await?;
+    print(&format!("Plan:\n{}", tree::numbered(changes.iter().map(|change| &change.description))))?;
+    print(&warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect::<String>())?;
+    if changes.iter().all(|change| change.patch.is_none()) {
+        print("Nothing to do.\n")?;
+    } else if consent.is_given(question).await? {
+        inventory.apply(changes).await?;
+        print("Done.\n")?;
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,105 @@
+//! `resize`.
+
+use std::{collections::HashMap, time::Duration};
+
+use clap::builder::BoolishValueParser;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::{Api, Client};
+use tokio::time::Instant;
+
+use super::{
+    confirm::Consent,
+    connection::ClusterOptions,
+    subject::{self, Subject},
+};
+use crate::{
+    cli::{Exit, Stop, print, tree, values::period},
+    cluster::{Claim, required},
+    model::{Bytes, quantity, text::printable, values},
+    statefulset::resize::Resize,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// pvc/NAME or statefulset/NAME
+    #[arg(value_name = "OBJECT", value_parser = subject::any)]
+    subject: Subject,
+    /// The new size, such as 20Gi
+    #[arg(value_parser = values::size)]
+    size: Bytes,
+    /// Which of a StatefulSet's volumeClaimTemplates, where it has several
+    #[arg(long, env = "VOLGROW_TEMPLATE", value_name = "NAME")]
+    template: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    /// Show each claim's progress until all have the new size
+    #[arg(long, env = "VOLGROW_WAIT", value_parser = BoolishValueParser::new())]
+    wait: bool,
+    /// How long --wait waits
+    #[arg(long, env = "VOLGROW_TIMEOUT", default_value = "10m", value_name = "DURATION", value_parser = period)]
+    timeout: Duration,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    let (size, template) = (arguments.size, arguments.template.as_deref());
+    let client = arguments.cluster.client().await?;
+    let resize = match (&arguments.subject, template) {
+        (Subject::Set(name), _) => Resize::of_set(&client, name, template, size).await?,
+        (Subject::Claim(name), None) => Resize::of_claim(&client, name, size).await?,
+        (Subject::Claim(_), Some(_)) => return Err(Stop::usage("--template goes with statefulset/NAME")),
+        (Subject::Volume(_), _) => {
+            return Err(Stop::usage("write pvc/NAME or statefulset/NAME: a PV follows its claim"));
+        }
+    };
+    let steps = resize.steps();
+    if steps.is_empty() {
+        print(&format!("Nothing to do: {} is requested already.\n", quantity::format(size)))?;
+    } else {
+        print(&format!("Plan:\n{}", tree::numbered(steps.iter())))?;
+        if !arguments.consent.is_given("Growth cannot be undone.").await? {
+            return Ok(Exit::Success);
+        }
+        resize.run().await?;
+        print("Done.\n")?;
+    }
+    if arguments.wait {
+        wait(&client, resize.claim_names(), size, arguments.timeout).await?;
+    }
+    Ok(Exit::Success)
+}
+
+async fn wait(client: &Client, mut pending: Vec<String>, size: Bytes, timeout: Duration) -> Result<(), Stop> {
+    let (api, deadline) = (Api::<PersistentVolumeClaim>::default_namespaced(client.clone()), Instant::now() + timeout);
+    let mut shown = HashMap::new();
+    loop {
+        for name in std::mem::take(&mut pending) {
+            let claim = Claim::from(required(api.get(&name)).await?);
+            let has = quantity::format(claim.capacity.unwrap_or_default());
+            let is_done = claim.capacity >= Some(size);
+            let progress = match claim.condition.filter(|condition| !condition.status) {
+                _ if is_done => "done".to_owned(),
+                Some(condition) => printable(&format!("{}: {}", condition.reason, condition.message), 1024),
+                None => "waiting".to_owned(),
+            };
+            let line = format!("{name}: {has} of {}, {progress}\n", quantity::format(size));
+            if shown.insert(name.clone(), line.clone()).as_ref() != Some(&line) {
+                print(&line)?;
+            }
+            pending.extend((!is_done).then_some(name));
+        }
+        if pending.is_empty() {
+            return Ok(());
+        }
+        if Instant::now() > deadline {
+            return Err(Stop(
+                Exit::Failed,
+                format!("timed out waiting for {}; the requests stand", pending.join(", ")),
+            ));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}

@@ -1,0 +1,56 @@
+//! Where a PV's storage comes from.
+
+use k8s_openapi::api::core::v1::PersistentVolumeSpec;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Local(String),
+    HostPath(String),
+    Attached(Box<Attached>),
+}
+
+/// A volume that the kubelet mounts at a path of its own choosing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Attached {
+    Csi {
+        driver: String,
+        handle: String,
+    },
+    /// `PORTAL-IQN-lun-N`, as the kubelet names its directory.
+    Iscsi(String),
+    /// Its target WWNs and LUN, or its WWIDs, as the kubelet names its directory.
+    FibreChannel(String),
+}
+
+impl Source {
+    /// `None` for a kind of volume that volgrow does not manage.
+    pub(super) fn of(spec: &PersistentVolumeSpec, is_block: bool) -> Option<Self> {
+        let attached = if let Some(local) = &spec.local {
+            return Some(Self::Local(local.path.clone()));
+        } else if let Some(host) = &spec.host_path {
+            return (!is_block).then(|| Self::HostPath(host.path.clone()));
+        } else if let Some(csi) = &spec.csi {
+            Attached::Csi { driver: csi.driver.clone(), handle: csi.volume_handle.clone() }
+        } else if let Some(iscsi) = &spec.iscsi {
+            let port = if iscsi.target_portal.contains(':') { "" } else { ":3260" };
+            Attached::Iscsi(format!("{}{port}-{}-lun-{}", iscsi.target_portal, iscsi.iqn, iscsi.lun))
+        } else {
+            let fc = spec.fc.as_ref()?;
+            Attached::FibreChannel(match (fc.target_wwns.as_deref().unwrap_or_default(), fc.lun) {
+                (wwns @ [_, ..], Some(lun)) => format!("{}-lun-{lun}", wwns.join("-")),
+                _ => fc.wwids.as_ref()?.join("-").replace(' ', "_"),
+            })
+        };
+        Some(Self::Attached(Box::new(attached)))
+    }
+
+    pub fn is_csi(&self) -> bool {
+        matches!(self, Self::Attached(attached) if attached.is_csi())
+    }
+}
+
+impl Attached {
+    pub fn is_csi(&self) -> bool {
+        matches!(self, Self::Csi { .. })
+    }
+}

@@ -1,0 +1,175 @@
+//! Growth that is asked for from above: by a claim's request, or by a filesystem that is running short.
+//!
+//! An LV meets it from its group. Any other volume can only say which disk to enlarge.
+
+use super::Draft;
+use crate::model::{
+    Action, Bytes, Ceiling, Device, Layer, LogicalVolume, LvLayout, Reason, Stack, capacity, quantity, values::scale,
+};
+
+/// A message has room for this many disks.
+const MOST_DISKS_NAMED: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Demand {
+    /// The capacity that is wanted.
+    pub size: Bytes,
+    pub cause: Cause,
+    pub ceiling: Option<Ceiling>,
+    /// For messages.
+    pub node: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Met whole or not at all, so that a mistaken one does not empty the group.
+    Request { stated: Bytes },
+    /// Any part of it helps.
+    Shortage,
+}
+
+impl Demand {
+    fn is_met_by(&self, capacity: Bytes) -> bool {
+        match self.cause {
+            Cause::Request { .. } => !capacity::is_overstated(capacity, self.size),
+            Cause::Shortage => capacity >= self.size,
+        }
+    }
+
+    fn fact(&self) -> String {
+        let size = quantity::format(self.size);
+        match self.cause {
+            Cause::Request { .. } => format!("The claim requests {size}"),
+            Cause::Shortage => format!("The filesystem is running short and should have {size}"),
+        }
+    }
+
+    /// Tells what ends the wait. Kubernetes lets a request be lowered, but not as far as the capacity.
+    fn unmet(&self, obstacle: &str, cure: &str) -> String {
+        let mut message = format!("{}{obstacle}. On node {}, {cure}, and the volume follows.", self.fact(), self.node);
+        if let Cause::Request { stated } = self.cause {
+            let least = quantity::format(stated + Bytes::MIB);
+            message += &format!(" If the request is a mistake, lower it to {least} (Kubernetes 1.32 or later).");
+        }
+        message
+    }
+}
+
+/// The LV whose size decides the volume's, and the headers that lie between the two.
+pub(super) fn supplier(stack: &Stack) -> Option<(&Device, Bytes)> {
+    let [top] = &stack.devices[..] else { return None };
+    let (mut device, mut headers) = (top, Bytes(0));
+    loop {
+        match &device.layer {
+            Layer::Lvm(_) => return Some((device, headers)),
+            Layer::Crypt(crypt) => (device, headers) = (device.below.first()?, headers + crypt.offset),
+            _ => return None,
+        }
+    }
+}
+
+/// Extends the supplier from `size`. `free` has the extents that each PV will have to give.
+pub(super) fn allocate(
+    draft: &mut Draft,
+    device: &Device,
+    volume: &LogicalVolume,
+    size: Bytes,
+    mut free: Vec<u64>,
+) -> Bytes {
+    let policy = draft.policy;
+    let (Some(demand), Some((_, headers))) = (&policy.demand, draft.supplier.filter(|(id, _)| *id == device.id)) else {
+        return size;
+    };
+    if demand.is_met_by(size.saturating_sub(headers)) {
+        return size;
+    }
+    let extent = volume.extent_size;
+    free.sort_unstable_by(|left, right| right.cmp(left));
+    let (stripes, spare, placeable) = match &volume.layout {
+        LvLayout::Thin { pool_size, promised, .. } => (1, pool_size.saturating_sub(*promised), None),
+        LvLayout::Striped(1) => (1, extent.times(free.iter().sum()), None),
+        // Each stripe needs a PV of its own.
+        LvLayout::Striped(stripes) => {
+            (*stripes as u64, extent.times(free.iter().sum()), Some(free.get(stripes - 1).copied().unwrap_or(0)))
+        }
+    };
+    let unit = extent.times(stripes);
+    let usable = spare.saturating_sub(policy.reserve).floor(unit);
+    let usable = placeable.map_or(usable, |extents| usable.min(unit.times(extents)));
+
+    let wanted = (demand.size.ceil(Bytes::MIB) + headers).saturating_sub(size).ceil(unit);
+    let allowed = demand.ceiling.as_ref().map(|ceiling| (ceiling.size + headers).saturating_sub(size).floor(unit));
+    let needed = allowed.map_or(wanted, |allowed| allowed.min(wanted));
+    let gain = if needed <= usable || demand.cause == Cause::Shortage { needed.min(usable) } else { Bytes(0) };
+
+    if gain < needed {
+        let lacking = (needed + policy.reserve).saturating_sub(spare).max(needed.saturating_sub(usable)).ceil(unit);
+        draft.limit(Reason::NoFreeExtents, out_of_extents(demand, device, volume, spare, policy.reserve, lacking));
+    } else if let Some(ceiling) = &demand.ceiling
+        && needed < wanted
+        && !demand.is_met_by((size + gain).saturating_sub(headers))
+    {
+        draft.limit.get_or_insert_with(|| ceiling.reached(&demand.fact()));
+    }
+    draft.grow(device, &volume.name, size, size + gain, Action::Allocation)
+}
+
+fn out_of_extents(
+    demand: &Demand,
+    device: &Device,
+    volume: &LogicalVolume,
+    spare: Bytes,
+    reserve: Bytes,
+    lacking: Bytes,
+) -> String {
+    let group = volume.name.split('/').next().unwrap_or_default();
+    let reserved = if reserve.0 > 0 { format!(", of which {reserve} is held in reserve") } else { String::new() };
+    match &volume.layout {
+        LvLayout::Thin { pool, pool_size, promised, .. } => demand.unmet(
+            &format!(", but the thin pool {group}/{pool} has {spare} that is not promised to a volume{reserved}"),
+            &format!(
+                "extend the pool (on disk {}) to at least {}",
+                device.first_disk().label(),
+                quantity::format((*pool_size).max(*promised) + lacking)
+            ),
+        ),
+        LvLayout::Striped(stripes) => {
+            let disks = device.below.iter().map(Device::first_disk).take(if *stripes == 1 { 1 } else { usize::MAX });
+            let each = Bytes(lacking.0 / *stripes as u64);
+            demand.unmet(
+                &format!(", but the volume group {group} has {spare} free{reserved}"),
+                &enlarge(disks.map(|disk| (disk, disk.size + each))),
+            )
+        }
+    }
+}
+
+/// For a volume with no supplier, whose steps will leave it with `capacity`.
+pub(super) fn wait_for_disk(draft: &mut Draft, stack: &Stack, capacity: Bytes) {
+    let Some(demand) = draft.policy.demand.as_ref().filter(|demand| !demand.is_met_by(capacity)) else { return };
+    let has_lvm = stack.all_devices().any(|device| matches!(device.layer, Layer::Lvm(_)));
+    let cure = match &stack.devices[..] {
+        _ if has_lvm => "extend the logical volume by hand, since it is not directly under the filesystem".to_owned(),
+        [device] => {
+            // Tables and headers that rounding hides today, it will hide then too.
+            let lacking = demand.size.saturating_sub(capacity::figure(capacity, None));
+            enlarge([(device.first_disk(), device.first_disk().size + lacking)].into_iter())
+        }
+        devices => {
+            let disks = devices.iter().map(Device::first_disk);
+            enlarge(disks.map(|disk| (disk, Bytes(scale(disk.size.0, demand.size.0, capacity.0)))))
+        }
+    };
+    draft.limit(Reason::WaitingForDisk, demand.unmet("", &cure));
+}
+
+fn enlarge<'a>(disks: impl Iterator<Item = (&'a Device, Bytes)>) -> String {
+    let mut parts: Vec<_> = disks
+        .map(|(disk, size)| format!("disk {} to at least {}", disk.label(), quantity::format(size.ceil(Bytes::MIB))))
+        .collect();
+    if parts.len() > MOST_DISKS_NAMED {
+        parts.truncate(MOST_DISKS_NAMED - 1);
+        parts.push("its other disks alike".to_owned());
+    }
+    format!("enlarge {}", parts.join(" and "))
+}

@@ -1,0 +1,110 @@
+//! What must hold when a random stack is asked for more.
+
+use proptest::prelude::*;
+
+use super::{simulate, stacks};
+use crate::{
+    model::*,
+    plan::{Cause, Demand, Policy, demand::supplier, plan},
+};
+
+/// As `lvextend` would. It panics where that would fail.
+pub fn allocate(volume: &mut LogicalVolume, to: Bytes) {
+    let gain = to.saturating_sub(std::mem::replace(&mut volume.size, to));
+    let stripes = match &mut volume.layout {
+        LvLayout::Thin { promised, .. } => return *promised = *promised + gain,
+        LvLayout::Striped(stripes) => *stripes,
+    };
+    assert_eq!(gain.floor(volume.extent_size.times(stripes as u64)), gain);
+    let mut left = gain.count(volume.extent_size) / stripes as u64;
+    while left > 0 {
+        let mut roomiest: Vec<_> = (0..volume.group.len()).collect();
+        roomiest.sort_by_key(|index| std::cmp::Reverse(volume.group[*index].free_extents));
+        let count = volume.group[roomiest[stripes - 1]].free_extents.min(left);
+        assert!(count > 0, "out of extents");
+        for index in &roomiest[..stripes] {
+            volume.group[*index].free_extents -= count;
+            volume.physical[*index].allocated_end += count;
+        }
+        left -= count;
+    }
+}
+
+fn spare(stack: &Stack) -> Bytes {
+    let Some((Device { layer: Layer::Lvm(volume), .. }, _)) = supplier(stack) else { return Bytes(0) };
+    match &volume.layout {
+        LvLayout::Thin { pool_size, promised, .. } => pool_size.saturating_sub(*promised),
+        LvLayout::Striped(_) => volume.extent_size.times(volume.group.iter().map(|member| member.free_extents).sum()),
+    }
+}
+
+fn run(stack: &mut Stack, policy: &Policy) -> Vec<Step> {
+    let steps = plan(stack, policy).steps;
+    steps.iter().for_each(|step| simulate(stack, step));
+    steps
+}
+
+fn policy(stack: &Stack, seed: u64) -> Policy {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut some = || Bytes(random.u64(0..1 << 36) >> random.u32(0..10));
+    let (size, ceiling, reserve) = (stack.device_size() + some(), stack.device_size() + some(), some());
+    let demand = Demand {
+        size,
+        cause: if random.bool() { Cause::Shortage } else { Cause::Request { stated: stack.device_size() } },
+        ceiling: random.bool().then(|| Ceiling { size: ceiling, source: String::new() }),
+        node: "node".into(),
+    };
+    Policy { demand: Some(demand), reserve: if random.bool() { reserve } else { Bytes(0) }, ..Policy::default() }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(3000))]
+
+    #[test]
+    fn a_demand_is_met_or_explained_and_stays_within_its_bounds(seed: u64) {
+        let mut stack = stacks::random(seed);
+        let policy = policy(&stack, seed);
+        let demand = policy.demand.as_ref().unwrap();
+        let allocated = run(&mut stack, &policy).iter().any(|step| step.action == Action::Allocation);
+
+        // LVM may have taken extents that a striped volume was owed.
+        prop_assert!(run(&mut stack, &policy).iter().all(|step| step.layer() == "lvm-tag"));
+        let after = plan(&stack, &policy);
+        prop_assert_eq!(after.steps, []);
+        prop_assert!(after.refused || !capacity::is_overstated(after.capacity, demand.size));
+        if allocated {
+            prop_assert!(spare(&stack) >= policy.reserve);
+            prop_assert!(stack.device_size() <= demand.size + Bytes::mib(49), "one extent on each stripe");
+            prop_assert!(demand.ceiling.iter().all(|ceiling| stack.device_size() <= ceiling.size));
+        }
+    }
+
+    #[test]
+    fn a_drivers_lv_is_never_extended(seed: u64) {
+        let mut stack = stacks::random(seed);
+        let policy = Policy { driver_owned: true, ..policy(&stack, seed) };
+        prop_assert!(run(&mut stack, &policy).iter().all(|step| !matches!(step.layer(), "lvm-lv" | "lvm-tag")));
+    }
+
+    #[test]
+    fn a_demand_alone_writes_nothing_below_its_lv(seed: u64) {
+        let mut stack = stacks::random(seed);
+        let below = |stack: &Stack| supplier(stack).map_or(stack.devices.clone(), |(lv, _)| lv.below.clone());
+        let before = below(&stack);
+        let policy = Policy { demand_only: true, ..policy(&stack, seed) };
+        prop_assert!(run(&mut stack, &policy).iter().all(|step| step.layer() != "lvm-pv"));
+        prop_assert_eq!(below(&stack), before);
+    }
+}
+
+#[test]
+fn the_random_demands_reach_every_outcome() {
+    let plans: Vec<_> = (0..3000)
+        .map(|seed| (stacks::random(seed), seed))
+        .map(|(stack, seed)| plan(&stack, &policy(&stack, seed)))
+        .collect();
+    assert!(plans.iter().filter(|plan| plan.steps.iter().any(|step| step.action == Action::Allocation)).count() > 30);
+    for reason in [Reason::NoFreeExtents, Reason::PolicyLimitReached, Reason::WaitingForDisk] {
+        assert!(plans.iter().any(|plan| plan.finding.as_ref().is_some_and(|found| found.reason == reason)), "{reason}");
+    }
+}

@@ -1,0 +1,241 @@
+//! Pure: what a kept volume's record should say, and whether the volume goes back to its claim's name.
+//!
+//! A volume is reserved only if the controller saw its set go while it was a member. Whatever happened
+//! unseen is in doubt, and a volume in doubt stays Released.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{
+    KEEP, KEPT,
+    objects::{Pv, Set},
+    picture::Picture,
+    record::{Membership, Record, Standing},
+};
+use crate::{
+    cluster::{ClaimKey, events::Notice},
+    model::{text::digest, values},
+};
+
+/// Deletions that follow each other this closely are one uninstall. After it, the other replicas have moved on.
+const ONE_DELETION: Duration = Duration::from_secs(3);
+/// How long a set that has lost all of its claims may take to follow them.
+const LONGEST_UNINSTALL: Duration = Duration::from_secs(120);
+/// Some operators bring a set up one replica at a time.
+const LONGEST_INSTALL: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub patch: Option<Value>,
+    pub notice: Option<Notice>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub instant: Instant,
+    pub time: Timestamp,
+}
+
+struct Case<'a> {
+    picture: &'a Picture,
+    volume: &'a Pv,
+    now: Now,
+}
+
+pub fn decide(picture: &Picture, volume: &Pv, now: Now) -> Decision {
+    let case = Case { picture, volume, now };
+    let on_class = volume.class.as_ref().and_then(|class| picture.classes.get(class)?.keep.as_deref());
+    let setting = volume.keep.as_deref().map(|text| (text, "PV")).or(on_class.map(|text| (text, "StorageClass")));
+    let wanted = setting.map(|(text, place)| {
+        values::switch(text)
+            .map_err(|advice| format!("{KEEP} on the {place} is \"{text}\", which cannot be read. {advice}"))
+    });
+    let invalid = |message: String| Some(case.notice(true, "InvalidPolicy", message));
+    match (wanted, &volume.kept) {
+        _ if volume.is_deleting => Decision::default(),
+        (_, Some(Err(()))) => Decision {
+            patch: None,
+            notice: invalid(format!("This version cannot read {KEPT}, and leaves the volume alone.")),
+        },
+        (Some(Ok(false)), Some(Ok(record))) => {
+            let message = format!("{KEEP} is false, so the reclaim policy is {} again.", record.former_policy);
+            case.decided(record.clone().give_back(volume, now.time), false, "NoLongerKept", message)
+        }
+        (None | Some(Ok(false)), None) => Decision::default(),
+        (Some(Err(message)), None) => Decision { patch: None, notice: invalid(message) },
+        (Some(Err(message)), Some(_)) => {
+            let decision = case.keep();
+            Decision { notice: decision.notice.or_else(|| invalid(message)), ..decision }
+        }
+        _ => case.keep(),
+    }
+}
+
+impl Case<'_> {
+    fn notice(&self, warning: bool, reason: &str, message: String) -> Notice {
+        let id =
+            digest(&format!("{} {:?} {message}", self.volume.uid, self.volume.record().map(|record| record.since)));
+        Notice { id, warning, reason: reason.to_owned(), message }
+    }
+
+    fn decided(&self, patch: Value, warning: bool, reason: &str, message: String) -> Decision {
+        Decision { patch: Some(patch), notice: Some(self.notice(warning, reason, message)) }
+    }
+
+    fn store(&self, record: &Record) -> Decision {
+        let is_stored = self.volume.record() == Some(record) && self.volume.policy == "Retain";
+        Decision { patch: (!is_stored).then(|| record.store(self.volume)), notice: None }
+    }
+
+    fn leave_released(&self, record: Record, cause: &str) -> Decision {
+        let name = &self.volume.name;
+        let message = format!(
+            "The volume stays Released, with its data: {cause}. To use it again, see `kubectl volgrow reattach pv/{name}`."
+        );
+        self.decided(record.leave_released(self.volume, self.now.time), true, "NotReserved", message)
+    }
+
+    fn keep(&self) -> Decision {
+        let (volume, mut record) = (self.volume, Record::of(self.volume, self.now.time));
+        let Some((key, _)) = &volume.claim else {
+            // Someone made it Available by hand, and its past no longer counts.
+            (record.claim, record.set, record.namespace_uid) = (None, None, None);
+            return self.store(&record.in_state(Standing::Retained, self.now.time));
+        };
+        match record.state {
+            Standing::Reserved if volume.reserved_for().is_some() => match self.obstacle(&record, key) {
+                Some(cause) => self.leave_released(record, cause),
+                None => self.store(&record),
+            },
+            // By `pin`, or by hand.
+            _ if volume.reserved_for().is_some() => self.store(&record),
+            Standing::Released => self.store(&record),
+            _ if volume.is_released() => self.after_its_claim(record, key),
+            _ => self.store(&self.with_its_claim(record, key)),
+        }
+    }
+
+    fn with_its_claim(&self, mut record: Record, key: &ClaimKey) -> Record {
+        let claim = self
+            .picture
+            .claims
+            .get(key)
+            .filter(|claim| record.claim.as_ref().is_some_and(|owner| owner.uid == claim.uid));
+        let living = self.picture.set_of(key).filter(|(set, _)| {
+            // A claim on its way out does not join a set that has only just been installed.
+            let is_own = record.set.as_ref().is_none_or(|own| own.uid == set.uid);
+            claim.is_some_and(|claim| is_own || !claim.is_deleting)
+        });
+        let gone = record.set.as_ref().and_then(|own| self.picture.gone_sets.get(&own.uid));
+        let state = match (living, gone) {
+            (Some((set, ordinal)), _) => {
+                record.set =
+                    Some(Membership { name: set.name.clone(), uid: set.uid.clone(), replicas: set.replicas() });
+                if set.ordinals.contains(&ordinal) { Standing::Member } else { Standing::Stale }
+            }
+            (None, Some((set, _))) if record.state == Standing::Member && claim.is_some() => {
+                if has_replica_for(set, key) { Standing::SetDeleted } else { Standing::Stale }
+            }
+            _ => record.state,
+        };
+        if claim.is_some() && record.namespace_uid.is_none() {
+            record.namespace_uid = self.picture.namespace_uid(&key.namespace).cloned();
+        }
+        record.in_state(state, self.now.time)
+    }
+
+    fn after_its_claim(&self, record: Record, key: &ClaimKey) -> Decision {
+        let verdict = match record.state {
+            Standing::Member => self.went_with_its_set(&record, key),
+            Standing::SetDeleted if self.picture.set_of(key).is_some() && self.claim_went_at(&record).is_none() => {
+                Some(Err("its StatefulSet was installed again while the controller was away"))
+            }
+            Standing::SetDeleted => Some(Ok(())),
+            Standing::Stale => Some(Err("its StatefulSet was scaled down, so that data is stale")),
+            _ => Some(Err("it was not known as a member of a StatefulSet")),
+        };
+        match (verdict, self.obstacle(&record, key), record.namespace_uid.clone()) {
+            (Some(Err(cause)), ..) | (_, Some(cause), _) => self.leave_released(record, cause),
+            (Some(Ok(())), None, Some(namespace)) => {
+                let message =
+                    format!("Its StatefulSet was deleted, and the volume is reserved for the next claim called {key}.");
+                self.decided(record.reserve(self.volume, key, namespace, self.now.time), false, "Reserved", message)
+            }
+            _ => self.store(&record),
+        }
+    }
+
+    /// Why the volume must not wait for a claim of this name.
+    fn obstacle(&self, record: &Record, key: &ClaimKey) -> Option<&'static str> {
+        let namespace = self.picture.namespace_uid(&key.namespace);
+        if namespace.is_none() || namespace != record.namespace_uid.as_ref() {
+            return Some("its namespace was deleted");
+        }
+        let is_other = |name: &String| *name != self.volume.name;
+        let is_replaced = self.picture.claims.get(key).is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
+        let is_pinned_elsewhere =
+            || self.picture.volumes.values().any(|other| is_other(&other.name) && other.reserved_for() == Some(key));
+        if is_replaced || (record.state != Standing::Reserved && is_pinned_elsewhere()) {
+            return Some("its claim's name has another volume now");
+        }
+        let (set, ordinal) = self.picture.set_of(key).filter(|_| record.state == Standing::Reserved)?;
+        let is_passed_over = !set.ordinals.contains(&ordinal)
+            && self.now.time.duration_since(set.created.max(record.since)) > LONGEST_INSTALL;
+        is_passed_over.then_some("its StatefulSet came back with fewer replicas, so that data is now stale")
+    }
+
+    fn claim_went_at(&self, record: &Record) -> Option<Instant> {
+        Some(self.picture.gone_claims.get(&record.claim.as_ref()?.uid)?.1)
+    }
+
+    /// For a member whose claim is gone. `None` while it is too early to tell.
+    fn went_with_its_set(&self, record: &Record, key: &ClaimKey) -> Option<Result<(), &'static str>> {
+        let unseen = Some(Err("the controller did not see it go with its StatefulSet"));
+        let uid = &record.set.as_ref()?.uid;
+        let living = self.picture.set_of(key).map(|(set, _)| set).filter(|set| set.uid == *uid);
+        let (set, set_went_at) = match (self.picture.gone_sets.get(uid), living) {
+            (Some((set, at)), _) => (set, Some(*at)),
+            (None, Some(set)) => (set, None),
+            (None, None) => return unseen,
+        };
+        let Some(went_at) = self.claim_went_at(record) else {
+            // The watch on claims may be a moment behind the one on volumes.
+            let is_listed = self
+                .picture
+                .claims
+                .get(key)
+                .zip(record.claim.as_ref())
+                .is_some_and(|(claim, owner)| claim.uid == owner.uid);
+            return if is_listed { None } else { unseen };
+        };
+        if !has_replica_for(set, key) {
+            return Some(Err("its StatefulSet was scaled down, so that data is stale"));
+        }
+
+        let gone = self
+            .picture
+            .gone_claims
+            .values()
+            .filter(|(claim, at)| *at > went_at && claim.volume.is_some() && has_replica_for(set, &claim.key));
+        let mut later: Vec<_> = gone.map(|(_, at)| *at).collect();
+        later.sort_unstable();
+        let burst_end = later.iter().fold(went_at, |end, at| if *at - end <= ONE_DELETION { *at } else { end });
+        let mut peers = set.ordinals.clone().flat_map(|ordinal| set.claims(ordinal));
+        let has_survivors = later.last().is_some_and(|last| *last > burst_end)
+            || peers.any(|(peer, _)| self.picture.claims.get(&peer).is_some_and(|claim| claim.volume.is_some()));
+        let lived_on = set_went_at.unwrap_or(self.now.instant).saturating_duration_since(burst_end);
+        if lived_on > if has_survivors { ONE_DELETION } else { LONGEST_UNINSTALL } {
+            return Some(Err("its claim was deleted while its StatefulSet lived on, so that data is stale"));
+        }
+        set_went_at.map(|_| Ok(()))
+    }
+}
+
+fn has_replica_for(set: &Set, claim: &ClaimKey) -> bool {
+    set.ordinal_of(claim).is_some_and(|ordinal| set.ordinals.contains(&ordinal))
+}

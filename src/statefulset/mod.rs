@@ -1,0 +1,26 @@
+//! StatefulSets on static volumes. docs/statefulsets.md tells what for.
+//!
+//! The commands (`resize`, `pin`, `reattach`) read the cluster once, plan, and write with the user's
+//! own rights. The `controller` keeps a `picture` of it, and writes what `keep` and `proportional`
+//! decide. Nothing here deletes a volume or a claim.
+
+pub mod controller;
+mod inventory;
+mod keep;
+mod objects;
+mod picture;
+pub mod pin;
+mod proportional;
+pub mod reattach;
+mod record;
+pub mod resize;
+
+pub use inventory::{Change, Inventory};
+pub use objects::{Pv, claim_name};
+pub use proportional::Delays;
+pub use record::Standing;
+
+const KEEP: &str = "volgrow.io/keep";
+const KEPT: &str = "volgrow.io/kept";
+const PINNED: &str = "volgrow.io/pinned";
+const PROPORTIONAL: &str = "volgrow.io/proportional";

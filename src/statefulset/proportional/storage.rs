@@ -1,0 +1,117 @@
+//! How many replicas the static volumes allow, by binding them on paper.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use crate::{
+    cluster::{ClaimKey, Nodes, Placement},
+    statefulset::{
+        objects::{Pv, Set, Wish},
+        picture::Picture,
+    },
+};
+
+/// `None` for a volume that is not tied to one node.
+type Node = Option<String>;
+
+struct Pool<'a> {
+    picture: &'a Picture,
+    nodes: Nodes,
+    /// Smallest first, as Kubernetes chooses.
+    free: Vec<(&'a Pv, Node)>,
+    reserved: HashMap<&'a ClaimKey, &'a Pv>,
+}
+
+/// The most replicas, up to `wanted`, that would all find their volumes.
+pub fn reachable(picture: &Picture, set: &Set, wanted: i32) -> i32 {
+    let mut pool = Pool::new(picture);
+    // Claims that are waiting, or that sets have yet to make, come first.
+    let mut counted = HashSet::new();
+    for other in picture.sets.values().filter(|other| !other.is_deleting && !other.templates.is_empty()) {
+        for claims in other.ordinals.clone().map(|ordinal| other.claims(ordinal).collect::<Vec<_>>()) {
+            let is_served = pool.serve(&claims);
+            if !is_served && other.uid == set.uid {
+                return set.replicas();
+            }
+            counted.extend(claims.into_iter().map(|(key, _)| key));
+            if !is_served {
+                break;
+            }
+        }
+    }
+    for claim in picture.claims.values().filter(|claim| claim.volume.is_none() && !counted.contains(&claim.key)) {
+        if set.ordinal_of(&claim.key).is_none() {
+            pool.serve(&[(claim.key.clone(), &claim.wish)]);
+        }
+    }
+    let is_served =
+        |count: &i32| pool.serve(&set.claims(set.ordinals.start.saturating_add(*count)).collect::<Vec<_>>());
+    (set.replicas()..wanted).take_while(is_served).last().map_or(set.replicas(), |last| last + 1)
+}
+
+impl<'a> Pool<'a> {
+    fn new(picture: &'a Picture) -> Self {
+        let nodes = picture.nodes.iter().map(|(name, node)| (name, &node.labels)).collect();
+        let reserved = picture.volumes.values().filter_map(|volume| Some((volume.reserved_for()?, volume))).collect();
+        let mut pool = Self { picture, nodes, free: Vec::new(), reserved };
+        let free = picture.volumes.values().filter(|volume| volume.is_free());
+        pool.free = free.filter_map(|volume| Some((volume, pool.node_of(volume)?))).collect();
+        pool.free.sort_by_key(|(volume, _)| (volume.capacity, &volume.name));
+        pool
+    }
+
+    /// `None` if no new pod could reach it.
+    fn node_of(&self, volume: &Pv) -> Option<Node> {
+        match self.nodes.place(&volume.affinity) {
+            Placement::On(node) => self.picture.nodes.get(&node)?.is_schedulable.then_some(Some(node)),
+            Placement::Nowhere if !volume.affinity.is_empty() => None,
+            _ => Some(None),
+        }
+    }
+
+    /// Takes the volumes for one pod's claims, all on one node, if they are there.
+    fn serve(&mut self, claims: &[(ClaimKey, &Wish)]) -> bool {
+        let (mut open, mut fixed) = (Vec::new(), BTreeSet::new());
+        for (key, wish) in claims {
+            let claim = self.picture.claims.get(key);
+            let wish = claim.map_or(*wish, |claim| &claim.wish);
+            let bound = claim.and_then(|claim| self.picture.volumes.get(claim.volume.as_ref()?));
+            let default = || self.picture.classes.iter().find(|(_, class)| class.is_default).map(|(name, _)| name);
+            let class = wish.class.as_ref().or_else(default).filter(|name| !name.is_empty());
+            match bound.or_else(|| self.reserved.get(key).copied().filter(|volume| volume.is_enough_for(wish))) {
+                Some(volume) => fixed.extend(self.node_of(volume).flatten()),
+                None if class
+                    .and_then(|class| self.picture.classes.get(class))
+                    .is_some_and(|class| class.provisions) => {}
+                None => open.push((wish, class)),
+            }
+        }
+        let choose = |node: Option<&String>| {
+            let mut chosen = Vec::new();
+            for (wish, class) in &open {
+                let fits = |(index, (volume, own)): &(usize, &(&Pv, Node))| {
+                    !chosen.contains(index)
+                        && (own.is_none() || own.as_ref() == node)
+                        && volume.class.as_ref().filter(|name| !name.is_empty()) == *class
+                        && volume.is_enough_for(wish)
+                        && volume.has_labels_for(wish)
+                };
+                let (index, _) = self.free.iter().enumerate().find(fits)?;
+                chosen.push(index);
+            }
+            Some(chosen)
+        };
+        let found = match fixed.first() {
+            Some(node) => choose(Some(node)),
+            None => choose(None).or_else(|| {
+                let nodes: BTreeSet<_> = self.free.iter().filter_map(|(_, node)| node.as_ref()).collect();
+                nodes.into_iter().find_map(|node| choose(Some(node)))
+            }),
+        };
+        let Some(mut chosen) = found else { return false };
+        chosen.sort_unstable();
+        for index in chosen.into_iter().rev() {
+            self.free.remove(index);
+        }
+        true
+    }
+}

@@ -1,0 +1,255 @@
+//! Changes a StatefulSet's immutable claim template: save the manifest, delete the set alone, and create it again.
+//!
+//! The manifest stays raw JSON, so that fields newer than this program survive.
+
+use std::time::Duration;
+
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::ConfigMap};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta, Patch, PostParams, Preconditions},
+};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::rehearse;
+use crate::{
+    cluster::{self, Halt, attempt, patch_options, required},
+    model::{Bytes, quantity},
+    statefulset::objects::Set,
+};
+
+const MANIFEST_KEY: &str = "statefulset.json";
+const UID_KEY: &str = "uid";
+const DELETION_PATIENCE: Duration = Duration::from_secs(120);
+/// Each change of the set's status fails the delete's precondition.
+const MOST_ATTEMPTS: usize = 5;
+
+pub struct Replacement {
+    sets: Api<DynamicObject>,
+    saves: Api<ConfigMap>,
+    name: String,
+    pub template: String,
+    from: Bytes,
+    size: Bytes,
+    /// Of the set that is replaced.
+    uid: String,
+    stage: Stage,
+}
+
+enum Stage {
+    Standing,
+    /// An earlier run deleted it, and saved this.
+    Deleted(Box<DynamicObject>),
+    /// The template has the size. An earlier run may have left its saved copy.
+    Finished {
+        has_save: bool,
+    },
+}
+
+fn typed(set: &DynamicObject) -> Result<StatefulSet, Halt> {
+    set.clone()
+        .try_parse()
+        .map_err(|error| Halt::Failed(format!("cannot read the StatefulSet {}: {error}", set.name_any())))
+}
+
+impl Replacement {
+    pub async fn check(client: &Client, name: &str, template: Option<&str>, size: Bytes) -> Result<Self, Halt> {
+        let mut this = Self {
+            sets: Api::default_namespaced_with(client.clone(), &ApiResource::erase::<StatefulSet>(&())),
+            saves: Api::default_namespaced(client.clone()),
+            name: name.to_owned(),
+            template: String::new(),
+            from: size,
+            size,
+            uid: String::new(),
+            stage: Stage::Standing,
+        };
+        let (live, saved) = (required(this.sets.get_opt(name)).await?, this.saved().await?);
+        let has_save = saved.is_some();
+        let is_going = |uid: &String| {
+            live.as_ref()
+                .is_none_or(|live| live.metadata.deletion_timestamp.is_some() && live.uid().as_ref() == Some(uid))
+        };
+        let set = match (saved.filter(|(uid, _)| is_going(uid)), live) {
+            (Some((uid, saved)), _) => {
+                (this.uid, this.stage) = (uid, Stage::Deleted(Box::new(saved.clone())));
+                saved
+            }
+            (None, Some(live)) => {
+                this.uid = live.uid().unwrap_or_default();
+                live
+            }
+            (None, None) => {
+                return Err(Halt::Failed(format!("there is no StatefulSet {name} in {}", client.default_namespace())));
+            }
+        };
+        let parsed = typed(&set)?;
+        if let Some(owner) = set.owner_references().iter().max_by_key(|owner| owner.controller) {
+            return Err(Halt::Refused(format!(
+                "the StatefulSet {name} belongs to {} {} ({}), which would undo a change to it. Set the size there, or resize each claim",
+                owner.kind, owner.name, owner.api_version
+            )));
+        }
+        (this.template, this.from) = choose_template(&Set::from(&parsed), template)?;
+        if size < this.from {
+            return Err(Halt::Refused(format!(
+                "the template {} already requests {}, and a volume cannot shrink",
+                this.template,
+                quantity::format(this.from)
+            )));
+        }
+        match this.stage {
+            Stage::Standing if size == this.from => {
+                this.stage = Stage::Finished { has_save };
+                return Ok(this);
+            }
+            Stage::Standing => {
+                check_steady(&parsed)?;
+                rehearse("save the manifest", this.save(&set, true)).await?;
+                rehearse("delete the StatefulSet", this.sets.delete(name, &DeleteParams::orphan().dry_run())).await?;
+            }
+            _ => {}
+        }
+        rehearse("create the StatefulSet again", this.create(&set, true)).await?;
+        Ok(this)
+    }
+
+    pub fn steps(&self) -> Vec<String> {
+        let (name, save, size) = (&self.name, self.save_name(), quantity::format(self.size));
+        let create = format!("create it again, with the template {} at {size}", self.template);
+        let tidy = format!("delete the ConfigMap {save}");
+        match self.stage {
+            Stage::Standing => vec![
+                format!("save the StatefulSet {name} in the ConfigMap {save}"),
+                "delete the StatefulSet alone, leaving its pods and claims as they are".to_owned(),
+                create,
+                tidy,
+            ],
+            Stage::Deleted(_) => vec![
+                format!("take the StatefulSet {name} from {save}, where an interrupted run saved it"),
+                create,
+                tidy,
+            ],
+            Stage::Finished { has_save } => has_save.then_some(tidy).into_iter().collect(),
+        }
+    }
+
+    pub async fn run(&self) -> Result<(), Halt> {
+        let deleted = match &self.stage {
+            Stage::Standing => Some(self.save_and_delete().await?),
+            Stage::Deleted(saved) => Some((**saved).clone()),
+            Stage::Finished { has_save: true } => None,
+            Stage::Finished { has_save: false } => return Ok(()),
+        };
+        if let Some(set) = deleted {
+            // It stays until the garbage collector has taken its name off its pods and claims.
+            let deadline = Instant::now() + DELETION_PATIENCE;
+            while required(self.sets.get_opt(&self.name))
+                .await?
+                .is_some_and(|live| live.uid().as_ref() == Some(&self.uid))
+            {
+                if Instant::now() > deadline {
+                    return Err(Halt::Failed(
+                        "the old StatefulSet has not gone yet; look at its finalizers".to_owned(),
+                    ));
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            required(self.create(&set, false)).await?;
+        }
+        required(self.saves.delete(&self.save_name(), &DeleteParams::default())).await.map(drop)
+    }
+
+    /// Deletes only the very version that it saved.
+    async fn save_and_delete(&self) -> Result<DynamicObject, Halt> {
+        for _ in 0..MOST_ATTEMPTS {
+            let set = required(self.sets.get(&self.name)).await?;
+            if set.uid().as_ref() != Some(&self.uid) {
+                break;
+            }
+            check_steady(&typed(&set)?)?;
+            required(self.save(&set, false)).await?;
+            let only = Preconditions { uid: set.uid(), resource_version: set.resource_version() };
+            match attempt(self.sets.delete(&self.name, &DeleteParams::orphan().preconditions(only))).await? {
+                Ok(_) => return Ok(set),
+                Err(status) if status.is_conflict() => {}
+                Err(status) => return Err(Halt::Failed(status.message)),
+            }
+        }
+        Err(Halt::Failed("someone else is changing the StatefulSet".to_owned()))
+    }
+
+    fn save_name(&self) -> String {
+        format!("volgrow-resize-{}", self.name)
+    }
+
+    async fn saved(&self) -> Result<Option<(String, DynamicObject)>, Halt> {
+        let Some(save) = required(self.saves.get_opt(&self.save_name())).await? else { return Ok(None) };
+        let mut data = save.data.unwrap_or_default();
+        let saved = data.remove(UID_KEY).zip(data.get(MANIFEST_KEY).and_then(|text| serde_json::from_str(text).ok()));
+        saved
+            .map(Some)
+            .ok_or_else(|| Halt::Refused(format!("the ConfigMap {} is not one that volgrow saved", self.save_name())))
+    }
+
+    async fn save(&self, set: &DynamicObject, dry_run: bool) -> kube::Result<ConfigMap> {
+        let manifest = serde_json::to_string_pretty(&self.successor(set)).map_err(kube::Error::SerdeError)?;
+        let save = json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": self.save_name() },
+            "data": { UID_KEY: self.uid, MANIFEST_KEY: manifest },
+        });
+        self.saves.patch(&self.save_name(), &patch_options(dry_run).force(), &Patch::Apply(save)).await
+    }
+
+    async fn create(&self, set: &DynamicObject, dry_run: bool) -> kube::Result<DynamicObject> {
+        let options = PostParams { dry_run, field_manager: Some(cluster::MANAGER.to_owned()) };
+        self.sets.create(&options, &self.successor(set)).await
+    }
+
+    fn successor(&self, set: &DynamicObject) -> DynamicObject {
+        let ObjectMeta { labels, annotations, finalizers, .. } = set.metadata.clone();
+        let mut spec = set.data["spec"].clone();
+        let templates = spec.get_mut("volumeClaimTemplates").and_then(Value::as_array_mut).into_iter().flatten();
+        for template in templates.filter(|template| template["metadata"]["name"] == self.template.as_str()) {
+            template["spec"]["resources"]["requests"]["storage"] = quantity::format(self.size).into();
+        }
+        let metadata =
+            ObjectMeta { name: Some(self.name.clone()), labels, annotations, finalizers, ..ObjectMeta::default() };
+        DynamicObject { types: set.types.clone(), metadata, data: json!({ "spec": spec }) }
+    }
+}
+
+fn choose_template(set: &Set, wanted: Option<&str>) -> Result<(String, Bytes), Halt> {
+    let matching: Vec<_> =
+        set.templates.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name)).collect();
+    let names = set.templates.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    match matching[..] {
+        [(name, wish)] => Ok((name.clone(), wish.size)),
+        _ if names.is_empty() => {
+            Err(Halt::Refused(format!("the StatefulSet {} has no volumeClaimTemplates", set.name)))
+        }
+        _ => Err(Halt::Refused(format!("choose one of the templates of {} with --template: {names}", set.name))),
+    }
+}
+
+/// A new set knows only one revision, so it would replace any pod that has another. Pods need not be ready:
+/// a full volume may be why they are not.
+fn check_steady(set: &StatefulSet) -> Result<(), Halt> {
+    let (spec, status) = (set.spec.clone().unwrap_or_default(), set.status.clone().unwrap_or_default());
+    let is_rolling = spec.update_strategy.and_then(|strategy| strategy.type_).as_deref() != Some("OnDelete");
+    let obstacle = if set.metadata.deletion_timestamp.is_some() {
+        "is being deleted"
+    } else if status.observed_generation < set.metadata.generation
+        || status.updated_replicas.unwrap_or(0) < status.replicas
+        || (is_rolling && status.replicas > 0 && status.current_revision != status.update_revision)
+        || Some(status.replicas) > spec.replicas
+    {
+        "is in the middle of a rollout; try again when `kubectl rollout status` says that it is complete"
+    } else if status.collision_count > Some(0) {
+        "has had a revision hash collision, so creating it again could replace its pods; resize each claim"
+    } else {
+        return Ok(());
+    };
+    Err(Halt::Refused(format!("the StatefulSet {} {obstacle}", set.name_any())))
+}

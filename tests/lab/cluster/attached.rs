@@ -1,0 +1,197 @@
+//! CSI, iSCSI and FC volumes: real API objects, and real mounts where the kubelet puts them. The tests play the driver.
+
+use serde_json::{Value, json};
+
+use crate::harness::{GIB, Lab, MIB, cluster::Cluster, linger};
+
+const PLUGINS: &str = "kubelet/plugins/kubernetes.io";
+
+fn staging(handle: &str) -> String {
+    format!("{PLUGINS}/csi/disks.test/$(printf {handle} | sha256sum | cut -c1-64)/globalmount")
+}
+
+fn bound(cluster: &Cluster, name: &str, change: impl Fn(&mut Value)) {
+    let (mut pv, mut claim) = (cluster.pv_object(name, ""), cluster.claim_object(name));
+    pv["spec"]["local"].take();
+    change(&mut pv["spec"]);
+    claim["spec"]["volumeMode"] = pv["spec"]["volumeMode"].clone();
+    cluster.apply([pv, claim]);
+    cluster.until_claim(name, "/status/phase", "Bound");
+}
+
+fn csi(spec: &mut Value, handle: &str) {
+    spec["csi"] = json!({ "driver": "disks.test", "volumeHandle": handle });
+    spec["nodeAffinity"].take();
+}
+
+fn attach(cluster: &Cluster, name: &str, node: &str) {
+    let source = json!({ "persistentVolumeName": cluster.pv_name(name) });
+    cluster.apply([json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": { "name": format!("{name}-{node}") },
+        "spec": { "attacher": "disks.test", "nodeName": node, "source": source },
+    })]);
+}
+
+/// A staged and attached CSI volume called `data`, on the disk `a`.
+fn with_csi_volume(mode: Option<&str>) -> Cluster {
+    let cluster = Cluster::new(mode);
+    cluster.sh(&format!("disk a 1G; format a xfs; mounted a {0}; ln -s {0} data", staging("data")));
+    bound(&cluster, "data", |spec| csi(spec, "data"));
+    attach(&cluster, "data", &cluster.node);
+    cluster
+}
+
+fn node_flags(lab: &Lab) -> String {
+    format!("--kubelet-dir {}/kubelet", lab.dir)
+}
+
+fn start_raiser(cluster: &Cluster, flags: &str) {
+    let listen = format!("--insecure-loopback --listen {}", cluster.coordinator);
+    cluster
+        .sh(&format!("KUBECONFIG=plane/raiser.kubeconfig start coordinator exec volgrow coordinator {listen} {flags}"));
+}
+
+fn set_status(cluster: &Cluster, status: &Value) {
+    cluster.kubectl(&format!("patch pvc data --subresource status -p '{}'", json!({ "status": status })));
+}
+
+/// As a driver and the kubelet would, once the request has been raised to `gib`.
+fn expand(cluster: &Cluster, gib: u64) {
+    let size = format!("{gib}Gi");
+    cluster.until_claim("data", "/spec/resources/requests/storage", size.as_str());
+    cluster.kubectl(&format!(
+        "patch pv {} -p '{}'",
+        cluster.pv_name("data"),
+        json!({ "spec": { "capacity": { "storage": size } } })
+    ));
+    cluster.sh(&format!("resize a {gib}G; xfs_growfs data/"));
+    set_status(cluster, &json!({ "capacity": { "storage": size } }));
+}
+
+fn requested(cluster: &Cluster) -> Value {
+    linger(3);
+    cluster.claim("data")["spec"]["resources"]["requests"]["storage"].take()
+}
+
+crate::lab_tests! {
+    fn a_csi_volume_follows_its_disk_only_once_a_mode_is_set_and_on_whichever_node_has_it() {
+        let cluster = with_csi_volume(None);
+        cluster.sh("resize a 2G");
+        cluster.start(&format!("{} --default-mode auto", node_flags(&cluster)));
+        linger(3);
+        assert!(cluster.df("data/") < GIB && cluster.pv("data")["metadata"]["labels"].is_null());
+        cluster.annotate_class("volgrow.io/mode=auto");
+        cluster.until_capacity("data", "2Gi");
+
+        attach(&cluster, "data", "elsewhere");
+        cluster.until_reason("data", "SharedDevice");
+        cluster.kubectl(&format!("delete volumeattachment data-{}", cluster.node));
+        cluster.until_pv("data", "/metadata/labels/volgrow.io~1node", "elsewhere");
+        cluster.sh("sleep 1; resize a 3G; sleep 2");
+        assert!(cluster.df("data/") < 2 * GIB);
+        cluster.kubectl("delete volumeattachment data-elsewhere");
+        cluster.until_reason("data", "NotMounted");
+        attach(&cluster, "data", &cluster.node);
+        cluster.until_capacity("data", "3Gi");
+
+        cluster.annotate_class("volgrow.io/mode-");
+        cluster.until_pv("data", "/volgrow", Value::Null);
+        assert!(cluster.claim("data")["volgrow"].is_null());
+    }
+
+    fn it_stands_back_while_the_driver_expands() {
+        let cluster = with_csi_volume(Some("auto"));
+        cluster.start(&node_flags(&cluster));
+        cluster.until_claim("data", "/volgrow/status", "True");
+        cluster.request("data", "2Gi");
+        set_status(&cluster, &json!({ "conditions": [{ "type": "Resizing", "status": "True" }] }));
+        cluster.until("grep DriverExpanding agent.log");
+        let writes = cluster.writes();
+        cluster.sh("resize a 3G; sleep 3");
+        assert!(cluster.df("data/") < GIB);
+        assert_eq!(cluster.writes(), writes);
+
+        set_status(&cluster, &json!({ "capacity": { "storage": "2Gi" }, "conditions": [{ "type": "Resizing", "$patch": "delete" }] }));
+        cluster.until_capacity("data", "3Gi");
+    }
+
+    fn every_kind_of_attached_volume_is_found_where_the_kubelet_mounts_it() {
+        let cluster = Cluster::new(Some("auto"));
+        let of_a_pod = |pod: &str| format!("kubelet/pods/{pod}/volumes/kubernetes.io~csi/{}", cluster.pv_name("unstaged"));
+        let (inline, own) = (of_a_pod("a-tenants"), of_a_pod("its-own"));
+        cluster.sh(&format!(
+            r#"for name in iscsi fc unstaged inline; do disk $name 1G; format $name xfs; done; disk block 1G
+            mounted iscsi {PLUGINS}/iscsi/iface-default/192.0.2.1:3260-iqn.2026-01.test:disks-lun-2
+            mounted fc {PLUGINS}/fc/500a0981891b8dc5-500a0981991b8dc5-lun-0
+            mounted inline {inline}/mount; echo '{{"volumeHandle":"csi-1"}}' >{inline}/vol_data.json
+            mounted unstaged {own}/mount; echo '{{"volumeHandle":"unstaged"}}' >{own}/vol_data.json
+            published={PLUGINS}/csi/volumeDevices/publish/{}; mkdir -p $published; touch $published/pod
+            mount --bind block $published/pod; undo umount $published/pod
+            for name in iscsi fc unstaged inline block; do resize $name 2G; done"#,
+            cluster.pv_name("block")
+        ));
+        bound(&cluster, "iscsi", |spec| spec["iscsi"] = json!({ "targetPortal": "192.0.2.1", "iqn": "iqn.2026-01.test:disks", "lun": 2 }));
+        bound(&cluster, "fc", |spec| spec["fc"] = json!({ "targetWWNs": ["500a0981891b8dc5", "500a0981991b8dc5"], "lun": 0 }));
+        bound(&cluster, "unstaged", |spec| csi(spec, "unstaged"));
+        bound(&cluster, "block", |spec| {
+            csi(spec, "block");
+            spec["volumeMode"] = json!("Block");
+        });
+        ["unstaged", "block"].iter().for_each(|name| attach(&cluster, name, &cluster.node));
+        cluster.start(&node_flags(&cluster));
+        ["iscsi", "fc", "unstaged", "block"].iter().for_each(|name| cluster.until_capacity(name, "2Gi"));
+        assert!(cluster.df(&format!("{inline}/mount")) < GIB);
+    }
+
+    fn a_drivers_lv_is_never_extended() {
+        let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
+        guest.sh(&format!("disk a 2G; group vg a; lvcreate -qq -L 1G -n data vg; format /dev/vg/data ext4; mounted /dev/vg/data {0}; fill {0} 2; resize a 4G", staging("data")));
+        bound(&cluster, "data", |spec| csi(spec, "data"));
+        attach(&cluster, "data", &cluster.node);
+        cluster.annotate_class("volgrow.io/autogrow=true volgrow.io/max-size=3Gi");
+        cluster.start_in_guest(&guest, &node_flags(&guest));
+        assert!(cluster.until_reason("data", "ExpansionNotAllowed").contains("autogrow.raiseRequests"));
+        assert_eq!((guest.size("/dev/vg/data"), requested(&cluster)), (GIB, json!("1Gi")));
+        assert!(guest.number("vgs --noheadings --units b --nosuffix -o vg_free vg") > 3000 * MIB);
+    }
+
+    fn autogrow_raises_a_request_once_and_keeps_its_cooldown_over_a_restart() {
+        let cluster = with_csi_volume(None);
+        cluster.annotate_class("volgrow.io/autogrow=true volgrow.io/max-size=3Gi volgrow.io/autogrow-cooldown=6h");
+        start_raiser(&cluster, "--raise-requests");
+        cluster.start_agent(&node_flags(&cluster));
+        cluster.until_claim("data", "/volgrow/status", "True");
+        cluster.sh("fill data/ 5");
+        cluster.until_event("data", "RequestRaised");
+        assert_eq!(requested(&cluster), "2Gi");
+        expand(&cluster, 2);
+
+        cluster.sh("signal coordinator KILL; finish coordinator; fill data/ 5");
+        start_raiser(&cluster, "--raise-requests");
+        cluster.until_reason("data", "CoolingDown");
+        assert_eq!(requested(&cluster), "2Gi");
+        cluster.annotate_class("volgrow.io/autogrow-cooldown=20s");
+        expand(&cluster, 3);
+        cluster.until_reason("data", "PolicyLimitReached");
+    }
+
+    fn pvc_autoresizers_annotations_work_with_the_flag_and_a_quota_counts() {
+        let cluster = with_csi_volume(None);
+        cluster.sh("fill data/ 25");
+        cluster.annotate_class("resize.topolvm.io/enabled=true");
+        cluster.kubectl("annotate pvc data resize.topolvm.io/{storage_limit=4Gi,threshold=30%,increase=1500Mi}");
+        cluster.kubectl("create quota storage --hard requests.storage=2Gi");
+        start_raiser(&cluster, "--raise-requests");
+        cluster.start_agent(&format!("{} --pvc-autoresizer-annotations", node_flags(&cluster)));
+        assert_eq!(requested(&cluster), "1Gi");
+
+        cluster.sh("signal coordinator KILL; finish coordinator");
+        start_raiser(&cluster, "--pvc-autoresizer-annotations");
+        cluster.until_event("data", "exceeded quota");
+        cluster.kubectl("delete quota storage");
+        expand(&cluster, 3);
+        assert_eq!(requested(&cluster), "3Gi");
+        cluster.sh("fill data/ 25");
+        expand(&cluster, 4);
+    }
+}
