@@ -9,6 +9,10 @@ mod agent;
 mod cli;
 mod cluster;
 mod coordinator;
+#[cfg(fuzzing)]
+pub mod fuzz;
+#[cfg(all(test, not(fuzzing), target_os = "linux"))]
+mod fuzz;
 #[cfg(target_os = "linux")]
 mod grow;
 #[cfg(target_os = "linux")]

@@ -27,7 +27,7 @@ const VOLUMES_PER_MESSAGE: usize = 200;
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
 const TOKEN_POLL: Duration = Duration::from_secs(20);
 /// A stream that lasted this long was healthy, so the next attempt comes quickly.
-const HEALTHY: Duration = Duration::from_secs(10);
+const HEALTHY: Duration = Duration::from_secs(1);
 
 pub struct Link {
     pub node: String,
@@ -45,9 +45,9 @@ pub async fn run(context: Arc<Context>, link: Link, finished: CancellationToken)
     loop {
         let started = Instant::now();
         let ended = stream(&context, &link, &finished).await;
-        context.metrics.connected.set(0);
+        let was_connected = context.metrics.connected.set(0) == 1;
         let Err(error) = ended else { return };
-        if started.elapsed() > HEALTHY {
+        if was_connected && started.elapsed() > HEALTHY {
             backoff.reset();
         }
         tracing::warn!(coordinator = %link.coordinator, error = causes(&*error), "cannot report; volumes still grow");

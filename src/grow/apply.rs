@@ -1,6 +1,6 @@
 //! Each step's command. Every size is explicit: left to choose, several of these tools would shrink.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{fs::File, time::Duration};
 
 use super::{Access, Target, explain, partition};
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
         self, Host,
         device::{Locked, OpenDevice},
         lvm, mapper,
+        mounts::Mount,
         sysfs::Block,
         tool::Run,
     },
@@ -23,7 +24,7 @@ pub(super) struct Hold<'a> {
     locks: Vec<Locked>,
     device: OpenDevice,
     /// Keeps the filesystem mounted: without its mount, resize2fs would try to work offline.
-    mount: Option<(File, &'a Path)>,
+    mount: Option<(File, &'a Mount)>,
 }
 
 impl<'a> Hold<'a> {
@@ -42,7 +43,7 @@ impl<'a> Hold<'a> {
         beneath.sort_unstable();
         let locks = beneath.into_iter().map(|id| open(id)?.lock(LOCK_PATIENCE)).collect::<host::Result<_>>()?;
         let mount = match &target.access {
-            Access::Mounted(mount) => Some((mount.open()?, mount.point.as_path())),
+            Access::Mounted(mount) => Some((mount.open()?, mount)),
             Access::Raw(_) | Access::Idle(_) => None,
         };
         Ok(Self { locks, device: open(step.device)?, mount })
@@ -78,7 +79,7 @@ impl<'a> Hold<'a> {
         let block = &self.device.block;
         let run = |tool| Run::new(host, tool, &held);
         let command = match (&step.action, &device.layer) {
-            (Action::Filesystem(_), _) => self.filesystem(run, stack, step).ok_or_else(mismatch)?,
+            (Action::Filesystem(_), _) => self.filesystem(run, stack, step).ok_or_else(mismatch)??,
             (Action::Partition, Layer::Partition(entry)) => {
                 return partition::grow(host, &self.locks[0].0, block, entry, step.to, &held);
             }
@@ -106,20 +107,31 @@ impl<'a> Hold<'a> {
         command.output().map(drop)
     }
 
-    fn filesystem<'r>(&self, run: impl Fn(Tool) -> Run<'r>, stack: &Stack, step: &Step) -> Option<Run<'r>> {
-        let (_, point) = self.mount.as_ref()?;
-        Some(match &stack.filesystem.as_ref()?.format {
+    fn filesystem<'r>(
+        &self,
+        run: impl Fn(Tool) -> Run<'r>,
+        stack: &Stack,
+        step: &Step,
+    ) -> Option<host::Result<Run<'r>>> {
+        let (_, mount) = self.mount.as_ref()?;
+        let point = &mount.point;
+        Some(Ok(match &stack.filesystem.as_ref()?.format {
             Format::Ext(ext) => {
                 run(Tool::Resize2fs).arg(self.device.path()).arg(step.to.count(ext.block_size).to_string())
             }
             Format::Xfs(xfs) => {
-                run(Tool::XfsGrowfs).args(["-D", &step.to.count(xfs.block_size).to_string()]).arg(point)
+                let grow = run(Tool::XfsGrowfs).args(["-D", &step.to.count(xfs.block_size).to_string()]);
+                // Left to read the real table it looks at every mount, which is slow, and hangs on a dead one.
+                match mount.as_table(self.device.path()) {
+                    Some(table) => return Some(grow.args(["-t", "/proc/self/fd/0"]).arg(point).input(&table)),
+                    None => grow.arg(point),
+                }
             }
             Format::Btrfs(btrfs) => {
                 let member = btrfs.members.get(stack.devices.iter().position(|device| device.id == step.device)?)?;
                 run(Tool::Btrfs).args(["filesystem", "resize", &format!("{}:{}", member.id, step.to.0)]).arg(point)
             }
-        })
+        }))
     }
 }
 

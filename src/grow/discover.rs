@@ -99,7 +99,8 @@ fn logical_volume(host: &Host, block: &Block, group: &str, volume: &str) -> host
     physical.sort_by_key(|lower| lower.id);
     physical.dedup_by_key(|lower| lower.id);
 
-    let mut volume = match lvm::group(host, group, &physical)?.volume(volume, &physical)? {
+    let ids: Vec<_> = physical.iter().map(|lower| lower.id).collect();
+    let mut volume = match lvm::group(host, group, &physical)?.volume(volume, &ids)? {
         Ok(volume) => volume,
         Err(kind) => return Ok((Layer::Unsupported(kind), Vec::new())),
     };

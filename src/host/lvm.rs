@@ -152,8 +152,12 @@ fn report(host: &Host, uuid: &str, devices: &[String]) -> Result<Group> {
     let mut arguments =
         vec!["fullreport", "--readonly", "--foreign", "--shared", "--reportformat=json", "--units=b", "--nosuffix"];
     arguments.extend(COLUMNS.into_iter().flat_map(|(part, columns)| ["--configreport", part, "-o", columns]));
-    let output: Output = serde_json::from_str(&run(host, devices, &[], &arguments)?)
-        .map_err(|error| Error::Malformed(format!("cannot read LVM's report: {error}")))?;
+    parse_report(&run(host, devices, &[], &arguments)?, uuid)
+}
+
+pub(super) fn parse_report(text: &str, uuid: &str) -> Result<Group> {
+    let output: Output =
+        serde_json::from_str(text).map_err(|error| Error::Malformed(format!("cannot read LVM's report: {error}")))?;
     let wanted =
         |group: &Group| group.vg.first().is_some_and(|vg| same_uuid(&vg.vg_uuid, uuid) && vg.vg_extent_size.0 > 0);
     output.report.into_iter().find(wanted).ok_or_else(|| {
@@ -167,15 +171,16 @@ fn report(host: &Host, uuid: &str, devices: &[String]) -> Result<Group> {
 fn stamp(host: &Host, block: &Block) -> Result<Vec<u8>> {
     const IGNORED: u32 = 1;
     let device = OpenDevice::direct(host, block)?;
-    let start = device.read(Bytes(0), 2048)?;
-    let Some(label) = start.chunks(512).find(|sector| sector.starts_with(b"LABELONE")) else { return Ok(Vec::new()) };
-    // After the UUID and size come two lists of (offset, size), each ended by zeros: data, then metadata.
-    let areas = label.get(label.le32(20) as usize + 40..).unwrap_or_default().chunks_exact(16).map(|area| area.le64(0));
-    let Some(offset) = areas.skip_while(|offset| *offset != 0).nth(1).filter(|offset| *offset != 0) else {
-        return Ok(Vec::new());
-    };
-    let header = device.read(Bytes(offset), 64)?;
+    let Some(offset) = metadata_offset(&device.read(Bytes(0), 2048)?) else { return Ok(Vec::new()) };
+    let header = device.read(offset, 64)?;
     Ok(if header.le32(60) & IGNORED == 0 { header } else { Vec::new() })
+}
+
+pub(super) fn metadata_offset(start: &[u8]) -> Option<Bytes> {
+    let label = start.chunks_exact(512).find(|sector| sector.starts_with(b"LABELONE"))?;
+    // After the UUID and size come two lists of (offset, size), each ended by zeros: data, then metadata.
+    let areas = label.get(label.le32(20) as usize + 40..)?.chunks_exact(16).map(|area| area.le64(0));
+    areas.skip_while(|offset| *offset != 0).nth(1).filter(|offset| *offset != 0).map(Bytes)
 }
 
 impl Pv {
@@ -206,7 +211,7 @@ impl Group {
     }
 
     /// The volume with this UUID on `physical`. The inner `Err` names a kind that is not supported.
-    pub fn volume(&self, uuid: &str, physical: &[Block]) -> Result<Result<LogicalVolume, String>> {
+    pub fn volume(&self, uuid: &str, physical: &[DeviceId]) -> Result<Result<LogicalVolume, String>> {
         let vg = &self.vg[0];
         let Some(lv) = self.lv.iter().find(|lv| same_uuid(&lv.lv_uuid, uuid)) else {
             return Ok(Err("an internal or unknown LVM volume".to_owned()));
@@ -235,22 +240,22 @@ impl Group {
             layout,
             only_volume: self.lv.iter().filter(|other| !other.lv_name.starts_with('[')).count() == 1,
             shared: !matches!(vg.vg_lock_type.as_str(), "" | "none") || !matches!(vg.vg_clustered.as_str(), "" | "0"),
-            physical: physical.iter().map(|block| self.physical(block)).collect::<Result<_>>()?,
+            physical: physical.iter().map(|device| self.physical(*device)).collect::<Result<_>>()?,
             group: self.members().collect(),
             intent,
         }))
     }
 
-    fn physical(&self, block: &Block) -> Result<PhysicalVolume> {
-        let pv = self.pv.iter().find(|pv| pv.device() == Some(block.id)).ok_or_else(|| {
-            let name = block.display_name();
+    fn physical(&self, device: DeviceId) -> Result<PhysicalVolume> {
+        let pv = self.pv.iter().find(|pv| pv.device() == Some(device)).ok_or_else(|| {
+            let name = Block::new(device).map_or_else(|_| device.to_string(), |block| block.display_name());
             Error::Malformed(format!("LVM does not list {name} as a PV of this group; look for duplicates with `pvs`"))
         })?;
         // A second copy of the metadata moves to the new end, aligned down to a MiB.
         let tail = if pv.pv_mda_count.0 > 1 { Bytes(pv.pv_mda_size.0) + Bytes::MIB } else { Bytes(0) };
         Ok(PhysicalVolume {
             uuid: pv.pv_uuid.clone(),
-            device: block.id,
+            device,
             path: pv.pv_name.clone(),
             overhead: Bytes(pv.pe_start.0) + tail,
             extents: pv.pv_pe_count.0,

@@ -41,7 +41,7 @@ pub fn identify(host: &Host, block: &Block) -> Result<Option<Mapping>> {
     }))
 }
 
-fn classify(uuid: &str, kind: &str, parameters: &str) -> Mapping {
+pub(super) fn classify(uuid: &str, kind: &str, parameters: &str) -> Mapping {
     let word = |index| parameters.split(' ').nth(index).unwrap_or_default();
     let sectors = |index| word(index).parse().ok().map(Bytes::from_kernel_sectors);
     let known = match kind {

@@ -2,6 +2,8 @@
 
 pub mod device;
 pub mod filesystem;
+#[cfg(any(test, fuzzing))]
+pub mod from_bytes;
 mod gpt;
 pub mod hardware;
 mod ioctl;

@@ -35,6 +35,8 @@ pub struct Mount {
     pub kind: String,
     pub source: PathBuf,
     pub read_only: bool,
+    /// XFS with its log or its realtime section on another device.
+    pub has_external_device: bool,
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +49,22 @@ pub struct MountTable {
 impl Mount {
     pub fn is_block_backed(&self) -> bool {
         self.filesystem.major != 0 || self.kind == "btrfs"
+    }
+
+    /// A mount table that has this mount alone. `None` if one line would not say all that a tool needs.
+    pub fn as_table(&self, device: &Path) -> Option<String> {
+        let field = |path: &Path| {
+            let escape = |c: char| {
+                if matches!(c, ' ' | '\t' | '\n' | '\\') { format!("\\{:03o}", u32::from(c)) } else { c.into() }
+            };
+            Some(path.to_str()?.chars().map(escape).collect::<String>())
+        };
+        (!self.has_external_device).then_some(format!(
+            "{} {} {} rw 0 0\n",
+            field(device)?,
+            field(&self.point)?,
+            self.kind
+        ))
     }
 
     /// Opens the mount's root. Until that is closed it cannot be unmounted, so keep it briefly.
@@ -85,6 +103,7 @@ impl MountTable {
                 point: unescape(&info.mount_point.to_string_lossy()),
                 source: unescape(info.mount_source.as_deref().unwrap_or_default()),
                 read_only: info.mount_options.contains_key("ro") || info.super_options.contains_key("ro"),
+                has_external_device: ["logdev", "rtdev"].iter().any(|option| info.super_options.contains_key(*option)),
                 kind: info.fs_type,
             };
             lines.push((info.pid, mount));

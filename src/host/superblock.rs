@@ -48,7 +48,7 @@ pub fn probe(device: &OpenDevice) -> Result<Option<Superblock>> {
     Ok(found.next().filter(|_| found.next().is_none()))
 }
 
-fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
+pub(super) fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
     let (state, compat, incompat, ro_compat) = (block.le16(0x3a), block.le32(0x5c), block.le32(0x60), block.le32(0x64));
     let has_checksum = ro_compat & 0x400 != 0;
     if has_checksum && !CRC32C.checksum(&block[..0x3fc]) != block.le32(0x3fc) {
@@ -93,7 +93,7 @@ fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
 }
 
 /// Whether XFS is clean stands in its log, not here.
-fn parse_xfs(block: &[u8; 512]) -> Option<Superblock> {
+pub(super) fn parse_xfs(block: &[u8; 512]) -> Option<Superblock> {
     let be32 = |at| u64::from(u32::from_be_bytes(block.array(at)));
     let xfs =
         Xfs { block_size: Bytes(be32(4)), blocks: u64::from_be_bytes(block.array(8)), blocks_per_group: be32(84) };
@@ -116,7 +116,7 @@ fn parse_xfs(block: &[u8; 512]) -> Option<Superblock> {
     })
 }
 
-fn parse_btrfs(block: &[u8; 4096]) -> Option<Superblock> {
+pub(super) fn parse_btrfs(block: &[u8; 4096]) -> Option<Superblock> {
     const ERROR_FLAG: u64 = 1 << 2;
     let (flags, log_root, devices, sector_size) =
         (block.le64(0x38), block.le64(0x60), block.le64(0x88), block.le32(0x90));

@@ -46,7 +46,7 @@ pub fn read(host: &Host, disk: &Block, partition: u32) -> Result<Reading> {
     parse(&|offset, length| device.read(offset, length), disk.sector_size()?, disk.size()?, partition)
 }
 
-fn parse(
+pub(super) fn parse(
     read: &dyn Fn(Bytes, usize) -> Result<Vec<u8>>,
     sector_size: Bytes,
     disk_size: Bytes,

@@ -61,7 +61,7 @@ impl Uevents {
     }
 }
 
-fn parse(message: &[u8]) -> Option<Event> {
+pub(super) fn parse(message: &[u8]) -> Option<Event> {
     let value = |key: &str| {
         let mut fields = message.split(|byte| *byte == 0).filter_map(|field| std::str::from_utf8(field).ok());
         fields.find_map(|field| field.strip_prefix(key)?.strip_prefix('='))

@@ -19,6 +19,8 @@ pub use inventory::{Change, Inventory};
 pub use objects::{Pv, claim_name};
 pub use proportional::Delays;
 pub use record::Standing;
+#[cfg(any(test, fuzzing))]
+pub use {proportional::rule::Rule, record::Record};
 
 const KEEP: &str = "volgrow.io/keep";
 const KEPT: &str = "volgrow.io/kept";

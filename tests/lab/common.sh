@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What tests/run and tests/kubelet share. Sourced from the repository's root.
+# What the scripts under tests/ share. Sourced from the repository's root.
 . deploy/lib/install.sh
 
 need_lab() {
@@ -11,11 +11,12 @@ need_lab() {
     need_helm
     VOLGROW_GUEST=$(tests/lab/build-guest)
     export VOLGROW_GUEST
-    cargo test --locked --no-run
 }
 
 # In namespaces of their own, the tests' mounts and ports meet nobody else's.
+isolated() { unshare --mount --net bash -c 'mount --make-rshared / && ip link set lo up && exec "$@"' isolated "$@"; }
+
 run_tests() {
-    unshare --mount --net bash -c 'mount --make-rshared / && ip link set lo up && exec "$@"' isolated \
-        cargo test --locked --offline --no-fail-fast "$@"
+    cargo test --locked --no-run
+    isolated cargo test --locked --offline --no-fail-fast "$@"
 }

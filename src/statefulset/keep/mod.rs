@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     KEEP, KEPT,
-    objects::{Pv, Set},
+    objects::{Pv, Pvc, Set},
     picture::Picture,
     record::{Membership, Record, Standing},
 };
@@ -114,18 +114,22 @@ impl Case<'_> {
             },
             // By `pin`, or by hand.
             _ if volume.reserved_for().is_some() => self.store(&record),
+            // A PV's phase lags behind its binding, and the watch on claims may lag behind both.
+            _ if !volume.is_released() || self.claim(&record, key).is_some() => {
+                self.store(&self.with_its_claim(record, key))
+            }
             Standing::Released => self.store(&record),
-            _ if volume.is_released() => self.after_its_claim(record, key),
-            _ => self.store(&self.with_its_claim(record, key)),
+            _ => self.after_its_claim(record, key),
         }
     }
 
+    /// The very claim that the volume was bound to, while that exists.
+    fn claim(&self, record: &Record, key: &ClaimKey) -> Option<&Pvc> {
+        self.picture.claims.get(key).filter(|claim| record.claim.as_ref().is_some_and(|owner| owner.uid == claim.uid))
+    }
+
     fn with_its_claim(&self, mut record: Record, key: &ClaimKey) -> Record {
-        let claim = self
-            .picture
-            .claims
-            .get(key)
-            .filter(|claim| record.claim.as_ref().is_some_and(|owner| owner.uid == claim.uid));
+        let claim = self.claim(&record, key);
         let living = self.picture.set_of(key).filter(|(set, _)| {
             // A claim on its way out does not join a set that has only just been installed.
             let is_own = record.set.as_ref().is_none_or(|own| own.uid == set.uid);
@@ -203,16 +207,7 @@ impl Case<'_> {
             (None, Some(set)) => (set, None),
             (None, None) => return unseen,
         };
-        let Some(went_at) = self.claim_went_at(record) else {
-            // The watch on claims may be a moment behind the one on volumes.
-            let is_listed = self
-                .picture
-                .claims
-                .get(key)
-                .zip(record.claim.as_ref())
-                .is_some_and(|(claim, owner)| claim.uid == owner.uid);
-            return if is_listed { None } else { unseen };
-        };
+        let Some(went_at) = self.claim_went_at(record) else { return unseen };
         if !has_replica_for(set, key) {
             return Some(Err("its StatefulSet was scaled down, so that data is stale"));
         }

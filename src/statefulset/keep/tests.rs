@@ -3,10 +3,7 @@
 use kube::runtime::watcher::Event;
 
 use super::*;
-use crate::{
-    cluster::Volume,
-    statefulset::objects::{Pvc, Wish},
-};
+use crate::{cluster::Volume, statefulset::objects::Wish};
 
 struct World {
     picture: Picture,

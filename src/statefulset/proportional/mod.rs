@@ -1,6 +1,6 @@
 //! Decides a StatefulSet's replicas from the size of the cluster. No I/O.
 
-mod rule;
+pub(super) mod rule;
 mod storage;
 
 use std::{

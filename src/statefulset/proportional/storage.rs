@@ -51,9 +51,12 @@ pub fn reachable(picture: &Picture, set: &Set, wanted: i32) -> i32 {
 impl<'a> Pool<'a> {
     fn new(picture: &'a Picture) -> Self {
         let nodes = picture.nodes.iter().map(|(name, node)| (name, &node.labels)).collect();
-        let reserved = picture.volumes.values().filter_map(|volume| Some((volume.reserved_for()?, volume))).collect();
+        // Binding writes the PV and then the claim, and either watch may show its half first.
+        let taken = picture.volumes.values().filter(|volume| !volume.is_released());
+        let reserved = taken.filter_map(|volume| Some((&volume.claim.as_ref()?.0, volume))).collect();
+        let named: HashSet<_> = picture.claims.values().filter_map(|claim| claim.volume.as_ref()).collect();
         let mut pool = Self { picture, nodes, free: Vec::new(), reserved };
-        let free = picture.volumes.values().filter(|volume| volume.is_free());
+        let free = picture.volumes.values().filter(|volume| volume.is_free() && !named.contains(&volume.name));
         pool.free = free.filter_map(|volume| Some((volume, pool.node_of(volume)?))).collect();
         pool.free.sort_by_key(|(volume, _)| (volume.capacity, &volume.name));
         pool

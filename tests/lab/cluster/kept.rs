@@ -60,8 +60,8 @@ crate::lab_tests! {
         let orders = [
             "delete statefulset db",
             "delete pvc,statefulset --all",
-            "delete statefulset db --cascade foreground",
-            "delete statefulset db --cascade orphan; sleep 5; kubectl --kubeconfig plane/kubeconfig -n NAME delete pods,pvc --all",
+            "delete statefulset db --cascade=foreground",
+            "delete statefulset db --cascade=orphan; sleep 5; kubectl --kubeconfig plane/kubeconfig -n NAME delete pods,pvc --all",
         ];
         for order in orders {
             cluster.kubectl(&order.replace("NAME", &cluster.name));

@@ -88,7 +88,7 @@ crate::lab_tests! {
             kubectl -n {0} wait statefulset/db --for 'jsonpath={{.metadata.deletionTimestamp}}'; signal first KILL",
             cluster.name
         ));
-        cluster.kubectl("wait statefulset/db --for 'jsonpath={.metadata.finalizers}=[\"test/hold\"]'");
+        eventually("its dependents to be orphaned", || (!cluster.kubectl("get statefulset db -o yaml").contains("- orphan")).then_some(()));
         cluster.kubectl(r#"patch statefulset db --type merge -p '{"metadata":{"finalizers":null}}'"#);
         assert_eq!(cluster.kubectl("get statefulsets -o name"), "");
         cluster.plugin("resize sts/db 2Gi --template data --yes").is(0, "an interrupted run");

@@ -76,6 +76,12 @@ impl Cluster {
         Self::on(idle.unwrap_or_else(ControlPlane::with_manifests), format!("{name}.example.com"), name, class_mode)
     }
 
+    /// On a control plane that no other test gets.
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub fn disposable() -> Self {
+        Self::on(ControlPlane::with_manifests(), "localhost".to_owned(), "localhost".to_owned(), None)
+    }
+
     /// With nothing installed. The API server reaches a node called `localhost` through QEMU's forward.
     pub fn for_a_kubelet() -> Self {
         Self::on(ControlPlane::start(), "localhost".to_owned(), "localhost".to_owned(), None)
@@ -344,7 +350,7 @@ impl Cluster {
 
     /// How many writes to PVs, claims and events volgrow has attempted, by the API server's own log.
     pub fn writes(&self) -> u64 {
-        self.number(r#"grep '"username":"system:serviceaccount:volgrow:' plane/audit.log | grep -cE '"resource":"(persistent|events)'"#)
+        self.number(r#"cat plane/audit*.log | grep '"username":"system:serviceaccount:volgrow:' | grep -cE '"resource":"(persistent|events)' || true"#)
     }
 }
 

@@ -15,8 +15,8 @@ pub fn call<T>(address: &str, calls: impl AsyncFnOnce(Channel) -> T) -> T {
     })
 }
 
-/// Opens a report stream over TLS, trusting `authority`, and returns the first answer.
-pub fn report(address: &str, authority: &str, request: v1::ReportRequest) -> Result<v1::ReportResponse, tonic::Status> {
+/// Connects to a coordinator over TLS, trusting `authority`.
+pub async fn connect_securely(address: &str, authority: &str) -> Option<Channel> {
     use rustls::pki_types::{CertificateDer, pem::PemObject};
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authority.as_bytes()).flatten());
@@ -33,8 +33,13 @@ pub fn report(address: &str, authority: &str, request: v1::ReportRequest) -> Res
                 .map(hyper_util::rt::TokioIo::new)
         }
     });
+    Channel::from_static("http://localhost").connect_with_connector(connect).await.ok()
+}
+
+/// Opens a report stream over TLS, and returns the first answer.
+pub fn report(address: &str, authority: &str, request: v1::ReportRequest) -> Result<v1::ReportResponse, tonic::Status> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let channel = Channel::from_static("http://localhost").connect_with_connector(connect).await.unwrap();
+        let channel = connect_securely(address, authority).await.unwrap();
         let answers =
             v1::coordinator_client::CoordinatorClient::new(channel).report(tokio_stream::once(request)).await?;
         Ok(answers.into_inner().message().await?.unwrap())

@@ -104,6 +104,19 @@ impl Guest {
         line
     }
 
+    /// All that the guest had in memory is lost, and it boots again with the same disks.
+    pub fn cut_power(&mut self) {
+        self.command("set-action", json!({ "reboot": "reset" }));
+        self.command("system_reset", json!({}));
+        self.reusable = false;
+        assert_eq!(self.line(), "ready\n");
+    }
+
+    pub fn serial(&self, name: &str) -> String {
+        let (_, device) = self.disks.iter().find(|(disk, _)| disk == name).unwrap();
+        device.split('-').next().unwrap().to_owned()
+    }
+
     pub fn answers(&self) -> bool {
         !self.waiting
     }
@@ -131,8 +144,7 @@ impl Guest {
         assert!(reply.get("error").is_none(), "{name}: {reply}");
     }
 
-    /// Returns the disk's serial number.
-    pub fn plug(&mut self, name: &str, size: u64, attachment: Attachment) -> String {
+    pub fn plug(&mut self, name: &str, size: u64, attachment: Attachment) {
         self.plugged += 1;
         let serial = format!("volgrow{:04}", self.plugged);
         let path = format!("{}/{serial}", self.dir);
@@ -150,7 +162,6 @@ impl Guest {
             self.command("device_add", device);
             self.disks.push((name.to_owned(), id));
         }
-        serial
     }
 
     pub fn enlarge(&mut self, name: &str, size: u64) {

@@ -133,10 +133,22 @@ impl Lab {
 
     /// Gives the guest a disk, and links `name` to it.
     pub fn plug(&self, name: &str, size: u64, attachment: Attachment) {
-        let serial = self.guest.as_ref().unwrap().borrow_mut().plug(name, size, attachment);
+        self.guest.as_ref().unwrap().borrow_mut().plug(name, size, attachment);
+        self.link(name, if attachment == Attachment::TwoSilentPaths { 2 } else { 1 });
+    }
+
+    /// Leaves this lab's directory empty.
+    pub fn cut_power(&self) {
+        let mut guest = self.guest.as_ref().unwrap().borrow_mut();
+        guest.cut_power();
+        guest.run(&format!("mkdir {}", self.dir));
+    }
+
+    /// Waits for the guest to find one of its disks, and links `name` to it.
+    pub fn link(&self, name: &str, paths: usize) {
+        let serial = self.guest.as_ref().unwrap().borrow().serial(name);
         let find =
             format!("grep -la {serial} /sys/block/*/{{serial,device/vpd_pg80}} 2>/dev/null | cut -d/ -f4 || true");
-        let paths = if attachment == Attachment::TwoSilentPaths { 2 } else { 1 };
         self.until(&format!("[ $({{ {find}; }} | wc -l) = {paths} ]"));
         self.sh(&format!(
             "udevadm settle; suffix=; for disk in $({find}); do ln -s /dev/$disk {name}$suffix; suffix=.other; done"

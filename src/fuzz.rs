@@ -1,0 +1,173 @@
+//! Every parser, behind one function for `cargo fuzz`. What a parser accepts goes on to the code that uses it.
+//!
+//! It exists only in tests and under `--cfg fuzzing`. `tests/fuzz/run` runs it.
+
+use std::time::Duration;
+
+use prost::Message;
+
+use crate::{
+    cluster::{self, Status},
+    host::{from_bytes, mounts::MountTable},
+    model::*,
+    plan::{Cause, Demand, Gauge, Policy, Supply, plan},
+    rpc::v1,
+    statefulset::{Record, Rule},
+};
+
+/// Panics if `data` shows a fault in the parser of that name.
+pub fn check(parser: &str, data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    match parser {
+        "quantity" => quantity(&text),
+        "policy" => policy(&text),
+        "stored" => stored(&text),
+        "uevent" => from_bytes::kernel_text(data),
+        "mounts" => {
+            drop(MountTable::parse(data).map(|table| table.iter().map(|mount| table.containing(&mount.point)).count()))
+        }
+        "superblock" => superblock(data),
+        "table" => table(data),
+        "lvm" => lvm(data),
+        "report" => report(data),
+        _ => panic!("there is no parser called {parser}"),
+    }
+}
+
+fn quantity(text: &str) {
+    if let Some(size) = quantity::parse(text) {
+        assert_eq!(quantity::parse(&quantity::format(size)), Some(size));
+    }
+    if let Err(advice) = values::amount(text)
+        && advice.starts_with("Did you mean")
+    {
+        advice.split('"').skip(1).step_by(2).for_each(|meant| assert!(values::amount(meant).is_ok(), "{advice}"));
+    }
+}
+
+/// Lines of `PLACE KEY=VALUE`.
+fn policy(text: &str) {
+    let [class, volume, claim] = ["class ", "pv ", "claim "].map(|place| {
+        let pairs = text.lines().filter_map(|line| line.strip_prefix(place)?.split_once('='));
+        Annotations::pick(&pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    });
+    let sources = Sources { class, volume, claim };
+    let granted = Sources { claim: Annotations::default(), ..sources.clone() };
+    let limits = ModeLimits { default: Mode::Manual, max: Mode::Auto };
+    assert!(sources.mode(limits).ok() <= granted.mode(limits).ok(), "a claim widened the mode");
+    if let Ok(Some(rule)) = sources.autogrow(false) {
+        assert!(
+            rule.ceiling.size <= granted.autogrow(false).unwrap().unwrap().ceiling.size,
+            "a claim raised the ceiling"
+        );
+    }
+    if let Ok(Some(rule)) = sources.autogrow(true) {
+        let usage = Usage { used: Bytes::GIB, available: Bytes(0) };
+        let (mut gauge, sample) = (Gauge::default(), Sample { size: Bytes::GIB, usage, inodes: 1000, free_inodes: 1 });
+        gauge.observe(Duration::ZERO, sample, Bytes::GIB, &rule, Supply::Driver);
+        assert!(gauge.shortage().is_none_or(|shortage| shortage.wanted <= rule.ceiling.size));
+    }
+    if let Ok(rule) = Rule::parse(text) {
+        assert!(rule.replicas(Default::default(), Default::default()) >= 0);
+    }
+}
+
+fn stored(text: &str) {
+    if let Some(status) = Status::parse(text) {
+        assert_eq!(Status::parse(&serde_json::to_string(&status).unwrap()), Some(status));
+    }
+    if let Some(record) = Record::parse(text) {
+        assert_eq!(Record::parse(&serde_json::to_string(&record).unwrap()), Some(record));
+    }
+    if let Ok(intent) = Intent::from_tags(text.split(',')) {
+        assert_eq!(Intent::from_tags(intent.tags().iter().map(String::as_str)).as_ref(), Ok(&intent));
+    }
+}
+
+fn device(minor: u64, size: Bytes, layer: Layer, below: Vec<Device>) -> Device {
+    Device {
+        id: DeviceId { major: 7, minor },
+        name: String::new(),
+        incarnation: String::new(),
+        size,
+        read_only: false,
+        layer,
+        below,
+    }
+}
+
+fn disk(size: Bytes) -> Device {
+    device(0, size, Layer::Disk(Disk { bus: Bus::Other, serial: None }), Vec::new())
+}
+
+/// Whatever was parsed, each step must grow something, and no further than the disk goes.
+fn plan_for(filesystem: Option<Filesystem>, top: Device) {
+    let stack = Stack { filesystem, devices: vec![top], lacking: Vec::new() };
+    let demand = Demand { size: Bytes::GIB.times(3), cause: Cause::Shortage, ceiling: None, node: String::new() };
+    for step in plan(&stack, &Policy { demand: Some(demand), ..Policy::default() }).steps {
+        assert!(step.to > step.from || step.layer() == "lvm-tag", "{step}");
+        assert!(step.to <= stack.disk_size() || step.layer().starts_with("lvm"), "{step}");
+    }
+}
+
+fn superblock(data: &[u8]) {
+    for format in from_bytes::filesystems(data) {
+        for size in [Bytes(4096), Bytes::GIB, Bytes(1 << 45), Bytes(1 << 62)] {
+            plan_for(
+                Some(Filesystem { uuid: 0, mount_point: None, read_only: false, usage: None, format: format.clone() }),
+                disk(size),
+            );
+        }
+    }
+}
+
+fn table(data: &[u8]) {
+    for (size, number) in [(Bytes(data.len() as u64), 1), (Bytes::GIB, 1), (Bytes(1 << 42), 5)] {
+        let Some(table) = from_bytes::table(data, size, number) else { continue };
+        let Some(entry) = table.entry(number).cloned() else { continue };
+        let partition =
+            Partition { number, start: Bytes::from_kernel_sectors(entry.start), mapped: false, table: Ok(table) };
+        plan_for(
+            None,
+            device(1, Bytes::from_kernel_sectors(entry.sectors), Layer::Partition(partition), vec![disk(size)]),
+        );
+    }
+}
+
+fn lvm(data: &[u8]) {
+    let disk = disk(Bytes::GIB.times(2));
+    if let Some(volume) = from_bytes::logical_volume(data, disk.id) {
+        plan_for(None, device(1, Bytes::mib(64), Layer::Lvm(volume), vec![disk]));
+    }
+}
+
+fn report(data: &[u8]) {
+    let Some(report) = v1::Volume::decode(data).ok().and_then(|volume| Report::try_from(volume).ok()) else { return };
+    assert!(
+        report
+            .finding
+            .iter()
+            .all(|finding| finding.message.len() <= 700 && !finding.message.contains(char::is_control))
+    );
+    for label in report.hardware.iter().flat_map(cluster::disk_labels).flatten() {
+        let is_plain = |c: char| c.is_ascii_alphanumeric();
+        assert!(
+            label.len() <= 63 && label.starts_with(is_plain) && label.ends_with(is_plain) && label.is_ascii(),
+            "{label}"
+        );
+    }
+    Report::try_from(v1::Volume::from(&report)).unwrap();
+}
+
+#[test]
+fn every_seed_and_every_finding_passes() {
+    let mut checked = 0;
+    for parser in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/inputs")).unwrap().flatten() {
+        for input in std::fs::read_dir(parser.path()).unwrap().flatten() {
+            println!("{}", input.path().display());
+            check(parser.file_name().to_str().unwrap(), &std::fs::read(input.path()).unwrap());
+            checked += 1;
+        }
+    }
+    assert!(checked >= 9);
+}

@@ -1,0 +1,57 @@
+//! Autogrow on LVM, in the guest. Every time is by the guest's own clock.
+
+use std::time::Duration;
+
+use crate::{
+    harness::{Attachment, GIB, Lab, cluster::Cluster},
+    measure::Series,
+};
+
+/// Each piece is 1/160 of the volume, and is due 1/8 s after the last.
+const WRITER: &str = r#"start=${EPOCHREALTIME/./}
+    for piece in $(seq 800); do
+        dd if=/dev/zero of=$mount/data bs=$((512 * 1024 * 1024 / 160)) count=1 oflag=append conv=notrunc status=none
+        early=$((start + piece * 125000 - ${EPOCHREALTIME/./}))
+        if [ $early -gt 0 ]; then read -rt "0.$(printf %06d $early)" <>idle || true; fi
+    done
+    echo "$(($(stat -c %s $mount/data) >> 20)) MiB in $(((${EPOCHREALTIME/./} - start) / 1000000)) s""#;
+
+/// Microseconds from `since` to the first line that says `what` after line `skipped` of the agent's log.
+fn logged(guest: &Lab, skipped: u64, what: &str, since: u64) -> Duration {
+    let line = format!("grep -m 1 '{what}' < <(timeout 120 tail -n +{} -f agent.log)", skipped + 1);
+    Duration::from_micros(guest.number(&format!("date -d $({line} | cut -d' ' -f1) +%s%6N")).saturating_sub(since))
+}
+
+pub fn run() {
+    println!("an LV under emulation, with the default threshold and increase");
+    let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
+    guest.plug("a", 30 * GIB, Attachment::Virtio);
+    guest.sh("group vg a; mkfifo idle");
+    for (name, filesystem) in [("ext4", "ext4"), ("xfs", "xfs"), ("jump", "xfs")] {
+        cluster.bound_lv(&guest, name, filesystem, "-L 512M vg");
+    }
+    cluster.annotate_class("volgrow.io/autogrow=true volgrow.io/max-size=12Gi");
+    cluster.start_in_guest(&guest, "");
+    cluster.until_reason("jump", "Overstated");
+
+    for name in ["ext4", "xfs"] {
+        let written = guest.try_sh(&format!("mount={name}; {WRITER}"));
+        let outcome = if written.code == 0 { format!("{}, no ENOSPC", written.stdout.trim()) } else { written.stderr };
+        let growths = guest.sh(&format!("sync; grep -c '{name}\".*grew from' agent.log"));
+        println!(
+            "  a writer that would fill 512 MiB of {name} in 20 s: {outcome}; {growths} growths, to {} MiB",
+            guest.size(&format!("/dev/vg/{name}")) >> 20
+        );
+    }
+    let mut series = [("decided", "running short"), ("first step begun", "starting step"), ("new space", "grew from")]
+        .map(|names| (names, Series::default()));
+    for _ in 0..7 {
+        // Near the threshold, and for long enough that getting there counts as no trend.
+        guest.sh("fill jump 12; sleep 3");
+        let skipped = guest.number("wc -l <agent.log");
+        let crossed = guest.number(&format!("size=$(($(df_bytes jump) / 25)); sleep 0.{}; now=${{EPOCHREALTIME/./}}; fallocate -l $size jump/$now; echo $now", fastrand::u8(10..99)));
+        series.iter_mut().for_each(|((_, what), times)| times.push(logged(&guest, skipped, what, crossed)));
+    }
+    println!("  from the start of a write that crosses the threshold:");
+    series.iter().for_each(|((name, _), times)| _ = times.print(name));
+}
