@@ -23,9 +23,7 @@ pub fn check(parser: &str, data: &[u8]) {
         "policy" => policy(&text),
         "stored" => stored(&text),
         "uevent" => from_bytes::kernel_text(data),
-        "mounts" => {
-            drop(MountTable::parse(data).map(|table| table.iter().map(|mount| table.containing(&mount.point)).count()))
-        }
+        "mounts" => mounts(data),
         "superblock" => superblock(data),
         "table" => table(data),
         "lvm" => lvm(data),
@@ -81,6 +79,13 @@ fn stored(text: &str) {
     }
     if let Ok(intent) = Intent::from_tags(text.split(',')) {
         assert_eq!(Intent::from_tags(intent.tags().iter().map(String::as_str)).as_ref(), Ok(&intent));
+    }
+}
+
+fn mounts(data: &[u8]) {
+    let Ok(table) = MountTable::parse(data) else { return };
+    for mount in table.iter() {
+        assert!(table.containing(&mount.point).is_none_or(|holder| mount.point.starts_with(&holder.point)));
     }
 }
 

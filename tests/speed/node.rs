@@ -13,11 +13,13 @@ use crate::{
 
 const REST: Duration = Duration::from_millis(300);
 
+type Tools<'a> = &'a (dyn Fn(&[Disk]) + Sync);
+
 fn run(program: &str, arguments: &[&str]) {
     assert!(Command::new(program).args(arguments).stdout(Stdio::null()).status().unwrap().success());
 }
 
-fn time(disks: &mut [Disk], gain: u64, tools: Option<&(dyn Fn(&[Disk]) + Sync)>) -> Duration {
+fn time(disks: &mut [Disk], gain: u64, tools: Option<Tools>) -> Duration {
     disks.iter_mut().for_each(|disk| _ = disk.prepare(gain));
     let disks = &*disks;
     thread::sleep(REST);
@@ -34,7 +36,7 @@ fn time(disks: &mut [Disk], gain: u64, tools: Option<&(dyn Fn(&[Disk]) + Sync)>)
 }
 
 /// A fresh volume in each round. Returns the agent's median over the tools'.
-fn one_volume(layout: &str, device: &str, name: &str, tools: &(dyn Fn(&[Disk]) + Sync)) -> f64 {
+fn one_volume(layout: &str, device: &str, name: &str, tools: Tools) -> f64 {
     let lab = Lab::here();
     lab.sh("start agent exec volgrow agent --watch watched");
     interleaved(21, ["volgrow agent", name], |side| {
