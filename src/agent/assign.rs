@@ -80,7 +80,11 @@ pub fn assign(settings: &Settings, volumes: &[Volume], found: &[Whereabouts]) ->
         }
         let others = raw.iter().filter(|(_, name)| **name != volume.name);
         let has_filesystem_of_its_own = !volume.is_block && location.as_ref().is_ok_and(Location::is_whole);
-        let is_watched = has_filesystem_of_its_own && mode.is_ok() && matches!(role, Role::Owner | Role::Bystander);
+        // With its claim go the limits that the claim set.
+        let is_watched = has_filesystem_of_its_own
+            && volume.stated.is_some()
+            && mode.is_ok()
+            && matches!(role, Role::Owner | Role::Bystander);
         let autogrow = sources.autogrow(settings.autoresizer_annotations && volume.is_csi());
         Some(Job {
             name: volume.name.clone(),

@@ -50,6 +50,9 @@ pub struct LastRequest {
     pub to_bytes: Bytes,
     /// The filesystem's size at the time, by statfs.
     pub statfs_bytes: Bytes,
+    /// The claim was seen to have it. If it is lower later, someone lowered it.
+    pub made: bool,
+    /// When it was made, or else recorded.
     pub at: Timestamp,
 }
 

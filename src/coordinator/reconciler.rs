@@ -1,6 +1,9 @@
 //! The coordinator's main loop. It alone owns the picture of the cluster, so that needs no lock.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use k8s_openapi::{
@@ -32,6 +35,7 @@ use crate::{
 };
 
 const MOST_WRITERS: usize = 32;
+const RAISE_RETRY: Duration = Duration::from_secs(20);
 
 pub enum Message {
     /// Answered with the names of the volumes that are not that node's.
@@ -81,6 +85,7 @@ pub async fn run(
     let mut writing = FuturesUnordered::new();
     let mut state = State { rights, ..State::default() };
     let mut tick = tokio::time::interval(Health::BEAT);
+    let mut raise_tick = tokio::time::interval(RAISE_RETRY);
     loop {
         let synced = state.is_synced();
         health.set_ready(synced && can_serve());
@@ -105,6 +110,7 @@ pub async fn run(
             Some(message) = inbox.recv(), if synced => state.receive(message),
             Some((name, written)) = writing.next() => state.finish(name, written),
             () = state.queue.retry_due() => {}
+            _ = raise_tick.tick() => state.look_at_waiting_raises(),
             _ = tick.tick() => {
                 health.beat();
                 state.take_stock(&writer.metrics);
@@ -288,14 +294,17 @@ impl State {
         if written.failed { self.queue.failed(name) } else { self.queue.done(name) }
     }
 
-    fn take_stock(&mut self, metrics: &Metrics) {
-        // No event marks the end of a cool-down.
-        for volume in self.volumes.values() {
-            if volume.status.as_ref().and_then(|status| status.reason.as_deref()) == Some(Reason::CoolingDown.as_str())
-            {
-                self.queue.add(&volume.name);
+    /// No event marks the end of a cool-down, or of what refused a raise.
+    fn look_at_waiting_raises(&mut self) {
+        for (name, status) in self.volumes.iter().filter_map(|(name, volume)| Some((name, volume.status.as_ref()?))) {
+            let is_cooling = status.reason.as_deref() == Some(Reason::CoolingDown.as_str());
+            if is_cooling || status.last_request.is_some_and(|last| !last.made) {
+                self.queue.add(name);
             }
         }
+    }
+
+    fn take_stock(&mut self, metrics: &Metrics) {
         let labels: HashSet<_> = self.volumes.values().filter_map(|volume| volume.node_label.clone()).collect();
         self.agents.forget_disconnected(|node| labels.contains(&cluster::node_label(node)));
         let connected: HashSet<_> = self.agents.connected().map(|session| cluster::node_label(&session.node)).collect();

@@ -107,7 +107,7 @@ impl Writer {
         let mut patch = guard(&claim.uid, &claim.version);
         patch["spec"]["resources"]["requests"]["storage"] = json!(size);
         let answer = self.call("request", volume, api.patch(&claim.key.name, options, &Patch::Merge(patch))).await;
-        written.failed |= answer.is_err();
+        let warning = answer.is_err();
         let (reason, outcome) = match answer {
             Ok(updated) => {
                 written.claim = Some(updated.into());
@@ -116,11 +116,14 @@ impl Writer {
             Err(Failure::Refused(why)) => {
                 ("RequestRefused", format!("cannot be raised to {size}: {}", printable(&why, 700)))
             }
-            Err(_) => return None,
+            Err(_) => {
+                written.failed = true;
+                return None;
+            }
         };
         Some(Notice {
             id: digest(&format!("{} {reason} {size}", claim.uid)),
-            warning: written.failed,
+            warning,
             reason: reason.to_owned(),
             message: format!("The filesystem is running short, and the claim's request {outcome}"),
         })

@@ -113,7 +113,12 @@ impl Draft<'_> {
             let message = format!("{} is another PV, in Block mode. Give each device to one PV only.", device.name);
             return Err(Finding::new(Reason::SharedDevice, message));
         }
-        self.halted = self.policy.demand_only && self.supplier.is_none();
+        // The layers above would fill an LV that someone has made larger than the ceiling.
+        let ceiling = self.policy.demand.as_ref().and_then(|demand| demand.ceiling.as_ref());
+        let is_within = |(lv, headers)| {
+            stack.device(lv).is_some_and(|lv| ceiling.is_none_or(|ceiling| lv.size <= ceiling.size + headers))
+        };
+        self.halted = self.policy.demand_only && !self.supplier.is_some_and(is_within);
         let sizes = stack.devices.iter().map(|device| self.device(device)).collect::<Result<Vec<_>, _>>()?;
         let projected = match &stack.filesystem {
             Some(mounted) => filesystem::plan(self, mounted, &stack.devices, &sizes)?,

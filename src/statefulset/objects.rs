@@ -73,6 +73,9 @@ pub struct Set {
     pub proportional: Option<String>,
 }
 
+/// Any tenant can write a larger number, and loops must end.
+pub const MOST_REPLICAS: i32 = 10_000;
+
 pub fn claim_name(template: &str, set: &str, ordinal: i32) -> String {
     format!("{template}-{set}-{ordinal}")
 }
@@ -210,6 +213,11 @@ impl From<&StatefulSet> for Set {
 impl Set {
     pub fn replicas(&self) -> i32 {
         self.ordinals.end - self.ordinals.start
+    }
+
+    /// Its ordinals, for a loop.
+    pub fn first_ordinals(&self) -> Range<i32> {
+        self.ordinals.start..self.ordinals.start + self.replicas().min(MOST_REPLICAS)
     }
 
     /// One replica's claims.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     Change, Inventory, KEPT, PINNED, Pv,
-    record::{Owner, Record, claim_ref},
+    record::{Owner, Record, claim_ref, insist_on_keeping},
 };
 use crate::cluster::{self, ClaimKey, Halt, guard};
 
@@ -108,7 +108,7 @@ pub fn plan_undo<'a>(inventory: &'a Inventory, claims: &[String]) -> Result<Vec<
                     Owner { namespace: key.namespace.clone(), name: key.name.clone(), uid: volume.uid.clone() };
                 record.claim.get_or_insert(unknown);
                 let what = format!("no longer reserved for {key}; it may hold data, so it is left Released");
-                Change::new(volume, what, Some(record.leave_released(volume, now)))
+                Change::new(volume, what, Some(insist_on_keeping(volume, record.leave_released(volume, now))))
             });
         }
     }
@@ -125,6 +125,8 @@ pub fn manifest(volume: PersistentVolume) -> PersistentVolume {
     };
     labels.iter_mut().chain(&mut annotations).for_each(|map| map.retain(|key, _| !is_written(key)));
     let mut spec = volume.spec;
+    // It is applied with no guard, and again at every sync. With Delete, a late one could cost the volume's data.
+    spec.iter_mut().for_each(|spec| spec.persistent_volume_reclaim_policy = Some("Retain".to_owned()));
     if let Some(claim) = spec.as_mut().and_then(|spec| spec.claim_ref.as_mut()) {
         (claim.uid, claim.resource_version) = (None, None);
     }

@@ -9,11 +9,11 @@ use serde_json::json;
 use super::{
     Change, Inventory, KEEP, KEPT, Pv, claim_name,
     objects::{Set, split_claim_name},
-    record::{Record, Standing, now},
+    record::{Record, Standing, insist_on_keeping, now},
 };
 use crate::{
     cluster::{Halt, required},
-    model::{quantity, values},
+    model::quantity,
 };
 
 #[derive(Clone, Copy)]
@@ -121,12 +121,7 @@ pub async fn plan<'a>(inventory: &'a Inventory, request: Request<'_>) -> Result<
         if record.state != Standing::Reserved {
             warnings.push(format!("pv/{} may hold older data than the other replicas had.", volume.name));
         }
-        let is_kept =
-            volume.kept.is_some() && volume.keep.as_deref().is_none_or(|text| values::switch(text) != Ok(false));
-        let mut patch = record.reserve(volume, &key, target.uid().unwrap_or_default(), now());
-        if !is_kept {
-            patch["metadata"]["annotations"][KEEP] = json!("true");
-        }
+        let patch = insist_on_keeping(volume, record.reserve(volume, &key, target.uid().unwrap_or_default(), now()));
         changes.push(Change::new(volume, format_args!("reserve it for {key}"), Some(patch)));
     }
     Ok((changes, warnings))
@@ -158,8 +153,18 @@ pub fn plan_release<'a, 'o>(
 ) -> Result<Vec<Change<'a>>, Halt> {
     let (mut kept, namespace) = (BTreeMap::new(), inventory.client.default_namespace());
     for origin in origins {
-        let found: Vec<_> =
-            find(inventory, origin, namespace)?.into_iter().filter(|(volume, _)| volume.kept.is_some()).collect();
+        // A name stands for a volume only beyond doubt, and not once that has been promised to another claim.
+        let is_meant = |(volume, record): &(&Pv, Record)| {
+            let owner = record.claim.as_ref().map(|owner| (&owner.namespace, &owner.name));
+            let has_moved = volume.reserved_for().is_some_and(|key| Some((&key.namespace, &key.name)) != owner);
+            volume.kept.is_some()
+                && match origin {
+                    Origin::Volume(_) => true,
+                    Origin::Claim(_) => !has_moved,
+                    Origin::Set(_) => !has_moved && record.set.is_some(),
+                }
+        };
+        let found: Vec<_> = find(inventory, origin, namespace)?.into_iter().filter(is_meant).collect();
         if found.is_empty() {
             return Err(Halt::Refused(format!("there is no kept volume {}", describe(origin, namespace))));
         }
@@ -178,7 +183,9 @@ pub fn plan_release<'a, 'o>(
             }
             (_, Some(data)) => format!("deleting its claim will then delete {data}"),
         };
-        let what = format!("set its reclaim policy back to {}; {effect}", record.former_policy);
+        let reservation =
+            volume.reserved_for().map(|key| format!("drop its reservation for {key}, and ")).unwrap_or_default();
+        let what = format!("{reservation}set its reclaim policy back to {}; {effect}", record.former_policy);
         let mut patch = record.give_back(volume, now());
         // Or its class would have it kept again.
         patch["metadata"]["annotations"][KEEP] = json!("false");

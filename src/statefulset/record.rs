@@ -5,8 +5,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{KEPT, PINNED, Pv};
-use crate::cluster::{ClaimKey, guard};
+use super::{KEEP, KEPT, PINNED, Pv};
+use crate::{
+    cluster::{ClaimKey, guard},
+    model::values,
+};
 
 const VERSION: u32 = 1;
 
@@ -129,6 +132,14 @@ impl Record {
         let key = ClaimKey { namespace: owner.namespace.clone(), name: owner.name.clone() };
         Some(claim_ref(&key, Some(&owner.uid)))
     }
+}
+
+/// For a command's patch. Under a `false`, its own or its class's, the controller would give the volume back at once.
+pub fn insist_on_keeping(volume: &Pv, mut patch: Value) -> Value {
+    if volume.kept.is_none() || volume.keep.as_deref().is_some_and(|text| values::switch(text) == Ok(false)) {
+        patch["metadata"]["annotations"][KEEP] = json!("true");
+    }
+    patch
 }
 
 /// In whole seconds, as Kubernetes keeps time.

@@ -74,6 +74,9 @@ pub fn decide(
         writes.status = volume.status.as_ref().map(|_| None);
         writes.condition = claim.and_then(|claim| claim.condition.as_ref()).map(|_| None);
     }
+    if let Some(status) = request::confirm(Subject { claim, ..subject }, now).filter(|_| writes.status.is_none()) {
+        return Writes { status: Some(Some(status)), ..writes };
+    }
     let own = without_an_agent(volume, placement, now);
     let Some(report) = own.as_ref().or(report).filter(|report| report.uid == volume.uid) else { return writes };
     // The driver writes to both objects, and its figures run ahead of the node's.
@@ -100,7 +103,12 @@ pub fn decide(
     let mut last_request = volume.status.as_ref().and_then(|stored| stored.last_request);
     match report.shortage.and_then(|shortage| request::next(Subject { claim, ..subject }, shortage, rights, now)) {
         Some(Next::Record(record)) => last_request = Some(record),
-        Some(Next::Raise(size)) => writes.request = Some(size),
+        Some(Next::Raise(size, obstacle)) => {
+            writes.request = Some(size);
+            if obstacle.is_some() {
+                (phase, finding) = (Phase::Refused, obstacle);
+            }
+        }
         Some(Next::Wait(obstacle)) => (phase, finding) = (Phase::Refused, Some(obstacle)),
         None => {}
     }

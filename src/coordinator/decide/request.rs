@@ -3,18 +3,30 @@
 //! A raise is first recorded on the PV and only then made, so that the cool-down, and the rule of one
 //! raise for one shortage, hold across restarts and between two coordinators.
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{Rights, Subject};
 use crate::{
-    cluster::LastRequest,
+    cluster::{LastRequest, Status},
     model::{Bytes, Finding, Mode, ModeLimits, Reason, Shortage, quantity},
 };
 
+const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+
 pub enum Next {
     Record(LastRequest),
-    Raise(Bytes),
+    /// With a finding once it has been tried for a while.
+    Raise(Bytes, Option<Finding>),
     Wait(Finding),
+}
+
+/// The PV's status, if it has yet to say that its recorded raise was made.
+pub fn confirm(subject: Subject, now: Timestamp) -> Option<Status> {
+    let status = subject.volume.status.as_ref()?;
+    let last = status
+        .last_request
+        .filter(|last| !last.made && subject.claim.is_some_and(|claim| claim.request >= Some(last.to_bytes)))?;
+    Some(Status { last_request: Some(LastRequest { made: true, at: now, ..last }), ..status.clone() })
 }
 
 pub fn next(subject: Subject, shortage: Shortage, rights: Rights, now: Timestamp) -> Option<Next> {
@@ -24,13 +36,21 @@ pub fn next(subject: Subject, shortage: Shortage, rights: Rights, now: Timestamp
     let rule = sources.autogrow(rights.autoresizer_annotations).ok().flatten()?;
     let claim = subject.claim.filter(|_| is_auto && subject.volume.is_csi())?;
     let has = claim.request.max(claim.capacity)?;
-    let wanted = Some(shortage.wanted.min(rule.ceiling.size)).filter(|wanted| *wanted > has)?;
-
-    let wait = |reason, obstacle: &str| {
-        let message =
-            format!("The filesystem is running short and should have {}, but {obstacle}", quantity::format(wanted));
-        Some(Next::Wait(Finding::new(reason, message)))
+    let wanted = shortage.wanted.min(rule.ceiling.size);
+    let finding = |reason, obstacle: &str| {
+        let size = quantity::format(wanted);
+        Finding::new(reason, format!("The filesystem is running short and should have {size}, but {obstacle}"))
     };
+    let wait = |reason, obstacle: &str| Some(Next::Wait(finding(reason, obstacle)));
+    if claim.request > claim.capacity {
+        return wait(
+            Reason::WaitingForDisk,
+            "its driver has given up on the present request. Look at the claim's events.",
+        );
+    }
+    if wanted <= has {
+        return None;
+    }
     if !rights.raise_requests {
         let obstacle =
             "the coordinator may not raise requests. Set the chart's autogrow.raiseRequests, or raise it by hand.";
@@ -39,10 +59,15 @@ pub fn next(subject: Subject, shortage: Shortage, rights: Rights, now: Timestamp
     if !subject.class.is_some_and(|class| class.allows_expansion) {
         return wait(Reason::ExpansionNotAllowed, "its StorageClass does not have allowVolumeExpansion. Set that.");
     }
-    let record = Next::Record(LastRequest { to_bytes: wanted, statfs_bytes: shortage.at_size, at: now });
+    let record = Next::Record(LastRequest { to_bytes: wanted, statfs_bytes: shortage.at_size, made: false, at: now });
     let Some(last) = subject.volume.status.as_ref().and_then(|status| status.last_request) else { return Some(record) };
-    if last.to_bytes > has {
-        return Some(Next::Raise(last.to_bytes.min(rule.ceiling.size)));
+    if !last.made && last.to_bytes <= rule.ceiling.size && last.to_bytes > has {
+        let obstacle = "its request could not be raised. The claim's events say why; a quota is the usual cause.";
+        let is_overdue = now.duration_since(last.at) > PATIENCE;
+        return Some(Next::Raise(last.to_bytes, is_overdue.then(|| finding(Reason::ExpansionNotAllowed, obstacle))));
+    }
+    if !last.made {
+        return Some(record);
     }
     if last.statfs_bytes == shortage.at_size {
         let obstacle = "it has not grown since its request was last raised. Look at the claim's events and its driver.";

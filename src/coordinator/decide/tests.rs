@@ -99,7 +99,10 @@ impl World {
         self.volume.node_label = writes.node_label.unwrap_or(self.volume.node_label.take());
         self.volume.capacity = writes.capacity.or(self.volume.capacity);
         self.volume.status = writes.status.unwrap_or(self.volume.status.take());
-        self.claim.request = self.decide().request.or(self.claim.request);
+        if let Some(request) = self.decide().request {
+            (self.claim.request, self.claim.capacity) = (Some(request), Some(request));
+            self.volume.status = self.decide().status.flatten();
+        }
         assert_eq!(self.decide(), Writes::default());
         writes.notices.into_iter().map(|notice| format!("{}: {}", notice.reason, notice.message)).collect()
     }
@@ -179,6 +182,10 @@ fn a_request_is_raised_once_for_a_shortage_and_within_the_ceiling_whatever_the_a
     assert_eq!(short(&mut world, 2, 3, 299), (Some(gib(2)), Some("CoolingDown".into())));
     assert_eq!(short(&mut world, 1, 3, 1), (Some(gib(2)), Some("WaitingForDisk".into())));
     assert_eq!(short(&mut world, 2, 900, 0), (Some(gib(5)), None));
+
+    // The driver could not meet it, and someone lowered it.
+    (world.claim.request, world.claim.capacity) = (Some(gib(3)), Some(gib(3)));
+    assert_eq!(short(&mut world, 2, 900, 999), (Some(gib(3)), Some("WaitingForDisk".into())));
 }
 
 proptest! {

@@ -98,6 +98,19 @@ proptest! {
 }
 
 #[test]
+fn a_demand_alone_does_not_fill_an_lv_that_is_past_the_ceiling() {
+    let is_plain_lv = |stack: &Stack| matches!(stack.devices[..], [Device { layer: Layer::Lvm(_), .. }]);
+    let mut stack = (0..).map(stacks::random).find(is_plain_lv).unwrap();
+    stack.filesystem.as_mut().unwrap().format = Format::Ext(stacks::ext4(Bytes::GIB));
+    let steps = |ceiling| {
+        let ceiling = Some(Ceiling { size: ceiling, source: String::new() });
+        let demand = Some(Demand { size: Bytes::GIB.times(2), cause: Cause::Shortage, ceiling, node: String::new() });
+        plan(&stack, &Policy { demand, demand_only: true, ..Policy::default() }).steps.len()
+    };
+    assert_eq!((steps(stack.device_size()), steps(Bytes::GIB.times(2))), (1, 0));
+}
+
+#[test]
 fn the_random_demands_reach_every_outcome() {
     let plans: Vec<_> = (0..3000)
         .map(|seed| (stacks::random(seed), seed))

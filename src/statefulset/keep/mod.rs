@@ -220,7 +220,7 @@ impl Case<'_> {
         let mut later: Vec<_> = gone.map(|(_, at)| *at).collect();
         later.sort_unstable();
         let burst_end = later.iter().fold(went_at, |end, at| if *at - end <= ONE_DELETION { *at } else { end });
-        let mut peers = set.ordinals.clone().flat_map(|ordinal| set.claims(ordinal));
+        let mut peers = set.first_ordinals().flat_map(|ordinal| set.claims(ordinal));
         let has_survivors = later.last().is_some_and(|last| *last > burst_end)
             || peers.any(|(peer, _)| self.picture.claims.get(&peer).is_some_and(|claim| claim.volume.is_some()));
         let lived_on = set_went_at.unwrap_or(self.now.instant).saturating_duration_since(burst_end);

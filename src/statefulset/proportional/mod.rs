@@ -12,13 +12,15 @@ use std::{
 use self::rule::{Rule, Size};
 use super::{
     PROPORTIONAL,
-    objects::Set,
+    objects::{MOST_REPLICAS, Set},
     picture::{Machine, Picture},
 };
 use crate::{
     cluster::events::Notice,
     model::text::{digest, printable},
 };
+
+const WRITE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub struct Delays {
@@ -46,6 +48,8 @@ pub struct Scaler {
     delays: Delays,
     /// By the set's UID. A restart only makes the wait start over.
     trends: HashMap<String, Trend>,
+    /// The version of a set with claims whose scale-up the watch has yet to show, and when that was decided.
+    unseen: Option<(String, Instant)>,
 }
 
 fn size<'a>(nodes: impl Iterator<Item = &'a Machine>) -> Size {
@@ -60,23 +64,29 @@ fn tell(set: &Set, replicas: Option<i32>, warning: bool, reason: &str, message: 
 
 impl Scaler {
     pub fn new(delays: Delays) -> Self {
-        Self { delays, trends: HashMap::new() }
+        Self { delays, trends: HashMap::new(), unseen: None }
     }
 
-    /// At most one set is scaled up at a time, since the next must see which volumes that took.
     pub fn decide<'a>(&mut self, picture: &'a Picture, now: Instant) -> Vec<(&'a Set, Decision)> {
         let mut earlier = std::mem::take(&mut self.trends);
         let sizes = (size(picture.nodes.values().filter(|node| node.is_schedulable)), size(picture.nodes.values()));
-        let sets = picture.sets.values().filter(|set| !set.is_deleting);
-        let mut sets: Vec<_> = sets.filter_map(|set| Some((set, set.proportional.as_deref()?))).collect();
-        sets.sort_by_key(|(set, _)| &set.uid);
-        let mut is_scaling_up = false;
-        let decide = |(set, text): (&'a Set, &str)| {
-            let decision = self.one(picture, set, text, sizes, earlier.remove(&set.uid), now);
-            let scales_up = decision.replicas > Some(set.replicas());
-            (!(scales_up && std::mem::replace(&mut is_scaling_up, true))).then_some((set, decision))
+        self.unseen.take_if(|(version, at)| {
+            now.saturating_duration_since(*at) > WRITE_PATIENCE
+                || picture.sets.values().all(|set| set.version != *version)
+        });
+        let decide = |set: &'a Set| {
+            let decision = self.one(picture, set, set.proportional.as_deref()?, sizes, earlier.remove(&set.uid), now);
+            // Such sets take turns, since the next must see which volumes the last one took.
+            if decision.replicas > Some(set.replicas()) && !set.templates.is_empty() {
+                if self.unseen.is_some() {
+                    return None;
+                }
+                self.unseen = Some((set.version.clone(), now));
+                self.trends.remove(&set.uid);
+            }
+            Some((set, decision))
         };
-        sets.into_iter().filter_map(decide).collect()
+        picture.sets.values().filter(|set| !set.is_deleting).filter_map(decide).collect()
     }
 
     fn one(
@@ -106,6 +116,11 @@ impl Scaler {
             return tell(set, None, true, "LeftToAutoscaler", message);
         }
         let (present, wanted) = (set.replicas(), rule.replicas(sizes.0, sizes.1));
+        if wanted > MOST_REPLICAS {
+            let message =
+                format!("{PROPORTIONAL} calls for more than {MOST_REPLICAS} replicas, so they stay as they are.");
+            return tell(set, None, true, "InvalidPolicy", message);
+        }
         let (basis, direction) = ((present, text.to_owned()), wanted.cmp(&present));
         if direction == Ordering::Equal {
             return Decision::default();

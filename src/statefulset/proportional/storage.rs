@@ -27,7 +27,7 @@ pub fn reachable(picture: &Picture, set: &Set, wanted: i32) -> i32 {
     // Claims that are waiting, or that sets have yet to make, come first.
     let mut counted = HashSet::new();
     for other in picture.sets.values().filter(|other| !other.is_deleting && !other.templates.is_empty()) {
-        for claims in other.ordinals.clone().map(|ordinal| other.claims(ordinal).collect::<Vec<_>>()) {
+        for claims in other.first_ordinals().map(|ordinal| other.claims(ordinal).collect::<Vec<_>>()) {
             let is_served = pool.serve(&claims);
             if !is_served && other.uid == set.uid {
                 return set.replicas();
@@ -43,8 +43,10 @@ pub fn reachable(picture: &Picture, set: &Set, wanted: i32) -> i32 {
             pool.serve(&[(claim.key.clone(), &claim.wish)]);
         }
     }
-    let is_served =
-        |count: &i32| pool.serve(&set.claims(set.ordinals.start.saturating_add(*count)).collect::<Vec<_>>());
+    let is_served = |count: &i32| {
+        let claims: Vec<_> = set.claims(set.ordinals.start.saturating_add(*count)).collect();
+        pool.can_be_reached(&claims) && pool.serve(&claims)
+    };
     (set.replicas()..wanted).take_while(is_served).last().map_or(set.replicas(), |last| last + 1)
 }
 
@@ -69,6 +71,12 @@ impl<'a> Pool<'a> {
             Placement::Nowhere if !volume.affinity.is_empty() => None,
             _ => Some(None),
         }
+    }
+
+    /// A replica that comes back has its old volumes, wherever those are.
+    fn can_be_reached(&self, claims: &[(ClaimKey, &Wish)]) -> bool {
+        let nodes = claims.iter().filter_map(|(key, _)| self.reserved.get(key)).map(|volume| self.node_of(volume));
+        nodes.collect::<Option<Vec<_>>>().is_some_and(|nodes| nodes.iter().flatten().collect::<HashSet<_>>().len() <= 1)
     }
 
     /// Takes the volumes for one pod's claims, all on one node, if they are there.

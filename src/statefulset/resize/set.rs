@@ -4,7 +4,10 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::ConfigMap};
+use k8s_openapi::{
+    api::{apps::v1::StatefulSet, core::v1::ConfigMap},
+    jiff::{SignedDuration, Timestamp},
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, ObjectMeta, Patch, PostParams, Preconditions},
@@ -21,6 +24,9 @@ use crate::{
 
 const MANIFEST_KEY: &str = "statefulset.json";
 const UID_KEY: &str = "uid";
+const TIME_KEY: &str = "savedAt";
+/// After this, a missing set has more likely been uninstalled than left deleted.
+const LONGEST_INTERRUPTION: SignedDuration = SignedDuration::from_hours(24);
 const DELETION_PATIENCE: Duration = Duration::from_secs(120);
 /// Each change of the set's status fails the delete's precondition.
 const MOST_ATTEMPTS: usize = 5;
@@ -71,8 +77,14 @@ impl Replacement {
             live.as_ref()
                 .is_none_or(|live| live.metadata.deletion_timestamp.is_some() && live.uid().as_ref() == Some(uid))
         };
-        let set = match (saved.filter(|(uid, _)| is_going(uid)), live) {
-            (Some((uid, saved)), _) => {
+        let set = match (saved.filter(|(uid, ..)| is_going(uid)), live) {
+            (Some((_, _, at)), _) if Timestamp::now().duration_since(at) > LONGEST_INTERRUPTION => {
+                return Err(Halt::Refused(format!(
+                    "the StatefulSet {name} is gone, and its manifest was saved as long ago as {at:.0}. If you still want it, create it from {MANIFEST_KEY} in the ConfigMap {}",
+                    this.save_name()
+                )));
+            }
+            (Some((uid, saved, _)), _) => {
                 (this.uid, this.stage) = (uid, Stage::Deleted(Box::new(saved.clone())));
                 saved
             }
@@ -107,6 +119,7 @@ impl Replacement {
             Stage::Standing => {
                 check_steady(&parsed)?;
                 rehearse("save the manifest", this.save(&set, true)).await?;
+                rehearse("delete the saved manifest", this.forget(true)).await?;
                 rehearse("delete the StatefulSet", this.sets.delete(name, &DeleteParams::orphan().dry_run())).await?;
             }
             _ => {}
@@ -158,7 +171,14 @@ impl Replacement {
             }
             required(self.create(&set, false)).await?;
         }
-        required(self.saves.delete(&self.save_name(), &DeleteParams::default())).await.map(drop)
+        required(self.forget(false)).await
+    }
+
+    async fn forget(&self, dry_run: bool) -> kube::Result<()> {
+        match self.saves.delete(&self.save_name(), &DeleteParams { dry_run, ..DeleteParams::default() }).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            answer => answer.map(drop),
+        }
     }
 
     /// Deletes only the very version that it saved.
@@ -184,20 +204,22 @@ impl Replacement {
         format!("volgrow-resize-{}", self.name)
     }
 
-    async fn saved(&self) -> Result<Option<(String, DynamicObject)>, Halt> {
+    async fn saved(&self) -> Result<Option<(String, DynamicObject, Timestamp)>, Halt> {
         let Some(save) = required(self.saves.get_opt(&self.save_name())).await? else { return Ok(None) };
-        let mut data = save.data.unwrap_or_default();
-        let saved = data.remove(UID_KEY).zip(data.get(MANIFEST_KEY).and_then(|text| serde_json::from_str(text).ok()));
-        saved
-            .map(Some)
-            .ok_or_else(|| Halt::Refused(format!("the ConfigMap {} is not one that volgrow saved", self.save_name())))
+        let data = save.data.unwrap_or_default();
+        let read = || {
+            let manifest = serde_json::from_str(data.get(MANIFEST_KEY)?).ok()?;
+            Some((data.get(UID_KEY)?.clone(), manifest, data.get(TIME_KEY)?.parse().ok()?))
+        };
+        let foreign = || Halt::Refused(format!("the ConfigMap {} is not one that volgrow saved", self.save_name()));
+        read().map(Some).ok_or_else(foreign)
     }
 
     async fn save(&self, set: &DynamicObject, dry_run: bool) -> kube::Result<ConfigMap> {
         let manifest = serde_json::to_string_pretty(&self.successor(set)).map_err(kube::Error::SerdeError)?;
         let save = json!({
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": self.save_name() },
-            "data": { UID_KEY: self.uid, MANIFEST_KEY: manifest },
+            "data": { UID_KEY: self.uid, MANIFEST_KEY: manifest, TIME_KEY: Timestamp::now() },
         });
         self.saves.patch(&self.save_name(), &patch_options(dry_run).force(), &Patch::Apply(save)).await
     }

@@ -188,6 +188,7 @@ crate::lab_tests! {
         cluster.sh("signal coordinator KILL; finish coordinator");
         start_raiser(&cluster, "--pvc-autoresizer-annotations");
         cluster.until_event("data", "exceeded quota");
+        cluster.until_reason("data", "ExpansionNotAllowed");
         cluster.kubectl("delete quota storage");
         expand(&cluster, 3);
         assert_eq!(requested(&cluster), "3Gi");

@@ -102,6 +102,7 @@ crate::lab_tests! {
         cluster.plugin("reattach statefulset/db --to new --replicas 5").is(3, "there are volumes for 3, and new has 5");
         cluster.plugin("reattach statefulset/db --to new --replicas 3 --yes").is(0, "/data-new-2");
         cluster.plugin("reattach statefulset/db --to new --replicas 3").is(0, "Nothing to do");
+        cluster.plugin("release statefulset/db --yes").is(3, "no kept volume");
         assert_eq!(install(&cluster, "new", 3, "Retain"), volumes);
         cluster.plugin(&format!("reattach pv/{} --yes", cluster.pv_name(&volumes[0]))).is(3, "no Released volume");
     }

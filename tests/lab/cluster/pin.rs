@@ -84,7 +84,7 @@ crate::lab_tests! {
         cluster.kubectl(&format!(r#"patch pv {} --type merge -p '{{"spec":{{"claimRef":{{"uid":null}}}}}}'"#, cluster.pv_name("4")));
         cluster.until_pv("4", "/status/phase", "Available");
         cluster.plugin("pin --undo data").is(0, "left Released");
-        cluster.until_pv("4", "/status/phase", "Released");
+        assert_eq!(cluster.until_pv("4", "/status/phase", "Released")["metadata"]["annotations"]["volgrow.io/keep"], "true");
     }
 
     fn a_pv_is_labelled_with_its_disk_even_before_it_is_mounted() {

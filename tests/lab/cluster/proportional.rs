@@ -118,6 +118,15 @@ crate::lab_tests! {
         eventually("every claim to bind", || (fleet.0.kubectl("get pvc").matches("Bound").count() == 6).then_some(()));
     }
 
+    fn a_replica_whose_old_volume_is_out_of_reach_does_not_come_back() {
+        let fleet = Fleet::new(3);
+        let mut old = fleet.volume("old", 2);
+        old["spec"]["claimRef"] = json!({ "namespace": fleet.0.name, "name": "data-db-1" });
+        fleet.set_ready(2, "False");
+        fleet.0.apply([fleet.volume("a", 0), fleet.volume("b", 1), old, fleet.set("db", 1, &json!({ "linear": { "nodesPerReplica": 1 } }))]);
+        fleet.0.until_event("db", "stays at 1");
+    }
+
     fn a_set_with_claims_scales_down_only_by_leave_when_ready_and_one_at_a_time() {
         let fleet = Fleet::new(1);
         let allowed = json!({ "linear": { "nodesPerReplica": 1 }, "allowScaleDown": true });
@@ -142,9 +151,11 @@ crate::lab_tests! {
             json!({ "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": { "name": "hpa" }, "spec": { "maxReplicas": 9, "scaleTargetRef": target } }),
             fleet.without_claims("theirs", &rule),
             fleet.without_claims("malformed", &json!({ "linear": { "nodesPerReplica": 1, "mxa": 2 } })),
+            fleet.set("huge", 1, &json!({ "linear": { "nodesPerReplica": 1e-9 } })),
             fleet.without_claims("ours", &rule),
         ]);
         fleet.until_replicas("ours", 3);
+        fleet.0.until_event("huge", "more than 10000");
         fleet.0.until_event("theirs", "LeftToAutoscaler");
         fleet.0.until_event("malformed", "unknown field `mxa`");
         assert_eq!((fleet.replicas("theirs"), fleet.replicas("malformed")), (1, 1));
