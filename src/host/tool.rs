@@ -2,19 +2,27 @@
 
 use std::{
     env,
-    ffi::{OsStr, OsString},
+    ffi::{CString, OsStr, OsString},
     fs::File,
-    io::{Read, Seek, Write},
+    io::{self, Read, Seek, Write},
     os::{
         fd::AsRawFd,
-        unix::{fs::PermissionsExt, process::CommandExt},
+        unix::{ffi::OsStringExt, fs::PermissionsExt, process::ExitStatusExt},
     },
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::ExitStatus,
 };
 
-use command_fds::{CommandFdExt, FdMapping};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::{
+    errno::Errno,
+    spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp},
+    sys::{
+        memfd::{MFdFlags, memfd_create},
+        signal::{SigSet, Signal},
+        wait::{WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
 
 use super::{Context, Error, Host, Result};
 use crate::model::Tool;
@@ -88,19 +96,11 @@ impl<'a> Run<'a> {
     /// Runs it to its end, however long that takes: a tool killed halfway is worse than a slow one.
     pub fn output(self) -> Result<String> {
         let name = self.tool.names().0;
-        let mut command = self.command()?;
+        let command = self.command()?;
         // Files, not pipes, so that this process's death cannot kill the tool in mid-write.
-        let (mut stdout, mut stderr) = (scratch()?, scratch()?);
-        let mut run = || {
-            let inherit =
-                |file: &&File| Ok(FdMapping { parent_fd: file.try_clone()?.into(), child_fd: file.as_raw_fd() });
-            let held = self.held.iter().map(inherit).collect::<std::io::Result<Vec<_>>>()?;
-            command.fd_mappings(held).map_err(std::io::Error::other)?;
-            command.stdin(self.input.as_ref().map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from));
-            command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).status()
-        };
+        let (stdin, mut stdout, mut stderr) = (self.input.map_or_else(scratch, Ok)?, scratch()?, scratch()?);
         tracing::debug!(tool = name, arguments = ?self.arguments, "running");
-        let status = run().doing(format_args!("run {name}"))?;
+        let status = run(command, [&stdin, &stdout, &stderr], self.held).doing(format_args!("run {name}"))?;
         let output = contents(&mut stdout)?;
         if status.success() {
             return Ok(output);
@@ -109,25 +109,52 @@ impl<'a> Run<'a> {
         Err(Error::Tool { tool: self.tool, status, stderr: complaint.split_whitespace().collect::<Vec<_>>().join(" ") })
     }
 
-    fn command(&self) -> Result<Command> {
+    fn command(&self) -> Result<Vec<OsString>> {
         let program = find(self.host, self.tool).ok_or(Error::MissingTool(self.tool))?;
-        let mut command = match &program {
-            Program::Own(path) if !(self.host.in_container() && belongs_to_node(self.tool)) => Command::new(path),
-            Program::Own(path) | Program::Node(path) => {
-                let option = |name: &str, on_node: &str| format!("--{name}={}", self.host.path(on_node).display());
-                let mut command = Command::new("nsenter");
-                command.args([option("ipc", "/proc/1/ns/ipc"), option("net", "/proc/1/ns/net")]);
-                if matches!(program, Program::Node(_)) {
-                    command.args([option("root", "/"), option("wd", "/")]);
-                }
-                command.arg("--").arg(path);
-                command
+        let mut words: Vec<OsString> = Vec::new();
+        if self.host.in_container() && belongs_to_node(self.tool) {
+            let option = |name: &str, on_node: &str| format!("--{name}={}", self.host.path(on_node).display()).into();
+            words.extend(["nsenter".into(), option("ipc", "/proc/1/ns/ipc"), option("net", "/proc/1/ns/net")]);
+            if matches!(program, Program::Node(_)) {
+                words.extend([option("root", "/"), option("wd", "/")]);
             }
-        };
-        // Its own process group keeps Ctrl-C from it. sfdisk would wait for the lock that we hold.
-        command.args(&self.arguments).process_group(0).env_remove("LOCK_BLOCK_DEVICE");
-        command.env("LC_ALL", "C").env("LVM_SUPPRESS_FD_WARNINGS", "1");
-        Ok(command)
+            words.push("--".into());
+        }
+        let (Program::Own(path) | Program::Node(path)) = program;
+        Ok(words.into_iter().chain([path.into()]).chain(self.arguments.iter().cloned()).collect())
+    }
+}
+
+/// The standard library can pass descriptors on only by a full fork, whose cost grows with this process's memory.
+fn run(command: Vec<OsString>, standard: [&File; 3], held: &[&File]) -> io::Result<ExitStatus> {
+    const OWN: [(&str, &str); 2] = [("LC_ALL", "C"), ("LVM_SUPPRESS_FD_WARNINGS", "1")];
+    let c_strings = |words: Vec<OsString>| {
+        words.into_iter().map(|word| CString::new(word.into_vec())).collect::<Result<Vec<_>, _>>()
+    };
+    // With LOCK_BLOCK_DEVICE, sfdisk would wait for the lock that we hold.
+    let inherited =
+        env::vars_os().filter(|(name, _)| name != "LOCK_BLOCK_DEVICE" && OWN.iter().all(|(own, _)| name != own));
+    let variables = inherited.chain(OWN.map(|(name, value)| (name.into(), value.into())));
+    let environment = c_strings(variables.map(|(name, value)| [name, value].join(OsStr::new("="))).collect())?;
+    let command = c_strings(command)?;
+
+    let mut files = PosixSpawnFileActions::init()?;
+    for (file, number) in standard.into_iter().zip(0..).chain(held.iter().map(|file| (*file, file.as_raw_fd()))) {
+        files.add_dup2(file.as_raw_fd(), number)?;
+    }
+    // Its own process group keeps Ctrl-C from it.
+    let mut attributes = PosixSpawnAttr::init()?;
+    attributes.set_pgroup(Pid::from_raw(0))?;
+    attributes.set_sigdefault(&SigSet::from(Signal::SIGPIPE))?;
+    attributes.set_flags(PosixSpawnFlags::POSIX_SPAWN_SETPGROUP | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF)?;
+    let child = posix_spawnp(&command[0], &files, &attributes, &command, &environment)?;
+    loop {
+        match waitpid(child, None) {
+            Ok(WaitStatus::Exited(_, code)) => return Ok(ExitStatus::from_raw(code << 8)),
+            Ok(WaitStatus::Signaled(_, signal, _)) => return Ok(ExitStatus::from_raw(signal as i32)),
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
 }
 

@@ -2,6 +2,12 @@
 # Helpers for the lab's scripts, which run in a directory of their own, here or in the guest.
 set -eo pipefail
 
+# `sleep`, for loops: it starts a process only the first time.
+nap() {
+    [ -n "${silence:-}" ] || exec {silence}<> <(:)
+    read -rt "$1" -u "$silence" || true
+}
+
 # Registers a command for `teardown`, which runs them last first.
 undo() { echo "$*" >>undo.list; }
 
@@ -92,7 +98,7 @@ start() {
         wait $!
         echo $? >"$name.exit.part" && mv "$name.exit.part" "$name.exit"
     ) </dev/null >>"$name.log" 2>&1 &
-    until [ -s "$name.pid" ]; do sleep 0.01; done
+    until [ -s "$name.pid" ]; do nap 0.01; done
     undo "signal $name KILL; finish $name"
 }
 
@@ -101,27 +107,29 @@ signal() { [ -e "$1.exit" ] || kill -"$2" "$(cat "$1.pid")"; }
 # Waits for NAME to end, and prints its exit status.
 finish() {
     local deadline=$((SECONDS + 60))
-    until [ -e "$1.exit" ] || [ $SECONDS -gt $deadline ]; do sleep 0.02; done
+    until [ -e "$1.exit" ] || [ $SECONDS -gt $deadline ]; do nap 0.02; done
     cat "$1.exit"
 }
 
 # The writer syncs one random file after another, and keeps their checksums outside the volume.
 write_until_told() {
-    local count
+    local count pause=0.05
+    # Under emulation a process is costly to start, and a busier writer would starve the steps.
+    if [ -e /sbin/guest-init ]; then pause=0.7; fi
     count=$(wc -l <writer.sums)
     until [ -e writer.stop ]; do
         count=$((count + 1))
         head -c 32768 /dev/urandom >writer.block &&
             dd if=writer.block of="$1/data.$count" bs=32k conv=fsync status=none &&
             echo "$(md5sum <writer.block | cut -c1-32)  data.$count" >>writer.sums || return 1
-        sleep 0.05
+        sleep $pause
     done
 }
 
 await_write() {
-    local before
-    before=$(wc -l <writer.sums)
-    until [ "$(wc -l <writer.sums)" -gt "$before" ] || [ -e writer.exit ]; do sleep 0.02; done
+    local before now
+    mapfile before <writer.sums
+    until mapfile now <writer.sums && [ ${#now[@]} -gt ${#before[@]} ] || [ -e writer.exit ]; do nap 0.02; done
 }
 
 start_writer() {

@@ -12,7 +12,7 @@ const WRITER: &str = r#"start=${EPOCHREALTIME/./}
     for piece in $(seq 800); do
         dd if=/dev/zero of=$mount/data bs=$((512 * 1024 * 1024 / 160)) count=1 oflag=append conv=notrunc status=none
         early=$((start + piece * 125000 - ${EPOCHREALTIME/./}))
-        if [ $early -gt 0 ]; then read -rt "0.$(printf %06d $early)" <>idle || true; fi
+        if [ $early -gt 0 ]; then printf -v early 0.%06d $early; nap $early; fi
     done
     echo "$(($(stat -c %s $mount/data) >> 20)) MiB in $(((${EPOCHREALTIME/./} - start) / 1000000)) s""#;
 
@@ -26,7 +26,7 @@ pub fn run() {
     println!("an LV under emulation, with the default threshold and increase");
     let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
     guest.plug("a", 30 * GIB, Attachment::Virtio);
-    guest.sh("group vg a; mkfifo idle");
+    guest.sh("group vg a");
     for (name, filesystem) in [("ext4", "ext4"), ("xfs", "xfs"), ("jump", "xfs")] {
         cluster.bound_lv(&guest, name, filesystem, "-L 512M vg");
     }

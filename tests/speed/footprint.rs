@@ -42,7 +42,8 @@ pub fn idle() {
             cluster.writes() - writes
         );
     };
-    observe("at rest", 120);
+    // Long enough for every watch to be renewed once.
+    observe("at rest", 300);
     cluster.annotate_class("volgrow.io/autogrow=true volgrow.io/max-size=10Gi");
     observe("with autogrow on each, 0.8 GiB from its threshold", 60);
 }

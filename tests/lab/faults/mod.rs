@@ -134,7 +134,7 @@ impl<'a> Campaign<'a> {
 
     /// About as long as a growth takes, and often much less.
     fn dawdle(&mut self) {
-        let most = if self.guest.is_some() { 6000 } else { 120 };
+        let most = if self.guest.is_some() { 5000 } else { 120 };
         thread::sleep(Duration::from_millis(self.random.u64(0..most) >> self.random.u32(0..4)));
     }
 
@@ -195,19 +195,9 @@ impl<'a> Campaign<'a> {
     /// Just after one of a growth's steps has begun.
     fn cut_power(&mut self) {
         let begun = self.node.number("grep -c 'starting step' agent.log || true");
-        (0..VOLUMES).for_each(|index| self.enlarge(index));
-        let steps = |volume: &Volume| {
-            1 + volume
-                .layers
-                .split(' ')
-                .map(|layer| match layer {
-                    "none" => 0,
-                    "lvm" => 4,
-                    _ => 1,
-                })
-                .sum::<u64>()
-        };
-        let step = begun + self.random.u64(1..=self.volumes.iter().map(steps).sum());
+        let index = self.random.usize(..VOLUMES);
+        self.enlarge(index);
+        let step = begun + self.random.u64(1..=self.volumes[index].steps());
         let sums: Vec<_> = self.volumes.iter().map(|volume| format!("cat {}/writer.sums", volume.name)).collect();
         let output = self.node.sh(&format!(
             "grep -m {step} 'starting step' < <(timeout 120 tail -n +1 -f agent.log) | tail -n 1; sleep 0.{}; echo =; {}",
@@ -219,7 +209,7 @@ impl<'a> Campaign<'a> {
         eprintln!("power cut at: {last_step}");
         self.boot();
         self.volumes.iter().zip(sums.split("\n=\n")).for_each(|(volume, sums)| volume.reopen(sums));
-        let was_midway = self.volumes.iter().any(Volume::is_behind);
+        let was_midway = self.volumes[index].is_behind();
         self.count(if was_midway { "power cuts in mid-growth" } else { "power cuts just after a growth" }, 1);
         self.start_agent();
     }

@@ -93,6 +93,16 @@ impl<'a> Volume<'a> {
         ));
     }
 
+    /// How many steps a growth takes.
+    pub fn steps(&self) -> u64 {
+        1 + self
+            .layers
+            .split(' ')
+            .filter(|layer| *layer != "none")
+            .map(|layer| if layer == "lvm" { 4 } else { 1 })
+            .sum::<u64>()
+    }
+
     /// Whether a layer has yet to follow the disk.
     pub fn is_behind(&self) -> bool {
         self.node.verdict(&format!("volgrow plan --luks-key-file key {}/mnt", self.name)).json["outcome"] == "growable"
@@ -101,8 +111,10 @@ impl<'a> Volume<'a> {
     /// The sizes that the PV and the claim state, which never fall, and never pass the device's but for rounding.
     fn published(&mut self, cluster: &Cluster) -> (Value, Value) {
         let (pv, claim) = (cluster.pv(&self.name), cluster.claim(&self.name));
-        let (stated, device) = (bytes(&pv["spec"]["capacity"]["storage"]), self.device());
-        for size in [stated, bytes(&claim["status"]["capacity"]["storage"])] {
+        let stated = bytes(&pv["spec"]["capacity"]["storage"]);
+        let size = stated.max(bytes(&claim["status"]["capacity"]["storage"]));
+        if size > self.seen[2] {
+            let device = self.device();
             assert!(
                 size <= device || (size % (1 << 30) == 0 && size <= device + 32 * MIB),
                 "{}: {size} on {device}",

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{BINARY, Janitor, Output, eventually, scratch_directory};
+use super::{Janitor, Output, binary, eventually, scratch_directory};
 
 static IDLE: Mutex<Vec<Guest>> = Mutex::new(Vec::new());
 
@@ -58,9 +58,9 @@ impl Guest {
 
     fn boot(add_files: &str, hardware: &str) -> Self {
         let image = std::env::var("VOLGROW_GUEST").expect("VOLGROW_GUEST is not set: run tests/run");
-        let dir = scratch_directory("volgrow-guest.");
+        let (dir, binary) = (scratch_directory("volgrow-guest."), binary());
         let boot = format!(
-            "cd {dir}; mkdir -p payload/usr/bin; strip -o payload/usr/bin/volgrow {BINARY}; {add_files}
+            "cd {dir}; mkdir -p payload/usr/bin; strip -o payload/usr/bin/volgrow {binary}; {add_files}
             {{ cat {image}/initrd; find payload | cpio --quiet -o -H newc; }} >initrd
             qemu-system-x86_64 -accel tcg {hardware} -m 3072 -nodefaults -display none -no-reboot \\
               -kernel {image}/vmlinuz -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \\

@@ -22,7 +22,6 @@ use serde_json::Value;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
-const BINARY: &str = env!("CARGO_BIN_EXE_volgrow");
 const PRELUDE: &str = include_str!("../prelude.sh");
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -74,7 +73,7 @@ impl Lab {
         if let Some(guest) = &self.guest {
             return guest.borrow_mut().run(&script);
         }
-        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!("{}:{}", Path::new(&binary()).parent().unwrap().display(), std::env::var("PATH").unwrap());
         let output =
             Command::new("bash").args(["-c", &script]).env("PATH", path).stdin(Stdio::null()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -236,6 +235,11 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 /// Time in which something that must not happen would have.
 pub fn linger(seconds: u64) {
     thread::sleep(Duration::from_secs(seconds));
+}
+
+/// The benchmark names the release build.
+fn binary() -> String {
+    std::env::var("VOLGROW_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_volgrow").to_owned())
 }
 
 fn scratch_directory(prefix: &str) -> String {
