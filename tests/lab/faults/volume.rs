@@ -116,7 +116,7 @@ impl<'a> Volume<'a> {
         if size > self.seen[2] {
             let device = self.device();
             assert!(
-                size <= device || (size % (1 << 30) == 0 && size <= device + 32 * MIB),
+                size <= device || (size.is_multiple_of(1 << 30) && size <= device + 32 * MIB),
                 "{}: {size} on {device}",
                 self.name
             );

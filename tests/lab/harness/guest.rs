@@ -38,13 +38,13 @@ pub struct Guest {
 impl Guest {
     pub fn take() -> Self {
         let idle = IDLE.lock().unwrap().pop();
-        idle.unwrap_or_else(|| Self::boot("", "-cpu max -smp 1 -nic user,model=virtio-net-pci"))
+        idle.unwrap_or_else(|| Self::boot("", "-smp 1 -nic user,model=virtio-net-pci"))
     }
 
     /// With the files under `payload`, and a network on which this machine's loopback is 10.0.2.2.
     pub fn node(payload: &str) -> Self {
         let network = "-nic user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:10250-:10250";
-        Self::boot(&format!("cp -a {payload}/. payload"), &format!("-cpu qemu64 -smp 2 {network}"))
+        Self::boot(&format!("cp -a {payload}/. payload"), &format!("-smp 2 {network}"))
     }
 
     pub fn give_back(mut self) {
@@ -59,11 +59,12 @@ impl Guest {
     fn boot(add_files: &str, hardware: &str) -> Self {
         let image = std::env::var("VOLGROW_GUEST").expect("VOLGROW_GUEST is not set: run tests/run");
         let (dir, binary) = (scratch_directory("volgrow-guest."), binary());
+        // With fixed addresses QEMU can reuse its translations, and programs start three times as fast.
         let boot = format!(
             "cd {dir}; mkdir -p payload/usr/bin; strip -o payload/usr/bin/volgrow {binary}; {add_files}
             {{ cat {image}/initrd; find payload | cpio --quiet -o -H newc; }} >initrd
-            qemu-system-x86_64 -accel tcg {hardware} -m 3072 -nodefaults -display none -no-reboot \\
-              -kernel {image}/vmlinuz -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \\
+            qemu-system-x86_64 -accel tcg -cpu qemu64 {hardware} -m 3072 -nodefaults -display none -no-reboot \\
+              -kernel {image}/vmlinuz -initrd initrd -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0' \\
               -serial file:console -qmp unix:monitor,server=on,wait=off \\
               -drive if=virtio,file={image}/root.img,format=raw,snapshot=on \\
               -device virtio-serial-pci -chardev socket,id=shell,path=shell,server=on -device virtserialport,chardev=shell \\
