@@ -1,0 +1,91 @@
+//! volgrow's own processes.
+
+use serde_json::json;
+
+use super::{super::Output, Cluster, Lab};
+
+impl Cluster {
+    pub fn start(&self, agent_flags: &str) {
+        self.start_coordinator("coordinator", &self.coordinator);
+        self.start_agent(agent_flags);
+    }
+
+    pub fn start_coordinator(&self, process: &str, address: &str) {
+        let flags = format!("--insecure-loopback --listen {address} --health-listen 127.0.0.1:0");
+        self.sh(&format!("KUBECONFIG=plane/coordinator.kubeconfig start {process} exec volgrow coordinator {flags}"));
+    }
+
+    pub fn agent_command(&self, flags: &str) -> String {
+        let link = format!("--node-name {} --coordinator http://{} --insecure-loopback", self.node, self.coordinator);
+        format!("KUBECONFIG=plane/agent.kubeconfig agent {link} --health-listen 127.0.0.1:0 {flags}")
+    }
+
+    pub fn start_agent(&self, flags: &str) {
+        self.sh(&self.agent_command(flags));
+    }
+
+    /// Makes a pod on `node`, and returns a token that is bound to it.
+    pub fn token(&self, pod: &str, account: &str, node: &str, audience: &str) -> String {
+        let (pod, spec) = (self.pv_name(pod), json!({ "spec": { "nodeName": node, "serviceAccountName": account } }));
+        self.kubectl(&format!("-n volgrow run {pod} --image none --overrides '{spec}'"));
+        self.kubectl(&format!(
+            "-n volgrow create token {account} --audience {audience} --bound-object-kind Pod --bound-object-name {pod}"
+        ))
+    }
+
+    pub fn start_secure_coordinator(&self, flags: &str) {
+        let listen = format!("--listen {} --admin-listen 127.0.0.1:0 --health-listen 127.0.0.1:0", self.coordinator);
+        self.sh(&format!(
+            "KUBECONFIG=plane/coordinator.kubeconfig start coordinator exec volgrow coordinator {listen} {flags}"
+        ));
+        self.until(&format!("curl -fs {}/readyz", self.address("coordinator", "health")));
+    }
+
+    /// With TLS and a token, as the chart runs it.
+    pub fn start_secure_agent(&self) {
+        let token = self.token("agent", "volgrow-agent", &self.node, "volgrow.io");
+        let link = format!("--node-name {} --coordinator https://{} --listen 127.0.0.1:0", self.node, self.coordinator);
+        self.sh(&format!("echo {token} >token; KUBECONFIG=plane/agent.kubeconfig agent {link} --token-file token"));
+    }
+
+    pub fn start_controller(&self, flags: &str) {
+        let command = format!("volgrow statefulset-controller --health-listen 127.0.0.1:0 {flags}");
+        self.sh(&format!(
+            "rm -f controller.log; KUBECONFIG=plane/statefulset-controller.kubeconfig start controller exec {command}"
+        ));
+        self.until(&format!("curl -fs {}/readyz", self.address("controller", "health")));
+    }
+
+    /// The coordinator here, and the agent in the guest.
+    pub fn start_in_guest(&self, guest: &Lab, agent_flags: &str) {
+        self.start_coordinator("coordinator", &self.coordinator);
+        self.connect(guest);
+        guest.sh(&self.agent_command(agent_flags));
+    }
+
+    /// Leads the guest's loopback ports of the API server and the coordinator to this machine's.
+    pub fn connect(&self, guest: &Lab) {
+        let (config, authority) = (self.sh("cat plane/agent.kubeconfig"), self.sh("cat plane/ca.crt"));
+        guest.sh(&format!(
+            "mkdir -p plane; echo '{authority}' >plane/ca.crt; sed 's|\"/.*/ca.crt\"|ca.crt|' >plane/agent.kubeconfig <<'END'\n{config}\nEND
+            modprobe -a virtio_net iptable_nat; ip link set eth0 up; ip address replace 10.0.2.15/24 dev eth0
+            echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet
+            nat() {{ iptables-legacy -t nat -A \"$@\"; }}; undo iptables-legacy -t nat -F
+            nat OUTPUT -p tcp -d 127.0.0.1 --dport 10000:29999 -j DNAT --to-destination 10.0.2.2; nat POSTROUTING -o eth0 -j MASQUERADE"
+        ));
+    }
+
+    /// Runs a cluster command as an administrator. With no kubelet there is no port-forward.
+    pub fn volgrow(&self, arguments: &str) -> Output {
+        let admin = self.address("coordinator", "administrators");
+        self.try_sh(&format!(
+            "KUBECONFIG=plane/kubeconfig VOLGROW_ADMIN_URL=http://{admin} volgrow {arguments} -n {}",
+            self.name
+        ))
+    }
+
+    /// Runs a cluster command that needs no coordinator.
+    pub fn plugin(&self, arguments: &str) -> Output {
+        self.try_sh(&format!("KUBECONFIG=plane/kubeconfig volgrow {arguments} -n {}", self.name))
+    }
+}

@@ -1,0 +1,79 @@
+//! The objects that tests start from.
+
+use serde_json::{Value, json};
+
+use super::{Cluster, Lab};
+
+impl Cluster {
+    pub fn pv_name(&self, name: &str) -> String {
+        format!("{}-{name}", self.name)
+    }
+
+    /// A 1Gi PV on `path`, which is relative to the lab.
+    pub fn pv_object(&self, name: &str, path: &str) -> Value {
+        let on_node = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [self.name] });
+        json!({
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": self.pv_name(name) },
+            "spec": {
+                "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "storageClassName": self.name,
+                "local": { "path": format!("{}/{path}", self.dir) },
+                "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] } },
+            },
+        })
+    }
+
+    pub fn claim_object(&self, name: &str) -> Value {
+        json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name, "namespace": self.name },
+            "spec": {
+                "accessModes": ["ReadWriteOnce"], "storageClassName": self.name, "volumeName": self.pv_name(name),
+                "resources": { "requests": { "storage": "1Gi" } },
+            },
+        })
+    }
+
+    /// With one template, `data`, for 1Gi. Its pods are all made at once.
+    pub fn set_object(&self, name: &str, replicas: u32) -> Value {
+        let mut template = json!({ "metadata": { "name": "data" }, "spec": self.claim_object("")["spec"] });
+        template["spec"]["volumeName"].take();
+        json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": { "name": name, "namespace": self.name },
+            "spec": {
+                "replicas": replicas, "podManagementPolicy": "Parallel", "selector": { "matchLabels": { "app": name } },
+                "template": { "metadata": { "labels": { "app": name } }, "spec": { "containers": [{ "name": "main", "image": "none" }] } },
+                "volumeClaimTemplates": [template],
+            },
+        })
+    }
+
+    /// A PV on `path`, and a claim that is bound to it.
+    pub fn bound(&self, name: &str, path: &str) {
+        self.apply([self.pv_object(name, path), self.claim_object(name)]);
+        self.until_claim(name, "/status/phase", "Bound");
+    }
+
+    /// An LV in the guest's group `vg`, mounted at ./NAME, with a bound claim.
+    pub fn bound_lv(&self, guest: &Lab, name: &str, filesystem: &str, options: &str) {
+        guest.sh(&format!(
+            "lvcreate -qq -n {name} {options}; format /dev/vg/{name} {filesystem}; mounted /dev/vg/{name} {name}"
+        ));
+        self.bound_in(guest, name);
+    }
+
+    pub fn bound_in(&self, guest: &Lab, name: &str) {
+        let mut pv = self.pv_object(name, "");
+        pv["spec"]["local"]["path"] = json!(format!("{}/{name}", guest.dir));
+        self.apply([pv, self.claim_object(name)]);
+        self.until_claim(name, "/status/phase", "Bound");
+    }
+
+    pub fn annotate_class(&self, annotations: &str) {
+        self.kubectl(&format!("annotate --overwrite storageclass {} {annotations}", self.name));
+    }
+
+    pub fn request(&self, claim: &str, size: &str) {
+        self.kubectl(&format!(
+            r#"patch pvc {claim} -p '{{"spec":{{"resources":{{"requests":{{"storage":"{size}"}}}}}}}}'"#
+        ));
+    }
+}

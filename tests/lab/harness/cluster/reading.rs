@@ -1,0 +1,99 @@
+//! What the API server holds, and waiting for it.
+
+use serde_json::Value;
+
+use super::{super::eventually, Cluster};
+
+impl Cluster {
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        let curl = "curl -fsS --cacert plane/ca.crt -H \"Authorization: Bearer $(cat plane/token)\"";
+        serde_json::from_str(&self.sh(&format!("{curl} \"https://127.0.0.1:$(cut -d' ' -f2 plane/ports)/{path}\"")))
+            .unwrap()
+    }
+
+    /// With its status annotation parsed, under `volgrow`.
+    pub fn pv(&self, name: &str) -> Value {
+        let mut pv = self.get(&format!("api/v1/persistentvolumes/{}", self.pv_name(name)));
+        pv["volgrow"] = pv["metadata"]["annotations"]["volgrow.io/status"]
+            .as_str()
+            .map_or(Value::Null, |text| serde_json::from_str(text).unwrap());
+        pv
+    }
+
+    /// With volgrow's condition under `volgrow`.
+    pub fn claim(&self, name: &str) -> Value {
+        let mut claim = self.get(&format!("api/v1/namespaces/{}/persistentvolumeclaims/{name}", self.name));
+        let conditions = claim["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        claim["volgrow"] =
+            conditions.into_iter().find(|condition| condition["type"] == "volgrow.io/OnlineGrowth").unwrap_or_default();
+        claim
+    }
+
+    #[track_caller]
+    pub fn until_pv(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
+        until_field(&format!("PV {name}"), pointer, &wanted.into(), || self.pv(name))
+    }
+
+    #[track_caller]
+    pub fn until_claim(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
+        until_field(&format!("claim {name}"), pointer, &wanted.into(), || self.claim(name))
+    }
+
+    /// Waits for the claim's condition to give this reason, and returns its message.
+    #[track_caller]
+    pub fn until_reason(&self, name: &str, reason: &str) -> String {
+        self.until_claim(name, "/volgrow/reason", reason)["volgrow"]["message"].as_str().unwrap().to_owned()
+    }
+
+    /// Waits for the PV, and checks that the claim was not later.
+    #[track_caller]
+    pub fn until_capacity(&self, name: &str, capacity: &str) {
+        self.until_pv(name, "/spec/capacity/storage", capacity);
+        assert_eq!(self.claim(name)["status"]["capacity"]["storage"], capacity);
+    }
+
+    #[track_caller]
+    pub fn assert_capacity(&self, name: &str, capacity: &str) {
+        assert_eq!(self.pv(name)["spec"]["capacity"]["storage"], capacity);
+    }
+
+    /// volgrow's events on an object, as sorted "Reason: message" lines.
+    pub fn events(&self, object: &str) -> Vec<String> {
+        let events = self.get(&format!("api/v1/events?fieldSelector=source=volgrow,involvedObject.name={object}"));
+        let ours = events["items"].as_array().unwrap().iter();
+        let ours = ours.filter(|event| {
+            event["involvedObject"]["namespace"].as_str().is_none_or(|namespace| namespace == self.name)
+        });
+        let mut lines: Vec<_> = ours
+            .map(|event| format!("{}: {}", event["reason"].as_str().unwrap(), event["message"].as_str().unwrap()))
+            .collect();
+        lines.sort();
+        lines
+    }
+
+    #[track_caller]
+    pub fn until_event(&self, object: &str, text: &str) -> String {
+        eventually(&format!("an event on {object} with {text}"), || {
+            self.events(object).into_iter().find(|event| event.contains(text))
+        })
+    }
+
+    /// How many writes to PVs, claims and events volgrow has attempted, by the API server's own log.
+    pub fn writes(&self) -> u64 {
+        self.number(r#"cat plane/audit*.log | grep '"username":"system:serviceaccount:volgrow:' | grep -cE '"resource":"(persistent|events)' || true"#)
+    }
+}
+
+#[track_caller]
+fn until_field(what: &str, pointer: &str, wanted: &Value, read: impl Fn() -> Value) -> Value {
+    let mut last = Value::Null;
+    eventually(&format!("{pointer} of {what} to be {wanted}"), || {
+        let object = read();
+        if object["volgrow"] != last {
+            last = object["volgrow"].clone();
+            eprintln!("{what}: {last}");
+        }
+        (object.pointer(pointer) == Some(wanted)).then_some(object)
+    })
+}
