@@ -236,11 +236,13 @@ spec:
           volumeMounts:
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}
             - {name: dev, mountPath: /dev}
+            - {name: sys, mountPath: /sys}
             - {name: token, mountPath: /var/run/secrets/volgrow, readOnly: true}
             - {name: run, mountPath: /run/volgrow}
       volumes:
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: run, emptyDir: {}}
         - name: token
           projected:

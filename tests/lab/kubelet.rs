@@ -32,10 +32,12 @@ fn install(cluster: &Cluster) -> Lab {
     ));
     let node = Lab::node(&format!("{}/payload", cluster.dir));
     node.sh(&format!(
-        "ln -s /var/log/{{kubelet,containerd,kube-proxy}}.log .; start-node {}",
+        "ln -s /var/log/{{kubelet,dnsmasq}}.log .; start-node {}",
         cluster.kubectl("-n volgrow get service volgrow-coordinator -o jsonpath={.spec.clusterIP}")
     ));
     await_volgrow(cluster);
+    node.sh("for log in /var/log/pods/volgrow_*/*/0.log; do ln -s $log $(basename ${log%/*}).log; done");
+    node.until("grep ' connected' agent.log");
     node
 }
 

@@ -49,11 +49,14 @@ spec:
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}
             # The filesystem tools open the device that the mount table names.
             - {name: dev, mountPath: /dev}
+            # A runtime may give even a privileged container a read-only sysfs, and a rescan is a write to it.
+            - {name: sys, mountPath: /sys}
             - {name: token, mountPath: /var/run/secrets/volgrow, readOnly: true}
             - {name: run, mountPath: /run/volgrow}
       volumes:
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: run, emptyDir: {}}
         - name: token
           projected:
