@@ -73,7 +73,7 @@ impl Guest {
         let janitor = Janitor::new(&boot, &format!("kill $!; wait; rm -rf {dir}"));
         let connect = |name: &str| {
             let socket = eventually("QEMU to start", || UnixStream::connect(format!("{dir}/{name}")).ok());
-            socket.set_read_timeout(Some(Duration::from_secs(300))).unwrap();
+            socket.set_read_timeout(Some(Duration::from_secs(600))).unwrap();
             BufReader::new(socket)
         };
         let (shell, monitor) = (connect("shell"), connect("monitor"));
