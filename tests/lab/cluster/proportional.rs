@@ -108,7 +108,10 @@ crate::lab_tests! {
         let rule = json!({ "linear": { "nodesPerReplica": 1 } });
         fleet.0.apply([fleet.set("one", 1, &rule), fleet.set("two", 1, &rule)]);
         fleet.0.kubectl("wait --for create pvc/data-one-0 pvc/data-two-0; sleep 1");
-        fleet.0.apply([fleet.volume("unreachable", 5)]);
+        // With no scheduler to heed its node, only its size keeps Kubernetes from binding it before the others.
+        let mut unreachable = fleet.volume("unreachable", 5);
+        unreachable["spec"]["capacity"]["storage"] = json!("2Gi");
+        fleet.0.apply([unreachable]);
         ["one", "two"].iter().for_each(|set| drop(fleet.0.until_event(set, "NotEnoughVolumes")));
         assert_eq!(fleet.replicas("one") + fleet.replicas("two"), 5);
 
