@@ -39,7 +39,7 @@ fn time(disks: &mut [Disk], gain: u64, tools: Option<Tools>) -> Duration {
 fn one_volume(layout: &str, device: &str, name: &str, tools: Tools) -> f64 {
     let lab = Lab::here();
     lab.sh("start agent exec volgrow agent --watch watched");
-    interleaved(21, ["volgrow agent", name], |side| {
+    interleaved(61, ["volgrow agent", name], |side| {
         let mount = ["watched", "unwatched"][side];
         lab.sh(&format!("disk a 1G; {layout}; format {device} xfs; mounted {device} {mount}; sync"));
         let took = time(&mut [Disk::new(&lab, "a", mount)], 9 * GIB, (side == 1).then_some(tools));
@@ -97,7 +97,7 @@ pub fn one_in_a_crowd() {
     let mut groups = [Disk::several(&lab, "many", 250), few];
     start_agent(&lab, "many", "", 250);
     let mut turn = 0;
-    let ratio = interleaved(41, ["among 250 volumes", "among 10 volumes"], |side| {
+    let ratio = interleaved(101, ["among 250 volumes", "among 10 volumes"], |side| {
         turn += 1;
         time(&mut groups[side][turn / 2 % 10..][..1], GIB, None)
     });
