@@ -88,7 +88,10 @@ pub fn run(attempt: &Attempt, memory: &mut Memory, request: Option<Option<&str>>
             }
         };
     let (mut pass, policy, mut shortage) = weigh(job, memory, measured);
-    let refusal = approval.and_then(|id| check_approval(job, &pass, id).err());
+    let refusal = match request {
+        Some(_) if job.role == Role::Bystander => Some(verdict::hands_off(job.role)),
+        _ => approval.and_then(|id| check_approval(job, &pass, id).err()),
+    };
     let failure = memory.failure.take().filter(|failure| failure.circumstances == circumstances(&pass));
     let is_due = request.is_some() || failure.as_ref().is_none_or(|failure| failure.retry_at <= Instant::now());
     let leave = leave(job, policy, shortage, approval.is_some()).filter(|_| refusal.is_none());

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tonic::{Request, Response, Status, service::Routes};
 
-use super::{Context, board::Entry, worker::Handle};
+use super::{Context, board::Entry, job::Role, verdict, worker::Handle};
 use crate::{
     grow::{self, Pass},
     model::text::printable,
@@ -58,6 +58,12 @@ impl agent_server::Agent for Service {
         let (worker, mut volume) = self.find(&request.get_ref().name)?;
         let job =
             worker.job().ok_or_else(|| Status::unavailable("the volume's class and claim have not been read yet"))?;
+        // Its reports speak only of autogrow, and this call is about its disk.
+        if let Some(volume) = volume.as_mut().filter(|volume| job.role == Role::Bystander && volume.reason.is_empty()) {
+            let finding = verdict::hands_off(job.role);
+            volume.set_phase(v1::Phase::Disabled);
+            (volume.reason, volume.message) = (finding.reason.to_string(), finding.message);
+        }
         // Beside the worker, not through it: a volume is most worth a look when its worker is stuck.
         let context = self.0.clone();
         let measuring = tokio::task::spawn_blocking(move || {

@@ -29,7 +29,7 @@ use crate::{
 
 /// An API server allows 100 streams on a connection, and would leave further watches waiting.
 const WATCHES_PER_CONNECTION: usize = 80;
-/// PVs are labelled one by one. A new one waits this long for others that may share its filesystem.
+/// PVs are labelled one by one. New ones wait until none has come for this long, since they may share a filesystem.
 const SETTLING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,14 +139,14 @@ pub async fn follow_cluster(
         updates: SelectAll::new(),
         read: HashMap::new(),
     };
-    let mut settling = HashMap::<String, Instant>::new();
+    let (mut settling, mut settled_at) = (HashSet::new(), None);
 
     loop {
-        let next_settled = settling.values().min().copied();
         tokio::select! {
             Some(event) = volume_events.next() => {
-                if let Event::Apply(volume) = &event && volumes.get(&volume.name_any()).is_none() {
-                    settling.insert(volume.name_any(), Instant::now() + SETTLING);
+                if let Some(name) = newcomer(&event).filter(|name| volumes.get(name).is_none()) {
+                    settling.insert(name);
+                    settled_at = Some(Instant::now() + SETTLING);
                 }
                 volumes.apply(event, |volume| (volume.name_any(), volume.into()));
                 if volumes.is_synced() {
@@ -161,7 +161,7 @@ pub async fn follow_cluster(
                 in_force.retain(|_, annotations| !annotations.is_empty());
             }
             Some((key, claim)) = claims.updates.next() => drop(claims.read.insert(key, claim)),
-            () = until(next_settled) => settling.retain(|_, settled| *settled > Instant::now()),
+            () = until(settled_at) => (settling, settled_at) = (HashSet::new(), None),
         }
         if volumes.is_synced() && classes.is_synced() {
             let join = |volume| join(volume, &in_force, &claims.read, &settling);
@@ -173,11 +173,20 @@ pub async fn follow_cluster(
     }
 }
 
+/// A PV that may have been labelled just now.
+fn newcomer(event: &Event<PersistentVolume>) -> Option<String> {
+    match event {
+        Event::Apply(volume) => Some(volume.name_any()),
+        Event::InitApply(volume) if !volume.annotations().contains_key(cluster::STATUS) => Some(volume.name_any()),
+        _ => None,
+    }
+}
+
 fn join(
     volume: &cluster::Volume,
     classes: &HashMap<String, Annotations>,
     claims: &HashMap<ClaimKey, Option<Claim>>,
-    settling: &HashMap<String, Instant>,
+    settling: &HashSet<String>,
 ) -> Option<Volume> {
     let kind = match volume.source.clone()? {
         Source::Local(path) => Kind::Local(path.into()),
@@ -193,7 +202,7 @@ fn join(
         uid: volume.uid.clone(),
         kind,
         is_block: volume.is_block,
-        sources: (read.is_some() && !settling.contains_key(&volume.name)).then_some(sources),
+        sources: (read.is_some() && !settling.contains(&volume.name)).then_some(sources),
         request: claim.and_then(|claim| claim.request),
         stated: bound.and_then(|claim| claim.capacity),
         driver_at_work: volume.is_csi() && bound.is_some_and(|claim| claim.awaits_driver),

@@ -23,6 +23,7 @@ use crate::{
 /// A pass that takes longer is waiting, not working, and gives up its slot.
 const SLOW: Duration = Duration::from_secs(2);
 const MOST_REQUESTS_WAITING: usize = 8;
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub struct Handle {
@@ -30,7 +31,7 @@ pub struct Handle {
     pub uid: String,
     job: watch::Sender<Option<Arc<Job>>>,
     wake: Notify,
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::Sender<Waiting>,
     retired: CancellationToken,
     /// Shutdown waits for this.
     step_in_hand: Mutex<Option<TaskTrackerToken>>,
@@ -42,6 +43,9 @@ struct Request {
     approval: Option<String>,
     reply: oneshot::Sender<Result<Vec<Step>, Finding>>,
 }
+
+/// With the means to say that the worker has taken it up.
+type Waiting = (Request, oneshot::Sender<()>);
 
 impl Handle {
     pub fn job(&self) -> Option<Arc<Job>> {
@@ -68,8 +72,12 @@ impl Handle {
 
     /// The steps taken, or why the approval was refused. `None` if the worker cannot take the request.
     pub async fn request(&self, approval: Option<String>) -> Option<Result<Vec<Step>, Finding>> {
-        let (reply, answer) = oneshot::channel();
-        self.requests.try_send(Request { approval, reply }).ok()?;
+        let ((reply, answer), (take, mut taken)) = (oneshot::channel(), oneshot::channel());
+        self.requests.try_send((Request { approval, reply }, take)).ok()?;
+        if tokio::time::timeout(LONGEST_WAIT, &mut taken).await.is_err() {
+            taken.close();
+            taken.try_recv().ok()?;
+        }
         answer.await.ok()
     }
 
@@ -97,7 +105,7 @@ async fn work(
     context: Arc<Context>,
     handle: Arc<Handle>,
     mut jobs: watch::Receiver<Option<Arc<Job>>>,
-    mut inbox: mpsc::Receiver<Request>,
+    mut inbox: mpsc::Receiver<Waiting>,
 ) {
     let mut memory = Memory::default();
     loop {
@@ -105,7 +113,7 @@ async fn work(
             biased;
             () = handle.retired.cancelled() => return,
             // Whoever gave up waiting no longer approves.
-            Some(request) = inbox.recv() => Some(request).filter(|request| !request.reply.is_closed()),
+            Some((request, take)) = inbox.recv() => take.send(()).is_ok().then_some(request),
             _ = jobs.changed() => None,
             () = handle.wake.notified() => None,
             () = until(memory.next_look.map(Into::into)) => None,

@@ -8,7 +8,7 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Placement {
     /// Not volgrow's to manage, or on no node that exists.
     Nowhere,

@@ -7,6 +7,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::model::Reason;
+
 #[derive(Clone, Default)]
 pub struct Metrics {
     writes: Family<[(&'static str, &'static str); 2], Counter>,
@@ -14,6 +16,7 @@ pub struct Metrics {
     nodes_with_volumes: Gauge,
     nodes_reporting: Gauge,
     overstated: Gauge,
+    refused: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
 impl Metrics {
@@ -29,6 +32,7 @@ impl Metrics {
         registry.register("nodes_with_volumes", "Nodes that have volumes", metrics.nodes_with_volumes.clone());
         registry.register("nodes_reporting", "Those of them whose agent reports here", metrics.nodes_reporting.clone());
         registry.register("volumes_overstated", "PVs that state more than was measured", metrics.overstated.clone());
+        registry.register("coordinator_volumes_refused", "Refusals that no agent knows of", metrics.refused.clone());
         (metrics, registry)
     }
 
@@ -40,6 +44,15 @@ impl Metrics {
         set(&self.agents_connected, connected.len());
         set(&self.nodes_with_volumes, with_volumes.len());
         set(&self.nodes_reporting, with_volumes.intersection(connected).count());
+    }
+
+    pub fn count_refused(&self, reasons: impl Iterator<Item = Reason>) {
+        // Collected first, so that a scrape hardly ever finds the family empty.
+        let reasons: Vec<_> = reasons.collect();
+        self.refused.clear();
+        for reason in reasons {
+            self.refused.get_or_create(&[("reason", reason.as_str())]).inc();
+        }
     }
 
     pub fn count_overstated(&self, volumes: usize) {

@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     agents::{Agents, Rejection, Session},
     attachments::Attachments,
-    decide::{Rights, Subject, Writes, date_on_arrival, decide},
+    decide::{Rights, Subject, Writes, date_on_arrival, decide, own_refusal},
     metrics::Metrics,
     queue::Queue,
     write::{Writer, Written},
@@ -197,6 +197,11 @@ impl State {
     }
 
     fn look_at_all(&mut self) {
+        // Node by node, so that an agent learns of PVs that share a filesystem together.
+        let unlabelled = self.volumes.values().filter(|volume| volume.node_label.is_none());
+        let mut names: Vec<_> = unlabelled.map(|volume| volume.name.clone()).collect();
+        names.sort_by_cached_key(|name| self.placement(name));
+        names.iter().for_each(|name| self.queue.add(name));
         self.volumes.values().for_each(|volume| self.queue.add(&volume.name));
     }
 
@@ -313,6 +318,7 @@ impl State {
             measured.zip(volume.capacity).is_some_and(|(measured, stated)| capacity::is_overstated(measured, stated))
         };
         metrics.count_nodes(&connected, &labels);
+        metrics.count_refused(self.volumes.values().filter_map(own_refusal));
         metrics.count_overstated(self.volumes.values().filter(is_overstated).count());
     }
 }

@@ -9,6 +9,8 @@ use std::{
     time::Duration,
 };
 
+use axum::{body::Body, extract, middleware::map_request};
+use futures::StreamExt;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until, timeout},
@@ -31,6 +33,7 @@ use crate::{
 };
 
 const FIRST_REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+const LARGEST_FIRST_REQUEST: u32 = 64 << 10;
 const LARGEST_CERTIFICATE: usize = 16 << 10;
 
 struct Service {
@@ -58,7 +61,25 @@ pub async fn serve(
     tracing::info!(address = %listener.address, "serving gRPC");
     let service = Service { messages, authenticator: authenticator.map(Arc::new), sessions: AtomicU64::new(0) };
     let service = coordinator_server::CoordinatorServer::new(service).max_decoding_message_size(rpc::LARGEST_REQUEST);
-    listener.serve(coordinator_server::SERVICE_NAME, Routes::new(service), shutdown).await
+    let routes = Routes::new(service).into_axum_router().layer(map_request(limit_first_request));
+    listener.serve(coordinator_server::SERVICE_NAME, routes.into(), shutdown).await
+}
+
+/// The first request is decoded before its token is checked, and may take 200 times its size to hold.
+async fn limit_first_request(request: extract::Request) -> extract::Request {
+    // A gRPC message starts with a flag and its length.
+    let mut prefix = Vec::new();
+    let check = move |chunk: Result<prost::bytes::Bytes, axum::Error>| {
+        let chunk = chunk?;
+        prefix.extend(chunk.iter().take(5 - prefix.len()));
+        match prefix.get(1..).and_then(|length| length.try_into().ok()).map(u32::from_be_bytes) {
+            Some(length) if length > LARGEST_FIRST_REQUEST => {
+                Err(axum::Error::new(Status::out_of_range("the first request may have at most 64 KiB")))
+            }
+            _ => Ok(chunk),
+        }
+    };
+    request.map(|body| Body::from_stream(body.into_data_stream().map(check)))
 }
 
 #[tonic::async_trait]
@@ -72,6 +93,9 @@ impl coordinator_server::Coordinator for Service {
         let first =
             first.filter(|first| (1..=253).contains(&first.node.len()) && printable(&first.node, 253) == first.node);
         let first = first.ok_or_else(|| Status::invalid_argument("the first request must name the node"))?;
+        if !(first.volumes.is_empty() && first.removed.is_empty()) {
+            return Err(Status::invalid_argument("the first request must carry no volumes"));
+        }
         let token = first.credentials.as_ref().map(|credentials| credentials.token.clone()).unwrap_or_default();
         if let Some(authenticator) = &self.authenticator {
             let checked = authenticator.check(&token, &first.node).await;

@@ -21,7 +21,7 @@ pub fn find_key(host: &Host, mapping: &Block, backing: &Block) -> Result<CryptKe
         if keys.is_dir() {
             names.map(|name| keys.join(name + ".key")).find(|file| file.is_file())
         } else {
-            Some(keys.clone())
+            keys.exists().then(|| keys.clone())
         }
     });
     if let Some(file) = file {

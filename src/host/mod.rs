@@ -74,9 +74,6 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
 impl Host {
     pub fn new(root: &Path, luks_keys: Option<PathBuf>) -> Result<Self> {
         let root = root.canonicalize().doing(format_args!("--host-root {}", root.display()))?;
-        if let Some(path) = &luks_keys {
-            path.metadata().doing(format_args!("--luks-key-file {}", path.display()))?;
-        }
         Ok(Self { root, luks_keys, groups: lvm::Cache::default(), rescans: rescan::InFlight::default() })
     }
 

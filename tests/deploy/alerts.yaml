@@ -9,6 +9,7 @@ tests:
       - {series: 'volgrow_volume_state{volume="idle",phase="Refused",reason="NotMounted"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="c",phase="AwaitingApproval",reason="AwaitingApproval"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="d",phase="Refused",reason="PolicyLimitReached"}', values: 1x60}
+      - {series: 'volgrow_coordinator_volumes_refused{reason="ExpansionNotAllowed"}', values: 2x60}
       - {series: volgrow_volumes_overstated, values: 0x9 2x50}
     alert_rule_test:
       - {eval_time: 5m, alertname: VolgrowGrowthFailing}
@@ -22,6 +23,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, volume: b, reason: ReadOnly}
             exp_annotations: {summary: b cannot grow (ReadOnly).}
+      - eval_time: 31m
+        alertname: VolgrowCoordinatorRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: ExpansionNotAllowed}
+            exp_annotations: {summary: 2 volumes cannot grow (ExpansionNotAllowed). See kubectl volgrow status -A.}
       - eval_time: 2m
         alertname: VolgrowLimitReached
         exp_alerts:

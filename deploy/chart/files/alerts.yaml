@@ -14,6 +14,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.volume }} cannot grow ({{ $labels.reason }})."
+      - alert: VolgrowCoordinatorRefused
+        expr: max by (reason) (volgrow_coordinator_volumes_refused) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} volumes cannot grow ({{ $labels.reason }}). See kubectl volgrow status -A."
       - alert: VolgrowLimitReached
         expr: max by (volume) (volgrow_volume_state{reason="PolicyLimitReached"}) == 1
         for: 1m

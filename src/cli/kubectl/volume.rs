@@ -93,6 +93,7 @@ pub async fn describe(arguments: Arguments) -> Result<Exit, Stop> {
     let volume = detail.as_ref().ok().and_then(|detail| detail.volume.clone());
     entry.set_usage(volume.as_ref().and_then(|volume| volume.usage).map(read_usage));
     let report = report(volume)?;
+    let stored_reason = entry.reason.as_ref().map(|reason| format!("{reason}: {}", or_dash(entry.message.as_ref())));
     let fields = [
         (
             "Claim:",
@@ -106,7 +107,7 @@ pub async fn describe(arguments: Arguments) -> Result<Exit, Stop> {
         ("Used:", entry.used_bytes.zip(entry.percent_used()).map(|(used, percent)| format!("{used} ({percent})"))),
         ("Mode:", entry.mode.map(|mode| mode.to_string())),
         ("State:", Some(entry.state.clone())),
-        ("Reason:", entry.reason.as_ref().map(|reason| format!("{reason}: {}", or_dash(entry.message.as_ref())))),
+        ("Reason:", stored_reason.or_else(|| Some(report.as_ref()?.finding.as_ref()?.to_string()))),
         ("Last growth:", entry.last_growth_text()),
     ];
     print(&tree::Columns::default().align(&fields.map(|(name, value)| vec![name.to_owned(), or_dash(value)])))?;

@@ -78,6 +78,10 @@ fn period_or_never(text: &str) -> Result<Duration, String> {
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    // One setting serves every node, and not all of them have keys.
+    if let Err(fault) = arguments.node.check_keys() {
+        tracing::warn!("{fault}");
+    }
     let (host, node) = arguments.node.open()?;
     let server = arguments.server;
     let (source, listen, tls) = match arguments.coordinator {

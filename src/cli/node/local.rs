@@ -42,6 +42,7 @@ pub enum Verb {
 }
 
 pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
+    arguments.node.check_keys().map_err(Stop::usage)?;
     let (host, rules) = arguments.node.open()?;
     let next = AtomicUsize::new(0);
     let mut outcomes = Progress::show(|progress| {

@@ -24,6 +24,12 @@ pub struct NodeOptions {
 }
 
 impl NodeOptions {
+    /// Says why, if `--luks-key-file` names nothing that exists.
+    pub fn check_keys(&self) -> Result<(), String> {
+        let Some(path) = &self.luks_key_file else { return Ok(()) };
+        path.metadata().map(drop).map_err(|error| format!("--luks-key-file {}: {error}", path.display()))
+    }
+
     pub fn open(&self) -> Result<(Host, NodeRules), Stop> {
         let host = Host::new(&self.host_root, self.luks_key_file.clone()).map_err(Stop::usage)?;
         Ok((

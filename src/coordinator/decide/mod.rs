@@ -51,8 +51,9 @@ impl Subject<'_> {
     /// Whether an administrator has handed this attachable volume to volgrow.
     pub fn is_opted_in(self, rights: Rights) -> bool {
         let (volume, sources) = (self.volume, self.sources());
-        // A class is changed by deleting it and making it again, and the PV's record must outlast that.
-        let class_is_away = volume.class.is_some() && self.class.is_none() && volume.status.is_some();
+        // A class is changed by deleting it and making it again, and a cool-down must outlast that.
+        let was_raised = volume.status.as_ref().is_some_and(|status| status.last_request.is_some());
+        let class_is_away = volume.class.is_some() && self.class.is_none() && was_raised;
         let autogrows =
             volume.is_csi() && !volume.is_block && sources.mentions_autogrow(rights.autoresizer_annotations);
         sources.mode_is_set() || autogrows || class_is_away
@@ -140,7 +141,10 @@ pub fn decide(
         });
     }
     writes.condition = claim.and_then(|claim| condition(claim, report, finding, now)).map(Some);
-    writes.status = volume.status.as_ref().is_none_or(|stored| stored.differs_from(&status)).then_some(Some(status));
+    // New labels bring the date forward too, or a coordinator with an older report would put the old ones back.
+    let is_news =
+        writes.disk_labels.is_some() || volume.status.as_ref().is_none_or(|stored| stored.differs_from(&status));
+    writes.status = is_news.then_some(Some(status));
     writes
 }
 
@@ -153,6 +157,17 @@ pub fn date_on_arrival(report: &mut Report, volume: Option<&Volume>) {
 
 fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp::try_from(time).unwrap_or_default()
+}
+
+/// The reason in the PV's status, if it is a refusal that only the coordinator knows of.
+pub fn own_refusal(volume: &Volume) -> Option<Reason> {
+    let stored = volume.status.as_ref().filter(|status| status.phase == Phase::Refused)?.reason.as_deref()?;
+    let own: &[Reason] = match volume.node_label {
+        None => &[Reason::SharedDevice],
+        Some(_) if volume.is_csi() => &[Reason::ExpansionNotAllowed, Reason::WaitingForDisk],
+        Some(_) => &[],
+    };
+    own.iter().copied().find(|reason| reason.as_str() == stored)
 }
 
 /// What there is to say of a volume that no one agent has.

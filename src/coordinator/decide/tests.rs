@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     cluster::{Attached, ClaimKey},
     model::{
-        Growth, Shortage, Sizes,
+        Growth, Hardware, Shortage, Sizes,
         annotations::{AUTOGROW, MAX_SIZE},
     },
 };
@@ -97,6 +97,9 @@ impl World {
         self.claim.capacity = writes.claim_capacity.or(self.claim.capacity);
         self.claim.condition = writes.condition.unwrap_or(self.claim.condition.take());
         self.volume.node_label = writes.node_label.unwrap_or(self.volume.node_label.take());
+        if let Some(labels) = writes.disk_labels {
+            self.volume.disk_labels = labels;
+        }
         self.volume.capacity = writes.capacity.or(self.volume.capacity);
         self.volume.status = writes.status.unwrap_or(self.volume.status.take());
         if let Some(request) = self.decide().request {
@@ -143,6 +146,21 @@ fn an_older_report_gives_way_to_a_newer_status() {
     world.report.sizes.as_mut().unwrap().capacity = Some(gib(3));
     date_on_arrival(&mut world.report, Some(&world.volume));
     assert_eq!(world.decide().capacity, Some(gib(3)));
+}
+
+#[test]
+fn an_older_report_does_not_put_back_the_labels_of_a_disk_that_was_swapped() {
+    let mut world = World::new();
+    world.volume.source = Some(Source::Local("/dev/a".into()));
+    let [first, _] = ["old", "new"].map(|serial| {
+        world.report.hardware = Some(Hardware { serial: Some(serial.into()), ..Hardware::default() });
+        world.measure(gib(1), true);
+        assert!(world.decide().disk_labels.is_some());
+        world.settle();
+        world.report.clone()
+    });
+    world.report = first;
+    assert_eq!(world.decide(), Writes::default());
 }
 
 #[test]

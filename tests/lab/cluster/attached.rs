@@ -99,6 +99,32 @@ crate::lab_tests! {
         assert!(cluster.claim("data")["volgrow"].is_null());
     }
 
+    fn a_pv_whose_class_does_not_exist_can_opt_in_and_out() {
+        let cluster = with_csi_volume(None);
+        cluster.kubectl(&format!("delete storageclass {}", cluster.name));
+        cluster.start(&node_flags(&cluster));
+        cluster.kubectl(&format!("annotate pv {} volgrow.io/mode=auto", cluster.pv_name("data")));
+        cluster.until_claim("data", "/volgrow/status", "True");
+        cluster.kubectl(&format!("annotate pv {} volgrow.io/mode-", cluster.pv_name("data")));
+        cluster.until_pv("data", "/volgrow", Value::Null);
+    }
+
+    fn with_autogrow_alone_the_disk_is_not_followed_and_a_blocked_raise_is_counted() {
+        let cluster = with_csi_volume(None);
+        cluster.annotate_class("volgrow.io/autogrow=true volgrow.io/max-size=3Gi");
+        start_raiser(&cluster, "--health-listen 127.0.0.1:0 --admin-listen 127.0.0.1:0");
+        cluster.start_agent(&node_flags(&cluster));
+        cluster.until_claim("data", "/volgrow/status", "True");
+        cluster.sh("resize a 2G");
+        let (described, rescanned) = (cluster.volgrow("describe data").stdout, cluster.volgrow("rescan data"));
+        assert!(described.contains("only if volgrow.io/mode is set") && !described.contains("approve"), "{described}");
+        assert!(rescanned.code == 3 && rescanned.stderr.contains("only if volgrow.io/mode is set"));
+
+        cluster.sh("fill data/ 5");
+        let metrics = format!("curl -fs {}/metrics", cluster.address("coordinator", "health"));
+        cluster.until(&format!("{metrics} | grep 'coordinator_volumes_refused.*ExpansionNotAllowed.* 1'"));
+    }
+
     fn it_stands_back_while_the_driver_expands() {
         let cluster = with_csi_volume(Some("auto"));
         cluster.start(&node_flags(&cluster));

@@ -36,10 +36,13 @@ crate::lab_tests! {
         let sizes = Some(v1::Sizes { capacity_bytes: Some(9 * GIB), publish: true, ..Default::default() });
         let uid = pv["metadata"]["uid"].as_str().unwrap().to_owned();
         let volume = v1::Volume { name: cluster.pv_name("data"), uid, mode: 3, phase: 1, sizes, ..Default::default() };
+        let send = |requests| {
+            grpc::report(&cluster.coordinator, &authority(&cluster), requests).map(|answer| answer.rejected).map_err(|status| status.code())
+        };
         let report = |node: &str, token: &str, volumes: Vec<v1::Volume>| {
             let credentials = (!token.is_empty()).then(|| v1::Credentials { token: token.to_owned(), certificate: Vec::new() });
-            let request = v1::ReportRequest { node: node.to_owned(), volumes, credentials, ..Default::default() };
-            grpc::report(&cluster.coordinator, &authority(&cluster), request).map(|answer| answer.rejected).map_err(|status| status.code())
+            let first = v1::ReportRequest { node: node.to_owned(), credentials, ..Default::default() };
+            send(vec![first, v1::ReportRequest { volumes, ..Default::default() }])
         };
         let (node, writes) = (&cluster.node, cluster.writes());
         let own = cluster.token("own", "volgrow-agent", node, "volgrow.io");
@@ -60,6 +63,10 @@ crate::lab_tests! {
         assert_eq!(report(node, &own, numbered(10_001)), Err(Code::ResourceExhausted));
         assert_eq!(report(node, &own, vec![v1::Volume { path: "x".repeat(5 << 20), ..volume.clone() }]), Err(Code::OutOfRange));
         assert_eq!(report(node, &own, numbered(10_000)).map(|rejected| rejected.len()), Ok(10_000));
+        for (count, code) in [(1, Code::InvalidArgument), (40_000, Code::OutOfRange)] {
+            let volumes = vec![v1::Volume::default(); count];
+            assert_eq!(send(vec![v1::ReportRequest { node: node.clone(), volumes, ..Default::default() }]), Err(code));
+        }
         linger(1);
         assert_eq!(cluster.writes(), writes);
 
@@ -78,7 +85,7 @@ crate::lab_tests! {
         cluster.apply([json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "neighbour" } })]);
         let token = cluster.token("neighbour", "volgrow-agent", "neighbour", "volgrow.io");
         let credentials = Some(v1::Credentials { token, certificate: std::fs::read(format!("{}/agent.der", cluster.dir)).unwrap() });
-        grpc::report(&cluster.coordinator, &authority(&cluster), v1::ReportRequest { node: "neighbour".into(), credentials, ..Default::default() }).unwrap();
+        grpc::report(&cluster.coordinator, &authority(&cluster), vec![v1::ReportRequest { node: "neighbour".into(), credentials, ..Default::default() }]).unwrap();
         for part in ["crt", "key"] {
             cluster.kubectl(&format!("-n volgrow get secret volgrow-tls -o jsonpath='{{.data.tls\\.{part}}}' | base64 -d >coordinator.{part}"));
         }

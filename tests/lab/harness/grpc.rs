@@ -1,5 +1,6 @@
 //! Calls the daemons as any other client would, from the published protocol.
 
+use futures::TryStreamExt;
 use tonic::transport::Channel;
 
 #[allow(clippy::all)]
@@ -36,13 +37,17 @@ pub async fn connect_securely(address: &str, authority: &str) -> Option<Channel>
     Channel::from_static("http://localhost").connect_with_connector(connect).await.ok()
 }
 
-/// Opens a report stream over TLS, and returns the first answer.
-pub fn report(address: &str, authority: &str, request: v1::ReportRequest) -> Result<v1::ReportResponse, tonic::Status> {
+/// Sends a report stream over TLS, and returns the last answer.
+pub fn report(
+    address: &str,
+    authority: &str,
+    requests: Vec<v1::ReportRequest>,
+) -> Result<v1::ReportResponse, tonic::Status> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let channel = connect_securely(address, authority).await.unwrap();
         let answers =
-            v1::coordinator_client::CoordinatorClient::new(channel).report(tokio_stream::once(request)).await?;
-        Ok(answers.into_inner().message().await?.unwrap())
+            v1::coordinator_client::CoordinatorClient::new(channel).report(tokio_stream::iter(requests)).await?;
+        Ok(answers.into_inner().try_collect::<Vec<_>>().await?.pop().unwrap())
     })
 }
 

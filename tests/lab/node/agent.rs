@@ -128,11 +128,13 @@ crate::lab_tests! {
         let lab = Lab::here();
         lab.sh("disk a 2G; partition a 'label: gpt' ,500M ,; truncate -s 400M small; mkfs.xfs -q small
             dd if=small of=a1 bs=1M conv=sparse status=none; format a2 xfs; mounted a1 frozen; mounted a2 free; freeze frozen");
-        let address = watching(&lab, "--watch frozen free --max-parallel 1");
+        let address = watching(&lab, "--watch frozen free --max-parallel 1 --insecure-loopback --listen 127.0.0.1:0");
         lab.until("grep 'starting.*grow xfs' agent.log");
         lab.sh("resize a 4G");
         lab.until_df("free", 3 * GIB);
         assert!(lab.df("frozen") < 400 << 20);
+        let busy = grpc::grow(&lab.address("agent", "gRPC"), &format!("{}/frozen", lab.dir), "").unwrap_err();
+        assert_eq!(busy.code(), Code::Unavailable);
         lab.sh(&format!("curl -fs {address}/healthz; fsfreeze --unfreeze frozen"));
         lab.until_df("frozen", 480 << 20);
     }

@@ -41,6 +41,10 @@ crate::lab_tests! {
         let lab = with_volume("luks a secret luks2");
         lab.verdict("volgrow grow mnt").is("refused", "KeyRequired").says("--luks-key-file");
         lab.verdict("echo wrong >bad; volgrow grow mnt --luks-key-file bad").is("refused", "KeyRequired").says("No key unlocks");
+        assert_eq!(lab.try_sh("volgrow grow mnt --luks-key-file absent").code, 2);
+        lab.sh("agent --watch mnt --luks-key-file absent");
+        lab.until("grep 'WARN.*absent' agent.log && grep KeyRequired agent.log");
+        lab.sh("signal agent TERM; finish agent");
 
         lab.sh("mkdir keys; cp key keys/$(cryptsetup luksUUID a).key; shim cryptsetup '{ echo \"$@\"; env; } >>seen; real'
             shimmed volgrow grow mnt --luks-key-file keys --log-level trace >>seen 2>&1");
