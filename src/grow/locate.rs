@@ -171,22 +171,30 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// The best mount of a device to work through: in view, writable, and of the whole filesystem.
     fn mount_of(&self, device: DeviceId) -> Option<&Mount> {
-        let is_on_device = |mount: &&Mount| {
-            if mount.kind != "btrfs" {
-                return mount.filesystem == device;
-            }
-            let source = self.resolve(&mount.source, Trust::NodeOnly).ok().and_then(|source| source.device);
-            let sets = self.btrfs_sets.get_or_init(filesystem::btrfs_device_sets);
-            source.is_some_and(|source| sets.iter().any(|set| set.contains(&source) && set.contains(&device)))
-        };
+        self.best_mount(|mount| mount.filesystem == device).or_else(|| self.btrfs_mount_of(device))
+    }
+
+    fn btrfs_mount_of(&self, device: DeviceId) -> Option<&Mount> {
+        let sets = self.btrfs_sets.get_or_init(filesystem::btrfs_device_sets);
+        let set = sets.iter().find(|set| set.contains(&device))?;
+        let source = |mount: &Mount| self.resolve(&mount.source, Trust::NodeOnly).ok()?.device;
+        let by_source =
+            |mount: &Mount| mount.kind == "btrfs" && source(mount).is_some_and(|source| set.contains(&source));
+        // The source is only a path that btrfs once saw. Asking holds the mount for a moment, so that comes second.
+        let by_asking =
+            |mount: &Mount| mount.kind == "btrfs" && source(mount).is_none() && filesystem::is_btrfs_on(mount, device);
+        self.best_mount(by_source).or_else(|| self.best_mount(by_asking))
+    }
+
+    /// The best to work through: in view, writable, and of the whole filesystem.
+    fn best_mount(&self, matches: impl Fn(&Mount) -> bool) -> Option<&Mount> {
         let in_view = |mount: &&Mount| {
             mount.point.starts_with(self.host.root()) && self.mounts.containing(&mount.point) == Some(*mount)
         };
         self.mounts
             .iter()
-            .filter(is_on_device)
+            .filter(|mount| matches(mount))
             .filter(in_view)
             .min_by_key(|mount| (mount.read_only, mount.root.components().count()))
     }

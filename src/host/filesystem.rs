@@ -67,7 +67,7 @@ fn ext(host: &Host, block: Block) -> Result<(u128, Format, Vec<Block>)> {
 
 fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
     let info = ioctl::btrfs_info(root).doing("read the btrfs geometry")?;
-    let directory = Path::new("/sys/fs/btrfs").join(uuid_text(info.uuid));
+    let directory = btrfs_directory(info.uuid);
     let blocks = Block::all_in(&directory.join("devices"));
     let incomplete =
         || Error::Unsupported("this btrfs has a device that is missing, a seed, or being replaced".to_owned());
@@ -89,6 +89,17 @@ fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
     }
     let btrfs = Btrfs { sector_size: info.sector_size, members, profile: btrfs_profile(&directory) };
     Ok((info.uuid, Format::Btrfs(btrfs), blocks))
+}
+
+fn btrfs_directory(uuid: u128) -> PathBuf {
+    Path::new("/sys/fs/btrfs").join(uuid_text(uuid))
+}
+
+pub fn is_btrfs_on(mount: &Mount, device: DeviceId) -> bool {
+    let info = mount.open().ok().and_then(|root| ioctl::btrfs_info(&root).ok());
+    info.is_some_and(|info| {
+        Block::all_in(&btrfs_directory(info.uuid).join("devices")).iter().any(|block| block.id == device)
+    })
 }
 
 /// The costliest profile in use for data.

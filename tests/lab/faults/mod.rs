@@ -215,6 +215,8 @@ impl<'a> Campaign<'a> {
     }
 
     fn converge(&mut self) {
+        // The lab prints its logs after a failure.
+        self.node.sh("{ grep /mnt /proc/self/mountinfo; ls -l v*/top /dev/mapper || true; } >mounts.log 2>&1");
         for volume in &mut self.volumes {
             let what = format!("{} to converge", volume.name);
             eventually(&what, || volume.has_converged(self.cluster).then_some(()));

@@ -27,6 +27,13 @@ crate::lab_tests! {
     fn ext3_grows() { grows_under_a_writer(&Lab::guest(), "ext3") }
     fn ext2_grows() { grows_under_a_writer(&Lab::guest(), "ext2") }
 
+    fn btrfs_is_found_by_its_device_when_the_path_that_it_was_mounted_by_has_gone() {
+        let lab = Lab::guest();
+        lab.sh("disk a 256M; mknod gone b $(stat -L -c '%Hr %Lr' a); format $PWD/gone btrfs
+            mounted $PWD/gone mnt; rm gone; grep 'btrfs /.*/gone' /proc/self/mountinfo; resize a 1G");
+        assert_eq!(lab.verdict("volgrow grow a").is("grown", "").after(), GIB);
+    }
+
     fn btrfs_grows_on_each_of_its_devices() {
         let lab = Lab::here();
         lab.sh("disk a 1G; disk b 1G; disk c 1G; format a btrfs -d raid1 $(realpath c b); mounted a mnt; start_writer mnt");
