@@ -121,8 +121,10 @@ crate::lab_tests! {
         assert!(rescanned.code == 3 && rescanned.stderr.contains("only if volgrow.io/mode is set"));
 
         cluster.sh("fill data/ 5");
+        cluster.until_reason("data", "ExpansionNotAllowed");
+        // Other tests' PVs count too.
         let metrics = format!("curl -fs {}/metrics", cluster.address("coordinator", "health"));
-        cluster.until(&format!("{metrics} | grep 'coordinator_volumes_refused.*ExpansionNotAllowed.* 1'"));
+        cluster.until(&format!("{metrics} | grep 'coordinator_volumes_refused.*ExpansionNotAllowed.* [1-9]'"));
     }
 
     fn it_stands_back_while_the_driver_expands() {

@@ -8,9 +8,9 @@ fn with_disk(attachment: Attachment) -> Lab {
     lab
 }
 
-/// With no background writes, which would make a silent disk speak.
-const QUIET_VOLUME: &str =
-    "format a ext4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=0; mounted a mnt -o noatime; sync";
+/// With no background reads or writes, which would make a silent disk speak.
+const QUIET_VOLUME: &str = "format a ext4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=0
+    mounted a mnt -o noatime,noinit_itable,no_prefetch_block_bitmaps; sync";
 const MAP: &str = "/dev/mapper/paths";
 
 fn multipath_by_hand() -> Lab {
