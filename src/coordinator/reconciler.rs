@@ -134,14 +134,14 @@ impl State {
     }
 
     fn attachment_changed(&mut self, event: Event<VolumeAttachment>) {
-        match &event {
-            Event::Apply(attachment) | Event::Delete(attachment) => {
-                attachment.spec.source.persistent_volume_name.iter().for_each(|volume| self.queue.add(volume));
-            }
-            Event::InitDone => self.look_at_all(),
-            Event::Init | Event::InitApply(_) => {}
+        let relisted = matches!(event, Event::InitDone);
+        if let Event::Apply(attachment) | Event::Delete(attachment) = &event {
+            attachment.spec.source.persistent_volume_name.iter().for_each(|volume| self.queue.add(volume));
         }
         self.attachments.apply(event);
+        if relisted {
+            self.look_at_all();
+        }
     }
 
     fn volume_changed(&mut self, event: Event<PersistentVolume>) {
@@ -197,6 +197,10 @@ impl State {
     }
 
     fn look_at_all(&mut self) {
+        // No PV can be placed yet, and the last list to complete calls this again.
+        if !self.is_synced() {
+            return;
+        }
         // Node by node, so that an agent learns of PVs that share a filesystem together.
         let unlabelled = self.volumes.values().filter(|volume| volume.node_label.is_none());
         let mut names: Vec<_> = unlabelled.map(|volume| volume.name.clone()).collect();
