@@ -47,7 +47,7 @@ fn device(host: &Host, block: &Block) -> host::Result<Device> {
             _ => incarnation,
         },
         size,
-        read_only: block.text("ro").is_some_and(|flag| flag == "1"),
+        read_only: block.flag("ro")?,
         layer,
         below: below.iter().map(|lower| device(host, lower)).collect::<host::Result<_>>()?,
     })
@@ -65,20 +65,21 @@ fn layer(host: &Host, block: &Block) -> host::Result<(Layer, Vec<Block>)> {
         }
         Ok((Layer::Partition(Partition { number, start, mapped, table }), vec![disk]))
     };
-    if let Ok(number) = block.number("partition") {
+    if block.has("partition")? {
+        let number = block.number("partition")?;
         return partition(block.parent()?, number, Bytes::from_kernel_sectors(block.number("start")?), false);
     }
     let Some(mapping) = mapper::identify(host, block)? else {
-        return block.stacking_driver().map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), unsupported);
+        return block.stacking_driver()?.map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), unsupported);
     };
-    let below = block.below();
+    let below = block.below()?;
     match (mapping, &below[..]) {
         (Mapping::Lvm { group, volume }, _) => logical_volume(host, block, &group, &volume),
         (Mapping::Multipath, _) => Ok((Layer::Multipath, below)),
         (Mapping::Partition { number, start }, [disk]) => partition(disk.clone(), number, start, true),
         (Mapping::Crypt { format, offset, key_in_keyring }, [backing]) => {
             let key = if key_in_keyring { luks::find_key(host, block, backing)? } else { CryptKey::NotNeeded };
-            Ok((Layer::Crypt(Crypt { format, offset, key, has_neighbour: backing.holders().len() > 1 }), below))
+            Ok((Layer::Crypt(Crypt { format, offset, key, has_neighbour: backing.holders()?.len() > 1 }), below))
         }
         (Mapping::Other(kind), _) => unsupported(kind),
         _ => Err(host::Error::Changed(format!("the table of {} is being replaced", block.display_name()))),
@@ -87,10 +88,10 @@ fn layer(host: &Host, block: &Block) -> host::Result<(Layer, Vec<Block>)> {
 
 fn logical_volume(host: &Host, block: &Block, group: &str, volume: &str) -> host::Result<(Layer, Vec<Block>)> {
     // Between a volume and its PVs there may be the group's own devices, such as a thin pool.
-    let (mut internal, mut physical, mut pending) = (Vec::new(), Vec::new(), block.below());
+    let (mut internal, mut physical, mut pending) = (Vec::new(), Vec::new(), block.below()?);
     while let Some(lower) = pending.pop() {
-        if lower.text("dm/uuid").is_some_and(|uuid| uuid.starts_with(&format!("LVM-{group}"))) {
-            pending.extend(lower.below());
+        if lower.attribute("dm/uuid")?.is_some_and(|uuid| uuid.starts_with(&format!("LVM-{group}"))) {
+            pending.extend(lower.below()?);
             internal.push(lower);
         } else {
             physical.push(lower);

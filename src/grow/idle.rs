@@ -22,7 +22,7 @@ pub(super) fn while_mounted(
     let mount_and_work = || {
         let block = Block::new(id)?;
         let device = OpenDevice::direct(host, &block)?;
-        if !block.holders().is_empty() || OpenDevice::is_claimed(host, &block)? {
+        if !block.holders()?.is_empty() || OpenDevice::is_claimed(host, &block)? {
             return Err(host::Error::Busy(format!(
                 "{} is not mounted here, but something holds it",
                 block.display_name()

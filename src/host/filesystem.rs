@@ -68,7 +68,7 @@ fn ext(host: &Host, block: Block) -> Result<(u128, Format, Vec<Block>)> {
 fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
     let info = ioctl::btrfs_info(root).doing("read the btrfs geometry")?;
     let directory = btrfs_directory(info.uuid);
-    let blocks = Block::all_in(&directory.join("devices"));
+    let blocks = Block::all_in(&directory.join("devices"))?;
     let incomplete =
         || Error::Unsupported("this btrfs has a device that is missing, a seed, or being replaced".to_owned());
     if blocks.len() as u64 != info.devices {
@@ -87,7 +87,7 @@ fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
         };
         members.push(BtrfsMember { id, size: ioctl::btrfs_member_size(root, id).doing("read a btrfs device's size")? });
     }
-    let btrfs = Btrfs { sector_size: info.sector_size, members, profile: btrfs_profile(&directory) };
+    let btrfs = Btrfs { sector_size: info.sector_size, members, profile: btrfs_profile(&directory)? };
     Ok((info.uuid, Format::Btrfs(btrfs), blocks))
 }
 
@@ -98,13 +98,14 @@ fn btrfs_directory(uuid: u128) -> PathBuf {
 pub fn is_btrfs_on(mount: &Mount, device: DeviceId) -> bool {
     let info = mount.open().ok().and_then(|root| ioctl::btrfs_info(&root).ok());
     info.is_some_and(|info| {
-        Block::all_in(&btrfs_directory(info.uuid).join("devices")).iter().any(|block| block.id == device)
+        let blocks = Block::all_in(&btrfs_directory(info.uuid).join("devices"));
+        blocks.is_ok_and(|blocks| blocks.iter().any(|block| block.id == device))
     })
 }
 
 /// The costliest profile in use for data.
-fn btrfs_profile(directory: &Path) -> BtrfsProfile {
-    [
+fn btrfs_profile(directory: &Path) -> Result<BtrfsProfile> {
+    let profiles = [
         ("raid1c4", 4, 0),
         ("raid1c3", 3, 0),
         ("raid10", 2, 0),
@@ -113,19 +114,24 @@ fn btrfs_profile(directory: &Path) -> BtrfsProfile {
         ("raid6", 1, 2),
         ("raid5", 1, 1),
         ("raid0", 1, 0),
-    ]
-    .into_iter()
-    .find(|(name, ..)| {
-        ["data", "mixed"].iter().any(|usage| directory.join("allocation").join(usage).join(name).exists())
-    })
-    .map_or(BtrfsProfile::Single, |(_, copies, parity)| BtrfsProfile::Spread { copies, parity })
+    ];
+    for (name, copies, parity) in profiles {
+        for usage in ["data", "mixed"] {
+            let path = directory.join("allocation").join(usage).join(name);
+            if path.try_exists().doing(path.display())? {
+                return Ok(BtrfsProfile::Spread { copies, parity });
+            }
+        }
+    }
+    Ok(BtrfsProfile::Single)
 }
 
 /// The devices of each mounted btrfs. The mount table names only one of them, and only by path.
 pub fn btrfs_device_sets() -> Vec<Vec<DeviceId>> {
     let directories =
         fs::read_dir("/sys/fs/btrfs").into_iter().flatten().flatten().map(|entry| entry.path().join("devices"));
-    directories.map(|directory: PathBuf| Block::all_in(&directory).iter().map(|block| block.id).collect()).collect()
+    let sets = directories.filter_map(|directory| Block::all_in(&directory).ok());
+    sets.map(|blocks| blocks.iter().map(|block| block.id).collect()).collect()
 }
 
 pub(super) fn uuid_text(uuid: u128) -> String {

@@ -21,8 +21,7 @@ pub fn under(devices: impl IntoIterator<Item = DeviceId>) -> Option<Hardware> {
     let mut pending = devices.into_iter().map(|id| Block::new(id).ok()).collect::<Option<Vec<_>>>()?;
     let mut disks = Vec::new();
     while let Some(block) = pending.pop() {
-        match block.below() {
-            _ if block.text("partition").is_some() => pending.push(block.parent().ok()?),
+        match block.below().ok()? {
             below if below.is_empty() => disks.push(describe(&block)),
             below => pending.extend(below),
         }

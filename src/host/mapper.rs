@@ -27,10 +27,10 @@ pub enum Mapping {
 
 /// `None` for a device that is not device-mapper's.
 pub fn identify(host: &Host, block: &Block) -> Result<Option<Mapping>> {
-    if !block.path().join("dm").exists() {
+    if !block.has("dm")? {
         return Ok(None);
     }
-    let uuid = block.text("dm/uuid").unwrap_or_default();
+    let uuid = block.attribute("dm/uuid")?.unwrap_or_default();
     if let Some((group, volume)) = uuid.strip_prefix("LVM-").and_then(|ids| ids.split_at_checked(32)) {
         return Ok(Some(Mapping::Lvm { group: group.to_owned(), volume: volume.to_owned() }));
     }

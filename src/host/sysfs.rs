@@ -29,11 +29,19 @@ impl Block {
     }
 
     /// The devices that a sysfs directory links to, in order of number.
-    pub fn all_in(directory: &Path) -> Vec<Self> {
-        let id = |entry: fs::DirEntry| fs::read_to_string(entry.path().join("dev")).ok()?.trim().parse().ok();
-        let mut ids: Vec<DeviceId> = fs::read_dir(directory).into_iter().flatten().flatten().filter_map(id).collect();
-        ids.sort_unstable();
-        ids.into_iter().filter_map(|id| Self::new(id).ok()).collect()
+    pub fn all_in(directory: &Path) -> Result<Vec<Self>> {
+        let mut blocks = Vec::new();
+        for entry in fs::read_dir(directory).doing(format_args!("list {}", directory.display()))? {
+            blocks.push(Self::at(&entry.doing(format_args!("list {}", directory.display()))?.path())?);
+        }
+        blocks.sort_unstable_by_key(|block| block.id);
+        Ok(blocks)
+    }
+
+    /// The device whose directory, or a link to it, is at `path`.
+    fn at(path: &Path) -> Result<Self> {
+        let id = read(&path.join("dev"))?.and_then(|text| text.parse().ok());
+        Self::new(id.ok_or_else(|| Error::Changed(format!("{} is gone", path.display())))?)
     }
 
     pub fn path(&self) -> &Path {
@@ -55,15 +63,29 @@ impl Block {
         format!("/dev/{}", printable(&name, 160))
     }
 
+    /// An attribute that only describes the device, so that one which cannot be read may count as absent.
     pub fn text(&self, attribute: &str) -> Option<String> {
-        let bytes = fs::read(self.path.join(attribute)).ok()?;
-        Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+        self.attribute(attribute).ok().flatten()
+    }
+
+    /// An attribute that a decision rests on. `None` means that the device does not have it.
+    pub fn attribute(&self, name: &str) -> Result<Option<String>> {
+        read(&self.path.join(name))
+    }
+
+    pub fn has(&self, attribute: &str) -> Result<bool> {
+        let path = self.path.join(attribute);
+        path.try_exists().doing(path.display())
     }
 
     pub fn number<T: FromStr>(&self, attribute: &str) -> Result<T> {
-        self.text(attribute)
+        self.attribute(attribute)?
             .and_then(|text| text.parse().ok())
             .ok_or_else(|| Error::Changed(format!("block device {} has no {attribute} in sysfs", self.id)))
+    }
+
+    pub fn flag(&self, attribute: &str) -> Result<bool> {
+        self.number::<u8>(attribute).map(|value| value != 0)
     }
 
     pub fn size(&self) -> Result<Bytes> {
@@ -79,30 +101,40 @@ impl Block {
         Self::new(self.number("../dev")?)
     }
 
-    pub fn below(&self) -> Vec<Self> {
-        Self::all_in(&self.path.join("slaves"))
+    /// The devices directly under this one: a partition's disk, or what a stacked device is made of.
+    pub fn below(&self) -> Result<Vec<Self>> {
+        if self.has("partition")? { Ok(vec![self.parent()?]) } else { Self::all_in(&self.path.join("slaves")) }
     }
 
-    pub fn holders(&self) -> Vec<Self> {
+    /// This device and all that are under it, each before those that it is made of. No device is read.
+    pub fn with_all_below(&self) -> Result<Vec<Self>> {
+        let mut all = vec![self.clone()];
+        for lower in self.below()? {
+            all.extend(lower.with_all_below()?);
+        }
+        Ok(all)
+    }
+
+    pub fn holders(&self) -> Result<Vec<Self>> {
         Self::all_in(&self.path.join("holders"))
     }
 
     /// The kind of a stacking driver other than device-mapper.
-    pub fn stacking_driver(&self) -> Option<String> {
+    pub fn stacking_driver(&self) -> Result<Option<String>> {
         const DRBD_MAJOR: u64 = 147;
-        if self.path.join("md").exists() {
-            return Some("md RAID".to_owned());
+        if self.has("md")? {
+            return Ok(Some("md RAID".to_owned()));
         }
         if self.id.major == DRBD_MAJOR {
-            return Some("DRBD".to_owned());
+            return Ok(Some("DRBD".to_owned()));
         }
-        if self.below().is_empty() {
-            return None;
+        if self.below()?.is_empty() {
+            return Ok(None);
         }
         let drivers =
             <procfs::Devices as procfs::Current>::current().map(|devices| devices.block_devices).unwrap_or_default();
         let driver = drivers.into_iter().find(|driver| u64::try_from(driver.major) == Ok(self.id.major));
-        Some(driver.map_or_else(|| "a stacked device".to_owned(), |driver| driver.name))
+        Ok(Some(driver.map_or_else(|| "a stacked device".to_owned(), |driver| driver.name)))
     }
 
     pub fn disk(&self) -> Disk {
@@ -121,5 +153,14 @@ impl Block {
             .or_else(scsi_serial)
             .or_else(|| ["serial", "device/serial", "wwid"].into_iter().find_map(|name| self.text(name)));
         Disk { bus, serial: serial.map(|serial| printable(&serial, 128)) }
+    }
+}
+
+/// A sysfs file's text. `None` if there is no such file, or it is empty.
+pub fn read(path: &Path) -> Result<Option<String>> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).doing(format_args!("read {}", path.display())),
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn parse(message: &[u8]) -> Option<Event> {
         }
         "scsi" if value("SDEV_UA")? == "CAPACITY_DATA_HAS_CHANGED" => {
             let disks = Path::new("/sys").join(value("DEVPATH")?.trim_start_matches('/')).join("block");
-            Some(Event::NeedsRescan(Block::all_in(&disks).iter().map(|block| block.id).collect()))
+            Some(Event::NeedsRescan(Block::all_in(&disks).ok()?.iter().map(|block| block.id).collect()))
         }
         _ => None,
     }

@@ -82,4 +82,17 @@ crate::lab_tests! {
         lab.sh("rm a.mnt/spare");
         lab.until_df("a.mnt", 8 * GIB);
     }
+
+    fn what_sysfs_cannot_tell_is_not_guessed() {
+        let lab = Lab::guest();
+        lab.sh("disk a 256M; partition a 'label: gpt' ,; udevadm settle; luks a1 secret luks1; format /dev/mapper/secret ext4
+            mounted /dev/mapper/secret mnt; resize a 1G; mkdir unreadable; ln -s loop unreadable/loop");
+        // A look-up in `unreadable` goes round in a circle, and nothing is mapped at the start of a process's memory.
+        for (device, attribute, stand_in) in [("a1", "ro", "/proc/1/mem"), ("a1", "holders", "unreadable"), ("a", "slaves", "unreadable")] {
+            let path = format!("/sys/class/block/$(basename $(readlink {device}))/{attribute}");
+            let verdict = lab.verdict(&format!("mount --bind {stand_in} {path}; trap \"umount {path}\" EXIT; volgrow grow mnt"));
+            assert!(verdict.is("failed", "MeasureFailed").says(attribute).layers().is_empty());
+        }
+        lab.verdict("volgrow grow mnt").is("grown", "");
+    }
 }
