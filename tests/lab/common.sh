@@ -10,7 +10,8 @@ need_lab() {
     need_control_plane
     need_helm
     VOLGROW_GUEST=$(tests/lab/build-guest)
-    export VOLGROW_GUEST
+    VOLGROW_NEWEST_GUEST=$(tests/lab/build-guest --newest)
+    export VOLGROW_GUEST VOLGROW_NEWEST_GUEST
 }
 
 # In namespaces of their own, the tests' mounts and ports meet nobody else's.
