@@ -23,6 +23,7 @@ pub fn check(parser: &str, data: &[u8]) {
         "policy" => policy(&text),
         "stored" => stored(&text),
         "uevent" => from_bytes::kernel_text(data),
+        "capacity" => from_bytes::disk_reply(data),
         "mounts" => mounts(data),
         "superblock" => superblock(data),
         "table" => table(data),
@@ -102,7 +103,7 @@ fn device(minor: u64, size: Bytes, layer: Layer, below: Vec<Device>) -> Device {
 }
 
 fn disk(size: Bytes) -> Device {
-    device(0, size, Layer::Disk(Disk { bus: Bus::Other, serial: None }), Vec::new())
+    device(0, size, Layer::Disk(Disk { serial: None }), Vec::new())
 }
 
 /// Whatever was parsed, each step must grow something, and no further than the disk goes.

@@ -8,7 +8,10 @@ use std::{
 use tokio::sync::watch;
 
 use super::worker::Handle;
-use crate::model::{Bus, DeviceId, Report, Shortage, Usage};
+use crate::{
+    host::rescan::SilentDisk,
+    model::{DeviceId, Report, Shortage, Usage},
+};
 
 #[derive(Debug, Default)]
 pub struct Board {
@@ -26,8 +29,10 @@ pub struct Entry {
     pub shortage: Option<Shortage>,
     /// Every device in the stack; empty while that is not known.
     pub devices: Vec<DeviceId>,
-    /// The disks that it is right to rescan.
-    pub silent_disks: Vec<(DeviceId, Bus)>,
+    /// The disks that it is right to ask for their size.
+    pub silent_disks: Vec<SilentDisk>,
+    /// Only a larger disk, or one that comes back, can help the volume, so its disks are asked often.
+    pub waits_for_disk: bool,
 }
 
 impl Board {

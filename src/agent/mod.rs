@@ -81,7 +81,7 @@ pub enum Error {
 
 /// What every part of the agent shares.
 struct Context {
-    host: Host,
+    host: Arc<Host>,
     settings: Settings,
     board: Arc<board::Board>,
     metrics: metrics::Metrics,
@@ -92,7 +92,7 @@ struct Context {
     shutdown: CancellationToken,
 }
 
-pub async fn run(host: Host, config: Config, shutdown: CancellationToken) -> Result<(), Error> {
+pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -> Result<(), Error> {
     let board = Arc::new(board::Board::default());
     let (metrics, registry) = metrics::Metrics::new(board.clone());
     let context = Arc::new(Context {

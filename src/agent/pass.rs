@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     grow::{self, Pass, Scope, Target},
-    host,
+    host::{
+        self,
+        rescan::{self, Occasion},
+    },
     model::{
         Backoff, Bytes, DeviceId, Finding, Growth, Hardware, Mode, Phase, Reason, Report, Shortage, Sizes, Stack, Step,
     },
@@ -156,26 +159,40 @@ fn has_reason(pass: &Pass, reason: Reason) -> bool {
 
 fn measure(attempt: &Attempt, target: &Target, memory: &mut Memory, asked: bool) -> Result<Pass, Finding> {
     let Attempt { context, handle, job } = attempt;
-    let mut pass = Pass::measured(grow::discover(&context.host, target)?, &job.policy);
     let may_rescan = job.mode.is_ok() && !matches!(job.role, Role::Bystander | Role::StandingBack);
-    let silent_disks = if may_rescan { grow::silent_disks(&pass.stack) } else { Vec::new() };
-    context.board.update(handle, |entry| {
-        entry.devices = pass.stack.all_devices().map(|device| device.id).collect();
-        entry.silent_disks.clone_from(&silent_disks);
-    });
+    // The disks are noted first, since a disk that has lost its size fails the measurement.
+    let disks = if may_rescan { grow::silent_disks(target)? } else { Vec::new() };
+    context.board.update(handle, |entry| entry.silent_disks.clone_from(&disks));
+    match memory.request.replace(job.request) {
+        _ if asked => rescan::refresh_and_wait(&context.host, disks.clone()),
+        Some(earlier) if job.request > earlier => rescan::refresh(&context.host, disks.clone(), Occasion::Prompt),
+        None if context.settings.rescan_interval.is_some() => {
+            rescan::refresh(&context.host, disks.clone(), Occasion::Poll);
+        }
+        _ => {}
+    }
 
+    let measure = || Ok::<_, Finding>(Pass::measured(grow::discover(&context.host, target)?, &job.policy));
     let paths_disagree = |pass: &Pass| has_reason(pass, Reason::PathsDisagree);
-    let is_first_or_raised = match memory.request.replace(job.request) {
-        Some(earlier) => job.request > earlier,
-        None => context.settings.rescan_interval.is_some(),
-    };
-    if may_rescan && (asked || (paths_disagree(&pass) && !memory.paths_disagreed)) {
-        pass = Pass::measured(grow::rescan(&context.host, target, pass.stack)?, &job.policy);
-    } else if is_first_or_raised {
-        host::rescan::rescan(&context.host, silent_disks, Duration::ZERO);
+    let mut pass = measure()?;
+    context.board.update(handle, |entry| entry.devices = pass.stack.all_devices().map(|device| device.id).collect());
+    if paths_disagree(&pass) && !memory.paths_disagreed && !asked {
+        // Usually only the path that carries I/O has heard of the growth.
+        rescan::refresh_and_wait(&context.host, disks);
+        pass = measure()?;
     }
     memory.paths_disagreed = paths_disagree(&pass);
     Ok(pass)
+}
+
+/// Whether the volume needs its disk to grow, or to come back.
+fn waits_for_disk(pass: &Result<&Pass, Finding>) -> bool {
+    match pass {
+        Ok(pass) => [Reason::WaitingForDisk, Reason::NoFreeExtents, Reason::PathsDisagree, Reason::DeviceShrank]
+            .into_iter()
+            .any(|reason| has_reason(pass, reason)),
+        Err(finding) => finding.reason == Reason::MeasureFailed,
+    }
 }
 
 fn check_approval(job: &Job, pass: &Pass, id: &str) -> Result<(), Finding> {
@@ -203,6 +220,7 @@ fn hardware(job: &Job, memory: &mut Memory, stack: Option<&Stack>) -> Option<Har
 fn post(attempt: &Attempt, memory: &mut Memory, pass: Result<&Pass, Finding>, shortage: Option<Shortage>) {
     let Attempt { context, handle, job } = attempt;
     let stack = pass.as_ref().ok().map(|pass| &pass.stack);
+    let waits_for_disk = waits_for_disk(&pass);
     let report = Report {
         hardware: hardware(job, memory, stack),
         growths: memory.growths.clone(),
@@ -211,8 +229,11 @@ fn post(attempt: &Attempt, memory: &mut Memory, pass: Result<&Pass, Finding>, sh
     context.board.update(handle, |entry| {
         entry.usage = stack.and_then(|stack| stack.filesystem.as_ref()?.usage);
         entry.shortage = shortage;
+        entry.waits_for_disk = waits_for_disk;
         if stack.is_none() {
             entry.devices.clear();
+        }
+        if job.target.is_err() {
             entry.silent_disks.clear();
         }
         if let Some(finding) = &report.finding

@@ -11,7 +11,7 @@ use super::{Context, Error, assign, board::Entry, job::Job, volumes::Volume, wor
 use crate::{
     host::{
         mounts::MountWatch,
-        rescan::rescan,
+        rescan::{self, Occasion},
         uevent::{Event, Uevents},
     },
     model::{DeviceId, jittered},
@@ -22,6 +22,8 @@ use crate::{
 const LOCATE_PAUSE: Duration = Duration::from_millis(50);
 /// udev makes a device's links some time after the kernel announces it.
 const UDEV_DELAY: Duration = Duration::from_secs(1);
+/// How often the disks of a volume that is waiting for them are asked for their size.
+const WAITING_POLL: Duration = Duration::from_secs(1);
 
 pub async fn run(
     context: Arc<Context>,
@@ -83,6 +85,7 @@ fn hand_out(context: &Arc<Context>, volumes: &[Volume], jobs: Vec<Option<Job>>) 
             shortage: None,
             devices: Vec::new(),
             silent_disks: Vec::new(),
+            waits_for_disk: false,
         });
         entry.worker.assign(job);
     }
@@ -95,18 +98,18 @@ async fn pass_on_wakeups(context: &Context, uevents: &Uevents, relocate: &Notify
     };
     let on_device = |device: DeviceId| move |entry: &Entry| entry.devices.is_empty() || entry.devices.contains(&device);
     // A rescan that finds a new size causes a uevent, and that wakes the volume.
-    let rescan_where = |concerns: &dyn Fn(&Entry) -> bool| {
+    let ask_disks = |occasion, concerns: &dyn Fn(&Entry) -> bool| {
         let entries = context.board.entries();
-        let disks: HashSet<_> =
-            entries.values().filter(|entry| concerns(entry)).flat_map(|entry| entry.silent_disks.clone()).collect();
-        drop(entries);
-        rescan(&context.host, disks, Duration::ZERO);
+        let disks = entries.values().filter(|entry| concerns(entry)).flat_map(|entry| entry.silent_disks.clone());
+        rescan::refresh(&context.host, disks, occasion);
     };
     let rescan_due = || context.settings.rescan_interval.map(|interval| Instant::now() + jittered(interval));
 
     let mut backstop = interval(context.settings.interval);
     backstop.set_missed_tick_behavior(MissedTickBehavior::Delay);
     backstop.reset();
+    let mut waiting_poll = interval(WAITING_POLL);
+    waiting_poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut next_rescan, mut links_due) = (rescan_due(), None);
     loop {
         tokio::select! {
@@ -120,10 +123,13 @@ async fn pass_on_wakeups(context: &Context, uevents: &Uevents, relocate: &Notify
                     relocate.notify_one();
                     links_due.get_or_insert(Instant::now() + UDEV_DELAY);
                 }
-                Event::NeedsRescan(disks) => rescan_where(&|entry| disks.iter().any(|disk| entry.devices.contains(disk))),
+                Event::NeedsRescan(disks) => {
+                    let is_concerned = |entry: &Entry| entry.silent_disks.iter().any(|disk| disks.contains(&disk.id()));
+                    ask_disks(Occasion::Prompt, &is_concerned);
+                }
                 Event::Lost => {
                     tracing::warn!("kernel events were lost; measuring every volume");
-                    rescan_where(&|_| true);
+                    ask_disks(Occasion::Poll, &|_| true);
                     relocate.notify_one();
                     wake("overflow", &|_| true);
                 }
@@ -133,9 +139,10 @@ async fn pass_on_wakeups(context: &Context, uevents: &Uevents, relocate: &Notify
                 wake("interval", &|_| true);
             }
             () = until(next_rescan) => {
-                rescan_where(&|_| true);
+                ask_disks(Occasion::Poll, &|_| true);
                 next_rescan = rescan_due();
             }
+            _ = waiting_poll.tick(), if next_rescan.is_some() => ask_disks(Occasion::Poll, &|entry| entry.waits_for_disk),
             () = until(links_due) => {
                 relocate.notify_one();
                 links_due = None;

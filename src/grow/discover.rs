@@ -11,6 +11,19 @@ pub fn discover(host: &Host, target: &Target) -> Result<Stack, Finding> {
     stack(host, &target.access).map_err(|error| explain(error, Reason::MeasureFailed))
 }
 
+/// Every device in a volume's stack, each before those below it. None of them is read.
+pub(super) fn inventory(target: &Target) -> host::Result<Vec<Block>> {
+    let top = match &target.access {
+        Access::Mounted(mount) => filesystem::devices(mount)?,
+        Access::Raw(id) | Access::Idle(id) => vec![Block::new(*id)?],
+    };
+    let mut all = Vec::new();
+    for block in top {
+        all.extend(block.with_all_below()?);
+    }
+    Ok(all)
+}
+
 fn stack(host: &Host, access: &Access) -> host::Result<Stack> {
     // The top first: a layer measured later can only have grown, so nothing seems to have shrunk.
     let (filesystem, blocks) = match access {

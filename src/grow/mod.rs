@@ -8,34 +8,23 @@ mod locate;
 mod partition;
 mod run;
 
-use std::{io, time::Duration};
+use std::io;
 
 pub use discover::discover;
 pub use locate::{Access, Location, Locator, NodeRules, Target, Trust};
 pub use run::{Observer, Pass, Scope, run};
 
 use crate::{
-    host::{self, Host},
-    model::{Bus, DeviceId, Finding, Layer, Need, Reason, Stack},
+    host::{self, rescan::SilentDisk},
+    model::{Finding, Need, Reason},
 };
 
 /// The disks under a volume that may have grown without saying so.
-pub fn silent_disks(stack: &Stack) -> Vec<(DeviceId, Bus)> {
-    let silent = |disk: &crate::model::Device| match &disk.layer {
-        Layer::Disk(about) if about.bus != Bus::Other => Some((disk.id, about.bus)),
-        _ => None,
-    };
-    stack.disks().filter_map(silent).collect()
-}
-
-/// Rescans a volume's disks, and measures it again if it has any that need that.
-pub fn rescan(host: &Host, target: &Target, stack: Stack) -> Result<Stack, Finding> {
-    let disks = silent_disks(&stack);
-    if disks.is_empty() {
-        return Ok(stack);
-    }
-    host::rescan::rescan(host, disks, Duration::from_secs(10));
-    discover(host, target)
+///
+/// They are found without reading any device, so also where the volume cannot be measured.
+pub fn silent_disks(target: &Target) -> Result<Vec<SilentDisk>, Finding> {
+    let find = || discover::inventory(target)?.iter().filter_map(|block| SilentDisk::new(block).transpose()).collect();
+    host::Result::map_err(find(), |error| explain(error, Reason::MeasureFailed))
 }
 
 /// Names an error's cause where it has a name, and otherwise calls it `fallback`.

@@ -12,10 +12,7 @@ use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Filesystem
 
 /// A mounted filesystem, and the devices that it is on.
 pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
-    let kind = mount.kind.as_str();
-    if !matches!(kind, "ext2" | "ext3" | "ext4" | "xfs" | "btrfs") {
-        return Err(Error::Unsupported(format!("{kind} is not one of ext2, ext3, ext4, XFS and btrfs")));
-    }
+    let kind = supported_kind(mount)?;
     let root = mount.open()?;
     let usage = fstatvfs(&root).doing(format_args!("statfs {}", mount.point.display()))?;
     let (uuid, format, blocks) = match kind {
@@ -37,6 +34,22 @@ pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
         format,
     };
     Ok((filesystem, blocks))
+}
+
+/// The devices that a mounted filesystem is on, found without reading them.
+pub fn devices(mount: &Mount) -> Result<Vec<Block>> {
+    if supported_kind(mount)? != "btrfs" {
+        return Ok(vec![Block::new(mount.filesystem)?]);
+    }
+    let info = ioctl::btrfs_info(&mount.open()?).doing("read the btrfs geometry")?;
+    Block::all_in(&btrfs_directory(info.uuid).join("devices"))
+}
+
+fn supported_kind(mount: &Mount) -> Result<&str> {
+    match mount.kind.as_str() {
+        kind @ ("ext2" | "ext3" | "ext4" | "xfs" | "btrfs") => Ok(kind),
+        kind => Err(Error::Unsupported(format!("{kind} is not one of ext2, ext3, ext4, XFS and btrfs"))),
+    }
 }
 
 pub fn sample(mount: &Mount) -> Result<Sample> {
@@ -96,11 +109,7 @@ fn btrfs_directory(uuid: u128) -> PathBuf {
 }
 
 pub fn is_btrfs_on(mount: &Mount, device: DeviceId) -> bool {
-    let info = mount.open().ok().and_then(|root| ioctl::btrfs_info(&root).ok());
-    info.is_some_and(|info| {
-        let blocks = Block::all_in(&btrfs_directory(info.uuid).join("devices"));
-        blocks.is_ok_and(|blocks| blocks.iter().any(|block| block.id == device))
-    })
+    devices(mount).is_ok_and(|blocks| blocks.iter().any(|block| block.id == device))
 }
 
 /// The costliest profile in use for data.

@@ -2,7 +2,7 @@
 
 use crc::{CRC_32_ISO_HDLC, Crc};
 
-use super::{Fields, lvm, mapper, superblock, table, uevent};
+use super::{Fields, capacity, lvm, mapper, superblock, table, uevent};
 use crate::model::{Bytes, DeviceId, Format, LogicalVolume, Table};
 
 fn padded<const N: usize>(data: &[u8]) -> [u8; N] {
@@ -51,5 +51,14 @@ pub fn kernel_text(data: &[u8]) {
     uevent::parse(data);
     if let [uuid, kind, parameters, ..] = String::from_utf8_lossy(data).split('\0').collect::<Vec<_>>()[..] {
         mapper::classify(uuid, kind, parameters);
+    }
+}
+
+/// A SCSI or NVMe disk's answer to the question how large it is.
+pub fn disk_reply(data: &[u8]) {
+    capacity::sense_key(data);
+    let parsers = [capacity::parse_capacity_10, capacity::parse_capacity_16, capacity::parse_namespace];
+    for found in parsers.into_iter().filter_map(|parse| parse(data)) {
+        assert!(found.size >= found.block_size && found.size == found.size.floor(Bytes(512)));
     }
 }

@@ -5,8 +5,10 @@ use std::{
     fs::File,
     io,
     os::fd::{AsRawFd, OwnedFd},
+    time::Duration,
 };
 
+use linux_raw_sys::ioctl::NVME_IOCTL_ADMIN_CMD;
 use nix::{
     errno::Errno, libc, request_code_none, request_code_read, request_code_readwrite, sys::ioctl::ioctl_num_type,
 };
@@ -24,10 +26,9 @@ pub fn poll(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<Owned
 /// # Safety
 ///
 /// `argument` must be as large as `request` expects, and any pointer in it must be valid.
-unsafe fn call<T: ?Sized>(file: &File, request: ioctl_num_type, argument: &mut T) -> nix::Result<()> {
+unsafe fn call<T: ?Sized>(file: &File, request: ioctl_num_type, argument: &mut T) -> nix::Result<libc::c_int> {
     // SAFETY: the caller vouches for the argument, and `file` keeps the descriptor open.
     Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), request, std::ptr::from_mut(argument).cast::<u8>()) })
-        .map(drop)
 }
 
 /// Calls an ioctl whose argument is `N` bytes of plain data.
@@ -96,7 +97,103 @@ pub fn resize_partition(disk: &File, number: u32, start: Bytes, size: Bytes) -> 
     let mut partition = Partition { start: start.0, length: size.0, number, unused_names: [0; 128] };
     let mut request = Request { operation: 3, flags: 0, unused_length: 0, partition: &raw mut partition };
     // SAFETY: these are blkpg_ioctl_arg and blkpg_partition, and `partition` outlives the call.
-    Ok(unsafe { call(disk, request_code_none!(0x12, 105), &mut request) }?)
+    unsafe { call(disk, request_code_none!(0x12, 105), &mut request) }?;
+    Ok(())
+}
+
+/// How a SCSI command ended.
+pub enum ScsiAnswer {
+    Data(Vec<u8>),
+    /// The sense data is empty where the disk sent none, or was not reached.
+    Failed {
+        sense: Vec<u8>,
+    },
+}
+
+/// SG_IO: sends a SCSI command that reads up to `length` bytes. The kernel does not retry it.
+pub fn scsi_read(disk: &File, command: &[u8], length: usize, timeout: Duration) -> io::Result<ScsiAnswer> {
+    const SG_IO: ioctl_num_type = 0x2285;
+    const SG_DXFER_FROM_DEV: libc::c_int = -3;
+    const SG_INFO_CHECK: libc::c_uint = 1;
+    /// `sg_io_hdr` in <scsi/sg.h>, which is not among the kernel's exported headers.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Header {
+        interface_id: libc::c_int,
+        dxfer_direction: libc::c_int,
+        cmd_len: u8,
+        mx_sb_len: u8,
+        iovec_count: u16,
+        dxfer_len: libc::c_uint,
+        dxferp: *mut u8,
+        cmdp: *const u8,
+        sbp: *mut u8,
+        timeout: libc::c_uint,
+        flags: libc::c_uint,
+        pack_id: libc::c_int,
+        usr_ptr: *mut u8,
+        status: u8,
+        masked_status: u8,
+        msg_status: u8,
+        sb_len_wr: u8,
+        host_status: u16,
+        driver_status: u16,
+        resid: libc::c_int,
+        duration: libc::c_uint,
+        info: libc::c_uint,
+    }
+    let (mut data, mut sense) = (vec![0; length], vec![0; u8::MAX.into()]);
+    let mut header = Header {
+        interface_id: b'S'.into(),
+        dxfer_direction: SG_DXFER_FROM_DEV,
+        cmd_len: command.len().try_into().map_err(io::Error::other)?,
+        mx_sb_len: u8::MAX,
+        dxfer_len: length.try_into().map_err(io::Error::other)?,
+        dxferp: data.as_mut_ptr(),
+        cmdp: command.as_ptr(),
+        sbp: sense.as_mut_ptr(),
+        timeout: timeout.as_millis().try_into().unwrap_or(libc::c_uint::MAX),
+        ..Header::default()
+    };
+    // SAFETY: the header states each buffer's true length, and all three outlive the call.
+    unsafe { call(disk, SG_IO, &mut header) }?;
+    if header.info & SG_INFO_CHECK != 0 {
+        sense.truncate(header.sb_len_wr.into());
+        return Ok(ScsiAnswer::Failed { sense });
+    }
+    data.truncate(length.saturating_sub(header.resid.try_into().unwrap_or(0)));
+    Ok(ScsiAnswer::Data(data))
+}
+
+/// NVME_IOCTL_ADMIN_CMD: the Identify Namespace data, within the driver's own time limit.
+pub fn nvme_identify_namespace(disk: &File, namespace: u32) -> io::Result<Vec<u8>> {
+    const IDENTIFY: u8 = 0x06;
+    const LENGTH: u32 = 4096;
+    /// `nvme_passthru_cmd` in <linux/nvme_ioctl.h>. With `cdw10` at 0, Identify describes a namespace.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Command {
+        opcode: u8,
+        flags: u8,
+        reserved: u16,
+        nsid: u32,
+        cdw2_and_3: [u32; 2],
+        metadata: u64,
+        addr: u64,
+        metadata_len: u32,
+        data_len: u32,
+        cdw10_to_15: [u32; 6],
+        timeout_ms: u32,
+        result: u32,
+    }
+    let mut data = vec![0u8; LENGTH as usize];
+    let addr = data.as_mut_ptr().expose_provenance() as u64;
+    let mut command = Command { opcode: IDENTIFY, nsid: namespace, addr, data_len: LENGTH, ..Command::default() };
+    // SAFETY: the command states the buffer's true length, and the buffer outlives the call.
+    match unsafe { call(disk, NVME_IOCTL_ADMIN_CMD.into(), &mut command) }? {
+        0 => Ok(data),
+        status => Err(io::Error::other(format!("NVMe status {status:#x}"))),
+    }
 }
 
 /// DM_TABLE_STATUS: hands each target's sectors, type and parameters (or status) to `read`.

@@ -1,5 +1,6 @@
 //! All Linux I/O, and no policy: sysfs, mounts, on-disk formats, uevents and tools.
 
+mod capacity;
 pub mod device;
 pub mod filesystem;
 #[cfg(any(test, fuzzing))]
@@ -19,6 +20,7 @@ pub mod superblock;
 pub mod sysfs;
 pub mod table;
 pub mod tool;
+pub mod tuning;
 pub mod uevent;
 
 use std::{
@@ -37,7 +39,7 @@ pub struct Host {
     root: PathBuf,
     luks_keys: Option<PathBuf>,
     groups: lvm::Cache,
-    rescans: rescan::InFlight,
+    rescans: rescan::Rescans,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +76,7 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
 impl Host {
     pub fn new(root: &Path, luks_keys: Option<PathBuf>) -> Result<Self> {
         let root = root.canonicalize().doing(format_args!("--host-root {}", root.display()))?;
-        Ok(Self { root, luks_keys, groups: lvm::Cache::default(), rescans: rescan::InFlight::default() })
+        Ok(Self { root, luks_keys, groups: lvm::Cache::default(), rescans: rescan::Rescans::default() })
     }
 
     pub fn root(&self) -> &Path {

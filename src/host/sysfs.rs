@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Context, Error, Result};
-use crate::model::{Bus, Bytes, DeviceId, Disk, text::printable};
+use crate::model::{Bytes, DeviceId, Disk, text::printable};
 
 /// One block device's directory.
 #[derive(Clone, Debug)]
@@ -138,13 +138,6 @@ impl Block {
     }
 
     pub fn disk(&self) -> Disk {
-        let bus = if self.path.join("device/scsi_disk").exists() {
-            Bus::Scsi
-        } else if self.path.join("nsid").exists() {
-            Bus::Nvme
-        } else {
-            Bus::Other
-        };
         // Consoles and arrays show a SCSI disk's WWN if it has a real one, and else its serial number.
         let wwn = || self.text("device/wwid").filter(|id| id.starts_with("naa.") || id.starts_with("eui."));
         let scsi_serial =
@@ -152,7 +145,7 @@ impl Block {
         let serial = wwn()
             .or_else(scsi_serial)
             .or_else(|| ["serial", "device/serial", "wwid"].into_iter().find_map(|name| self.text(name)));
-        Disk { bus, serial: serial.map(|serial| printable(&serial, 128)) }
+        Disk { serial: serial.map(|serial| printable(&serial, 128)) }
     }
 }
 

@@ -29,6 +29,6 @@ pub use policy::{Autogrow, Ceiling};
 pub use reason::{Finding, Reason};
 pub use report::{Growth, Hardware, Phase, Report, Shortage, Sizes};
 pub use size::Bytes;
-pub use stack::{Bus, Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Row, Stack, Tool};
+pub use stack::{Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Row, Stack, Tool};
 pub use step::{Action, ExtentRange, Step};
 pub use table::{Entry, Partition, Scheme, Table};

@@ -61,17 +61,8 @@ pub enum Layer {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disk {
-    pub bus: Bus,
     /// Serial number or WWN: what the disk is called where it can be enlarged.
     pub serial: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Bus {
-    Scsi,
-    Nvme,
-    /// Announces its growth, so it needs no rescan.
-    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

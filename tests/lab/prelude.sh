@@ -170,6 +170,20 @@ shimmed() { PATH=$PWD/shims:$PATH "$@"; }
 # agent OPTION...: only events can wake it, unless an option says otherwise.
 agent() { start agent exec env PATH="$PWD/shims:$PATH" VOLGROW_INTERVAL=1h VOLGROW_RESCAN_INTERVAL=0 volgrow agent "$@"; }
 
+# metrics ADDRESS: the guest has no curl.
+metrics() { if command -v curl >/dev/null; then curl -fs "$1/metrics"; else busybox wget -qO- "http://$1/metrics"; fi; }
+
+# sysfs DEVICE: its directory.
+sysfs() { echo "/sys/class/block/$(basename "$(realpath "$1")")"; }
+
+# settings DEVICE...: every attribute of their queues and SCSI drivers, and their sizes.
+settings() {
+    local device
+    for device in "$@"; do
+        grep -sH '' "$(sysfs "$device")"/{size,ro,queue/*,queue/iosched/*,device/scsi_disk/*/*} || true
+    done
+}
+
 # group NAME DEVICE...: a volume group.
 group() {
     realpath "${@:2}" | xargs vgcreate -qq "$1"

@@ -2,7 +2,10 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
 };
 
@@ -10,7 +13,7 @@ use super::{options::NodeOptions, outcome::Outcome, progress::Progress};
 use crate::{
     cli::{Exit, Stop, print},
     grow::{self, Locator, NodeRules, Pass, Scope, Trust},
-    host::Host,
+    host::{Host, rescan},
     model::{Finding, Reason},
     plan::Policy,
 };
@@ -71,16 +74,25 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
     Ok(outcomes.iter().map(Outcome::exit).max().unwrap_or(Exit::Success))
 }
 
-fn one(host: &Host, rules: &NodeRules, path: &Path, verb: Verb, progress: &Progress) -> Result<Outcome, Finding> {
+fn one(host: &Arc<Host>, rules: &NodeRules, path: &Path, verb: Verb, progress: &Progress) -> Result<Outcome, Finding> {
     let absolute =
         std::path::absolute(path).map_err(|error| Finding::new(Reason::NotMounted, format!("{path:?}: {error}")))?;
     let target =
         Locator::new(host, rules)?.filesystem(&absolute, Trust::Everything)?.require_direct(host, path)?.target;
-    let (stack, policy) = (grow::discover(host, &target)?, Policy::default());
+    let policy = Policy::default();
     if verb == Verb::Plan {
-        return Ok(Outcome::planned(path, Pass::measured(stack, &policy)));
+        return Ok(Outcome::planned(path, Pass::measured(grow::discover(host, &target)?, &policy)));
     }
-    let before = grow::rescan(host, &target, stack.clone())?;
-    let pass = grow::run(host, &target, &policy, Pass::measured(before, &policy), Scope::Everything, progress);
-    Ok(Outcome::ran(path, &stack, pass))
+    // A disk that has lost its size cannot be measured until it has been rescanned.
+    let before = grow::discover(host, &target);
+    let disks = grow::silent_disks(&target)?;
+    let stack = if disks.is_empty() {
+        before.clone()?
+    } else {
+        rescan::refresh_and_wait(host, disks);
+        grow::discover(host, &target)?
+    };
+    let before = before.unwrap_or_else(|_| stack.clone());
+    let pass = grow::run(host, &target, &policy, Pass::measured(stack, &policy), Scope::Everything, progress);
+    Ok(Outcome::ran(path, &before, pass))
 }

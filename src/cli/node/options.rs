@@ -1,6 +1,6 @@
 //! The flags of every command that touches a node's disks.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use clap::builder::BoolishValueParser;
 
@@ -30,10 +30,10 @@ impl NodeOptions {
         path.metadata().map(drop).map_err(|error| format!("--luks-key-file {}: {error}", path.display()))
     }
 
-    pub fn open(&self) -> Result<(Host, NodeRules), Stop> {
+    pub fn open(&self) -> Result<(Arc<Host>, NodeRules), Stop> {
         let host = Host::new(&self.host_root, self.luks_key_file.clone()).map_err(Stop::usage)?;
         Ok((
-            host,
+            Arc::new(host),
             NodeRules { kubelet_dir: self.kubelet_dir.clone(), allow_node_filesystem: self.allow_node_filesystem },
         ))
     }

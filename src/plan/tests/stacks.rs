@@ -76,7 +76,7 @@ impl Builder {
     }
 
     fn disk(&mut self, size: Bytes) -> Device {
-        self.device(size, Layer::Disk(Disk { bus: Bus::Other, serial: None }), Vec::new())
+        self.device(size, Layer::Disk(Disk { serial: None }), Vec::new())
     }
 
     fn any(&mut self, depth: u8) -> Device {

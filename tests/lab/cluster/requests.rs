@@ -113,4 +113,20 @@ crate::lab_tests! {
         assert_eq!((answer.steps.len(), answer.volume.unwrap().reason.as_str()), (1, "WaitingForDisk"));
         cluster.until_capacity("data", "2Gi");
     }
+
+    fn a_silent_disk_is_asked_every_second_while_its_volume_waits() {
+        let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
+        guest.sh("scsi_disk a 1G; format a ext4; mounted a data");
+        cluster.bound_in(&guest, "data");
+        cluster.request("data", "2Gi");
+        cluster.start_in_guest(&guest, "--rescan-interval 1h");
+        cluster.until_reason("data", "WaitingForDisk");
+        guest.sh("sleep 2; resize a.backing 2G");
+        cluster.until_capacity("data", "2Gi");
+
+        // The wait is over, so nothing asks again for an hour.
+        cluster.until_claim("data", "/volgrow/status", "True");
+        guest.sh("sleep 2; resize a.backing 3G; sleep 3");
+        assert_eq!(guest.size("a"), 2 * GIB);
+    }
 }

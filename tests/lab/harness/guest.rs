@@ -23,8 +23,18 @@ pub enum Attachment {
     TwoSilentPaths,
 }
 
+/// Which of the two guests to boot.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kernel {
+    /// The distribution's own.
+    Default,
+    /// The newest series that the distribution offers.
+    Newest,
+}
+
 pub struct Guest {
     dir: String,
+    kernel: Kernel,
     shell: BufReader<UnixStream>,
     monitor: BufReader<UnixStream>,
     /// Of the present test: each name with its QEMU devices.
@@ -36,15 +46,15 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn take() -> Self {
-        let idle = IDLE.lock().unwrap().pop();
-        idle.unwrap_or_else(|| Self::boot("", "-smp 1 -nic user,model=virtio-net-pci"))
+    pub fn take(kernel: Kernel) -> Self {
+        let idle = IDLE.lock().unwrap().extract_if(.., |guest| guest.kernel == kernel).next();
+        idle.unwrap_or_else(|| Self::boot(kernel, "", "-smp 1 -nic user,model=virtio-net-pci"))
     }
 
     /// With the files under `payload`, and a network on which this machine's loopback is 10.0.2.2.
     pub fn node(payload: &str) -> Self {
         let network = "-nic user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:10250-:10250";
-        Self::boot(&format!("cp -a {payload}/. payload"), &format!("-smp 2 {network}"))
+        Self::boot(Kernel::Default, &format!("cp -a {payload}/. payload"), &format!("-smp 2 {network}"))
     }
 
     pub fn give_back(mut self) {
@@ -56,8 +66,9 @@ impl Guest {
         }
     }
 
-    fn boot(add_files: &str, hardware: &str) -> Self {
-        let image = std::env::var("VOLGROW_GUEST").expect("VOLGROW_GUEST is not set: run tests/run");
+    fn boot(kernel: Kernel, add_files: &str, hardware: &str) -> Self {
+        let variable = if kernel == Kernel::Newest { "VOLGROW_NEWEST_GUEST" } else { "VOLGROW_GUEST" };
+        let image = std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run tests/run"));
         let (dir, binary) = (scratch_directory("volgrow-guest."), binary());
         // With fixed addresses QEMU can reuse its translations, and programs start three times as fast.
         let boot = format!(
@@ -79,6 +90,7 @@ impl Guest {
         let (shell, monitor) = (connect("shell"), connect("monitor"));
         let mut guest = Self {
             dir,
+            kernel,
             shell,
             monitor,
             disks: Vec::new(),

@@ -14,15 +14,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use guest::Attachment;
 use guest::Guest;
+pub use guest::{Attachment, Kernel};
 use janitor::Janitor;
 use serde_json::Value;
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
-const PRELUDE: &str = include_str!("../prelude.sh");
+const PRELUDE: &str = concat!(include_str!("../prelude.sh"), include_str!("../targets.sh"));
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Lab {
@@ -55,7 +55,11 @@ impl Lab {
 
     /// For what needs device-mapper, real buses, or ext4's capability.
     pub fn guest() -> Self {
-        Self::within(Guest::take())
+        Self::guest_on(Kernel::Default)
+    }
+
+    pub fn guest_on(kernel: Kernel) -> Self {
+        Self::within(Guest::take(kernel))
     }
 
     /// A guest to run a kubelet in, with the files under `payload`.
@@ -128,6 +132,24 @@ impl Lab {
         let script = format!("grep 'serving {what}' {daemon}.log | tail -n 1 | grep -oE '127.0.0.1:[0-9]+'");
         self.until(&script);
         self.sh(&script)
+    }
+
+    /// Starts an agent and waits until it has measured a volume. Returns its health address.
+    #[track_caller]
+    pub fn watch(&self, flags: &str) -> String {
+        self.sh(&format!("rm -f agent.log; agent --health-listen 127.0.0.1:0 {flags}"));
+        let address = self.address("agent", "health");
+        self.until(&format!("metrics {address} | grep volume_state{{"));
+        address
+    }
+
+    /// Waits until the agent's periodic pass has come round `count` more times.
+    #[track_caller]
+    pub fn await_passes(&self, count: u64) {
+        let address = self.address("agent", "health");
+        let so_far = format!(r#"metrics {address} | sed -n 's/.*trigger="interval". //p' | grep . || echo 0"#);
+        // A pass is counted when it is due, so one more shows that the last of them has had its time.
+        self.until(&format!("[ $({so_far}) -gt {} ]", self.number(&so_far) + count));
     }
 
     /// Gives the guest a disk, and links `name` to it.
@@ -211,6 +233,11 @@ impl Verdict {
         self
     }
 
+    /// The commands in the message, which stand between backquotes, as one script.
+    pub fn advice(&self) -> String {
+        commands_in(self.json["message"].as_str().unwrap())
+    }
+
     pub fn after(&self) -> u64 {
         self.json["afterBytes"].as_u64().unwrap()
     }
@@ -230,6 +257,14 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < PATIENCE, "timed out waiting for: {what}");
         thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)));
     }
+}
+
+/// What stands between backquotes in a message, as one script.
+#[track_caller]
+pub fn commands_in(message: &str) -> String {
+    let commands: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    assert!(!commands.is_empty(), "no command in: {message}");
+    commands.join("\n")
 }
 
 /// Time in which something that must not happen would have.

@@ -9,14 +9,6 @@ use crate::harness::{
     linger,
 };
 
-/// Starts an agent and waits until it has measured a volume. Returns its health address.
-fn watching(lab: &Lab, flags: &str) -> String {
-    lab.sh(&format!("agent --health-listen 127.0.0.1:0 {flags}"));
-    let address = lab.address("agent", "health");
-    lab.until(&format!("curl -fs {address}/metrics | grep volume_state{{"));
-    address
-}
-
 crate::lab_tests! {
     fn it_catches_up_on_start_and_wakes_on_a_uevent() {
         let lab = Lab::here();
@@ -33,7 +25,7 @@ crate::lab_tests! {
     fn a_snapshot_restored_to_a_larger_disk_grows_when_it_is_mounted() {
         let lab = Lab::here();
         lab.sh("disk a 1G; format a xfs; resize a 3G");
-        watching(&lab, "--watch a");
+        lab.watch("--watch a");
         linger(2);
         lab.sh("mounted a mnt");
         lab.until_df("mnt", 3 * GIB);
@@ -51,7 +43,7 @@ crate::lab_tests! {
     fn an_event_lost_to_overflow_is_made_up_for() {
         let lab = Lab::here();
         lab.sh("volume a xfs; disk noise 1M");
-        let address = watching(&lab, "--watch a.mnt");
+        let address = lab.watch("--watch a.mnt");
         lab.sh("signal agent STOP; file=/sys/block/$(basename $(readlink noise))/uevent
             for _ in $(seq 30000); do echo change >$file; done
             resize a 2G; signal agent CONT");
@@ -62,7 +54,7 @@ crate::lab_tests! {
     fn failures_back_off_and_a_useless_gain_is_never_tried() {
         let lab = Lab::here();
         lab.sh("volume a xfs; shim xfs_growfs 'echo >>tries; [ -e mended ] && real'; resize a $((2**30 + 8192))");
-        watching(&lab, "--watch a.mnt --interval 100ms");
+        lab.watch("--watch a.mnt --interval 100ms");
         lab.sh("sleep 1; [ ! -e tries ]; resize a 2G");
         lab.until("[ $(wc -l <tries) -ge 2 ]");
         linger(3);
@@ -84,7 +76,7 @@ crate::lab_tests! {
     fn it_serves_grpc_health_and_metrics() {
         let lab = Lab::here();
         lab.sh("disk a 1G; format a xfs; mounted a 'a\"b'");
-        let http = watching(&lab, "--watch 'a\"b' --listen 127.0.0.1:0 --insecure-loopback");
+        let http = lab.watch("--watch 'a\"b' --listen 127.0.0.1:0 --insecure-loopback");
         let (address, name) = (lab.address("agent", "gRPC"), format!("{}/a\"b", lab.dir));
         lab.sh(&format!("curl -fs {http}/healthz; curl -fs {http}/readyz; resize a 2G"));
 
@@ -115,7 +107,7 @@ crate::lab_tests! {
     fn healthz_fails_while_the_main_loop_is_wedged() {
         let lab = Lab::here();
         lab.sh("volume a xfs; mkdir hung");
-        let address = watching(&lab, "--watch a.mnt --kubelet-dir $PWD/hung/kubelet");
+        let address = lab.watch("--watch a.mnt --kubelet-dir $PWD/hung/kubelet");
         // A FUSE mount that nobody serves hangs each look-up until its descriptor is closed.
         lab.sh("hang() { exec 9<>/dev/fuse; mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung hung; exec sleep infinity; }
             undo 'umount -l hung'; start fuse hang");
@@ -128,7 +120,7 @@ crate::lab_tests! {
         let lab = Lab::here();
         lab.sh("disk a 2G; partition a 'label: gpt' ,500M ,; truncate -s 400M small; mkfs.xfs -q small
             dd if=small of=a1 bs=1M conv=sparse status=none; format a2 xfs; mounted a1 frozen; mounted a2 free; freeze frozen");
-        let address = watching(&lab, "--watch frozen free --max-parallel 1 --insecure-loopback --listen 127.0.0.1:0");
+        let address = lab.watch("--watch frozen free --max-parallel 1 --insecure-loopback --listen 127.0.0.1:0");
         lab.until("grep 'starting.*grow xfs' agent.log");
         lab.sh("resize a 4G");
         lab.until_df("free", 3 * GIB);
@@ -142,7 +134,7 @@ crate::lab_tests! {
     fn it_keeps_no_volume_from_being_unmounted() {
         let lab = Lab::here();
         lab.sh("volume a xfs; volume b btrfs");
-        watching(&lab, "--watch a.mnt b.mnt");
+        lab.watch("--watch a.mnt b.mnt");
         for size in 2..6 {
             lab.sh(&format!("resize a {size}G; resize b {size}G"));
             lab.until(&format!("[ $(grep -c 'to {size} GiB.*to=' agent.log) = 2 ]"));
@@ -153,7 +145,7 @@ crate::lab_tests! {
     fn growing_by_hand_beside_it_is_safe() {
         let lab = Lab::here();
         lab.sh("disk a 1G; partition a 'label: gpt' ,; format a1 xfs; mounted a1 mnt; start_writer mnt");
-        watching(&lab, "--watch mnt");
+        lab.watch("--watch mnt");
         for size in 2..10 {
             lab.sh(&format!("resize a {size}G; volgrow grow mnt & volgrow grow a1; wait $!"));
             assert_eq!(lab.size("a1"), size * GIB - (2 << 20));

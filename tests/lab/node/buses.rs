@@ -65,8 +65,10 @@ crate::lab_tests! {
         lab.plug("hung", 256 * MIB, Attachment::Silent);
         // Writing to a FIFO that nobody reads hangs, as writing to a dead path's rescan file does.
         lab.sh(&format!("{QUIET_VOLUME}; format hung ext4; mounted hung hung.mnt; mkfifo fifo
-            trigger=/sys/block/$(basename $(readlink hung))/device/rescan; mount --bind fifo $trigger; undo \"umount -l $trigger\"
-            agent --watch mnt hung.mnt --rescan-interval 500ms --max-parallel 1; sleep 4"));
+            trigger=/sys/block/$(basename $(readlink hung))/device/rescan; mount --bind fifo $trigger; undo \"umount -l $trigger\""));
+        lab.enlarge("hung", GIB);
+        lab.watch("--watch mnt hung.mnt --rescan-interval 500ms --max-parallel 1");
+        lab.until("grep -e fifo_open -e wait_for_partner /proc/$(cat agent.pid)/task/*/wchan");
         lab.enlarge("a", GIB);
         lab.until_df("mnt", GIB);
         assert_eq!(lab.number("grep -l -e fifo_open -e wait_for_partner /proc/$(cat agent.pid)/task/*/wchan | wc -l"), 1);
@@ -75,18 +77,10 @@ crate::lab_tests! {
 
     fn nvme_gets_its_controller_rescanned() {
         let lab = Lab::guest();
-        lab.sh(r#"modprobe -a nvmet nvmet_tcp nvme_tcp; mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
-            disk backing 256M; subsystem=/sys/kernel/config/nvmet/subsystems/test port=/sys/kernel/config/nvmet/ports/1
-            mkdir $subsystem $subsystem/namespaces/1 $port; echo 1 >$subsystem/attr_allow_any_host
-            readlink backing >$subsystem/namespaces/1/device_path; echo 1 >$subsystem/namespaces/1/enable
-            echo tcp >$port/addr_trtype; echo ipv4 >$port/addr_adrfam; echo 127.0.0.1 >$port/addr_traddr; echo 4420 >$port/addr_trsvcid
-            ln -s $subsystem $port/subsystems/; undo "rm $port/subsystems/test; rmdir $port $subsystem/namespaces/1 $subsystem"
-            echo transport=tcp,traddr=127.0.0.1,trsvcid=4420,nqn=test,keep_alive_tmo=120 >/dev/nvme-fabrics; undo 'echo 1 >/sys/class/nvme/nvme0/delete_controller'"#);
-        lab.until("[ -b /dev/nvme0n1 ]");
-        lab.sh("ln -s /dev/nvme0n1 a; partition a 'label: gpt' ,; udevadm settle; format a1 ext4; mounted a1 mnt; start_writer mnt; resize backing 512M");
+        lab.sh("nvme_disks 256M a; partition a 'label: gpt' ,; udevadm settle; format a1 ext4; mounted a1 mnt; start_writer mnt; resize a.backing 512M");
         lab.verdict("volgrow plan mnt").is("unchanged", "");
         assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 510 * MIB);
-        lab.sh("agent --watch mnt --rescan-interval 1s; sleep 2; resize backing 1G");
+        lab.sh("agent --watch mnt --rescan-interval 1s; sleep 2; resize a.backing 1G");
         lab.until_df("mnt", GIB);
         lab.sh("stop_writer; signal agent TERM; finish agent; verify a1 mnt");
     }
