@@ -131,8 +131,13 @@ fn table(data: &[u8]) {
     for (size, number) in [(Bytes(data.len() as u64), 1), (Bytes::GIB, 1), (Bytes(1 << 42), 5)] {
         let Some(table) = from_bytes::table(data, size, number) else { continue };
         let Some(entry) = table.entry(number).cloned() else { continue };
-        let partition =
-            Partition { number, start: Bytes::from_kernel_sectors(entry.start), mapped: false, table: Ok(table) };
+        let partition = Partition {
+            number,
+            start: Bytes::from_kernel_sectors(entry.start),
+            mapped: false,
+            table: Ok(table),
+            neighbours: Vec::new(),
+        };
         plan_for(
             None,
             device(1, Bytes::from_kernel_sectors(entry.sectors), Layer::Partition(partition), vec![disk(size)]),

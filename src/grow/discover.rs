@@ -2,8 +2,8 @@
 
 use super::{Access, Target, explain, idle};
 use crate::{
-    host::{self, Host, filesystem, luks, lvm, mapper, mapper::Mapping, sysfs::Block, table},
-    model::{Bytes, Crypt, CryptKey, Device, Finding, Layer, LvLayout, Partition, Reason, Stack},
+    host::{self, Host, filesystem, luks, lvm, mapper, mapper::Mapping, neighbours, sysfs::Block, table},
+    model::{Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Reason, Stack},
 };
 
 pub fn discover(host: &Host, target: &Target) -> Result<Stack, Finding> {
@@ -70,13 +70,15 @@ fn device(host: &Host, block: &Block) -> host::Result<Device> {
 fn layer(host: &Host, block: &Block) -> host::Result<(Layer, Vec<Block>)> {
     let unsupported = |kind| Ok((Layer::Unsupported(kind), Vec::new()));
     let partition = |disk: Block, number, start, mapped| {
-        let (mut table, _) = table::read(host, &disk, number)?;
-        if table.is_err() {
+        let mut table = table::read(host, &disk, number)?;
+        if !table.as_ref().is_ok_and(|table| table.flaw != Some(Flaw::BadBackup)) {
             // A neighbouring partition may be growing at this very moment.
             std::thread::sleep(std::time::Duration::from_millis(250));
-            (table, _) = table::read(host, &disk, number)?;
+            table = table::read(host, &disk, number)?;
         }
-        Ok((Layer::Partition(Partition { number, start, mapped, table }), vec![disk]))
+        let mut partition = Partition { number, start, mapped, table, neighbours: Vec::new() };
+        partition.neighbours = neighbours::behind(host, &disk, &partition)?;
+        Ok((Layer::Partition(partition), vec![disk]))
     };
     if block.has("partition")? {
         let number = block.number("partition")?;

@@ -9,11 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::{
-    fcntl::{PosixFadviseAdvice, posix_fadvise},
-    libc,
-    sys::stat,
-};
+use nix::{libc, sys::stat};
 
 use super::{Context, Error, Host, Result, sysfs::Block};
 use crate::model::{Bytes, DeviceId};
@@ -105,11 +101,6 @@ impl OpenDevice {
         window.copy_from_slice(sectors);
         let written = self.file.write_all_at(window, offset.0).and_then(|()| self.file.sync_data());
         written.doing(format_args!("write {} at byte {}", self.path.display(), offset.0))
-    }
-
-    /// Makes the next buffered read, a tool's too, come from the disk.
-    pub fn forget_cache(&self) -> Result<()> {
-        posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).doing(self.path.display())
     }
 
     /// Takes the BSD lock that udev, partitioning tools and other volgrow processes respect.

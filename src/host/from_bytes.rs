@@ -2,7 +2,7 @@
 
 use crc::{CRC_32_ISO_HDLC, Crc};
 
-use super::{Fields, capacity, lvm, mapper, superblock, table, uevent};
+use super::{Fields, capacity, lvm, mapper, sectors::Sectors, superblock, table, uevent};
 use crate::model::{Bytes, DeviceId, Format, LogicalVolume, Table};
 
 fn padded<const N: usize>(data: &[u8]) -> [u8; N] {
@@ -38,7 +38,15 @@ pub fn table(data: &[u8], size: Bytes, partition: u32) -> Option<Table> {
         bytes[..rest.len().min(length)].copy_from_slice(&rest[..rest.len().min(length)]);
         Ok(bytes)
     };
-    table::parse(&read, Bytes(512), size, partition).ok()?.0.ok()
+    let sectors = Sectors { source: &read, size: Bytes(512), count: size.kernel_sectors() };
+    let found = table::parse(&sectors, partition).ok()?.ok()?;
+    if let Some(entry) = found.entry(partition).filter(|entry| !entry.extended) {
+        let longer = found.resized(partition, entry.sectors.saturating_add(2048));
+        for edit in table::edits(&sectors, &found, &longer, partition).ok()?.into_iter().flatten() {
+            assert!(edit.sector + edit.bytes.len() as u64 / 512 <= sectors.count, "a write past the end of the disk");
+        }
+    }
+    Some(found)
 }
 
 /// The volume `lv` of the group `vg`, by UUID.

@@ -1,9 +1,22 @@
 //! MBR tables, with their chain of logical partitions.
 
-use super::{Fields, Result, table::Sectors};
-use crate::model::{Entry, Scheme, Table};
+use super::{
+    Fields, Result,
+    sectors::{Edit, Sectors},
+};
+use crate::model::{Damage, Entry, Scheme, Table};
 
-const MOST_LOGICAL: usize = 256;
+const MAX_LOGICAL: usize = 256;
+const PROTECTIVE_TYPE: u8 = 0xee;
+const SWAP_TYPE: u8 = 0x82;
+/// Where a boot record's four slots of 16 bytes begin.
+const SLOTS: usize = 446;
+
+// Offsets in a slot.
+const TYPE: usize = 4;
+const END_CHS: usize = 5;
+const START: usize = 8;
+const LENGTH: usize = 12;
 
 #[derive(Clone, Copy)]
 struct Slot {
@@ -29,19 +42,26 @@ impl Slot {
 
     fn entry(&self, number: u32, base: u64) -> Entry {
         let attributes = format!("type={:x}{}", self.kind, if self.bootable { ", bootable" } else { "" });
-        Entry { number, start: base + self.start, sectors: self.sectors, extended: self.is_extended(), attributes }
+        Entry {
+            number,
+            start: base + self.start,
+            sectors: self.sectors,
+            extended: self.is_extended(),
+            is_swap: self.kind == SWAP_TYPE,
+            attributes,
+        }
     }
 }
 
 impl BootRecord {
     pub fn parse(sector: &[u8]) -> Option<Self> {
         let slot = |index: usize| {
-            let bytes = &sector[446 + 16 * index..];
+            let bytes = &sector[SLOTS + 16 * index..];
             Slot {
                 bootable: bytes[0] == 0x80,
-                kind: bytes[4],
-                start: bytes.le32(8).into(),
-                sectors: bytes.le32(12).into(),
+                kind: bytes[TYPE],
+                start: bytes.le32(START).into(),
+                sectors: bytes.le32(LENGTH).into(),
             }
         };
         (sector.get(510..512)? == [0x55, 0xaa]).then(|| Self { id: sector.le32(440), slots: std::array::from_fn(slot) })
@@ -49,7 +69,7 @@ impl BootRecord {
 
     /// How many sectors it says that a GPT covers.
     pub fn protected_sectors(&self) -> Option<u64> {
-        self.slots.iter().find(|slot| slot.kind == 0xee).map(|slot| slot.sectors)
+        self.slots.iter().find(|slot| slot.kind == PROTECTIVE_TYPE).map(|slot| slot.sectors)
     }
 
     pub fn is_hybrid(&self) -> bool {
@@ -57,11 +77,8 @@ impl BootRecord {
     }
 }
 
-pub fn read(disk: &mut Sectors, record: &BootRecord) -> Result<Result<Table, String>> {
-    let damaged = |fault: &str| Ok(Err(fault.to_owned()));
-    if disk.peek(1, 8)?.is_some_and(|start| start == super::gpt::SIGNATURE) {
-        return damaged("is an MBR with a GPT behind it");
-    }
+pub fn read(disk: &Sectors, record: &BootRecord) -> Result<Result<Table, Damage>> {
+    let damaged = |fault| Ok(Err(Damage::Ambiguous(fault)));
     let mut entries: Vec<_> = record
         .slots
         .iter()
@@ -79,7 +96,7 @@ pub fn read(disk: &mut Sectors, record: &BootRecord) -> Result<Result<Table, Str
     let mut number = 5;
     while let (Some(sector), Some(container)) = (next, container) {
         if boot_records.contains(&sector)
-            || boot_records.len() == MOST_LOGICAL
+            || boot_records.len() == MAX_LOGICAL
             || sector >= container.start + container.sectors
         {
             return damaged("has a chain of logical partitions that loops or leaves its container");
@@ -112,5 +129,82 @@ pub fn read(disk: &mut Sectors, record: &BootRecord) -> Result<Result<Table, Str
         entries,
         boot_records,
         unfinished: false,
+        flaw: None,
     }))
+}
+
+/// The writes that give `entry`, and the extended partition around it, the lengths that they have in `table`.
+pub fn edits(disk: &Sectors, table: &Table, entry: &Entry) -> Result<Option<Vec<Edit>>> {
+    // The container comes first, so that its logical partition never sticks out of it.
+    let primary = table.container_of(entry).unwrap_or(entry);
+    let mut slots = vec![(0, primary.number as usize - 1, primary)];
+    if primary != entry {
+        let mut own_record = None;
+        for &sector in &table.boot_records {
+            let record = disk.read(sector, 512)?.as_deref().and_then(BootRecord::parse);
+            if record.is_some_and(|record| record.slots[0].is_used() && sector + record.slots[0].start == entry.start) {
+                own_record = Some(sector);
+            }
+        }
+        let Some(sector) = own_record else { return Ok(None) };
+        slots.push((sector, 0, entry));
+    }
+    let mut edits = Vec::new();
+    for (sector, index, entry) in slots {
+        let (Some(mut bytes), Ok(length)) = (disk.read(sector, 512)?, u32::try_from(entry.sectors)) else {
+            return Ok(None);
+        };
+        set_length(&mut bytes[SLOTS + 16 * index..], entry.start, length);
+        edits.push(Edit { sector, bytes });
+    }
+    Ok(Some(edits))
+}
+
+/// Makes the protective entry in sector 0 cover a GPT disk of `count` sectors.
+pub fn protect(sector: &mut [u8], count: u64) {
+    let slots = sector[SLOTS..][..64].chunks_mut(16);
+    // Windows writes the largest length whatever the disk's size, and that stays right.
+    for slot in slots.filter(|slot| slot[TYPE] == PROTECTIVE_TYPE && slot.le32(LENGTH) != u32::MAX) {
+        let start = u64::from(slot.le32(START));
+        set_length(slot, start, count.saturating_sub(start).try_into().unwrap_or(u32::MAX));
+    }
+}
+
+/// A slot states its end twice: as a length, and as a cylinder, head and sector.
+fn set_length(slot: &mut [u8], start: u64, length: u32) {
+    const HEADS: u64 = 255;
+    const SECTORS_PER_TRACK: u64 = 63;
+    const LAST_CYLINDER: u64 = 1023;
+    if slot.le32(LENGTH) == length {
+        return;
+    }
+    slot[LENGTH..][..4].copy_from_slice(&length.to_le_bytes());
+    // Tools differ in how they write "too far to tell", and any of those ways stays true.
+    let old_cylinder = u64::from(slot[END_CHS + 1] >> 6) << 8 | u64::from(slot[END_CHS + 2]);
+    if old_cylinder == LAST_CYLINDER {
+        return;
+    }
+    let last = (start + u64::from(length)).clamp(1, (LAST_CYLINDER + 1) * HEADS * SECTORS_PER_TRACK) - 1;
+    let (track, sector) = (last / SECTORS_PER_TRACK, last % SECTORS_PER_TRACK + 1);
+    let (cylinder, head) = (track / HEADS, track % HEADS);
+    let packed = head | sector << 8 | (cylinder >> 8) << 14 | (cylinder & 0xff) << 16;
+    slot[END_CHS..][..3].copy_from_slice(&packed.to_le_bytes()[..3]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_end_is_written_as_fdisk_writes_it() {
+        let end = |old: [u8; 3], length| {
+            let mut slot = [0; 16];
+            slot[END_CHS..][..3].copy_from_slice(&old);
+            set_length(&mut slot, 2048, length);
+            slot.array::<3>(END_CHS)
+        };
+        assert_eq!(end([0; 3], 2_095_104), [0x8a, 0x08, 0x82]);
+        assert_eq!(end([0; 3], 1 << 30), [0xfe, 0xff, 0xff]);
+        assert_eq!(end([0xff; 3], 2_095_104), [0xff; 3]);
+    }
 }

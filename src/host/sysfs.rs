@@ -115,6 +115,19 @@ impl Block {
         Ok(all)
     }
 
+    /// The kernel's partitions of this disk. Their directories are named after it.
+    pub fn partitions(&self) -> Result<Vec<Self>> {
+        let (name, mut partitions) = (self.kernel_name(), Vec::new());
+        for entry in fs::read_dir(&self.path).doing(self.path.display())? {
+            let entry = entry.doing(self.path.display())?;
+            if entry.file_name().to_string_lossy().starts_with(&name) && entry.path().join("partition").exists() {
+                partitions.push(Self::at(&entry.path())?);
+            }
+        }
+        partitions.sort_unstable_by_key(|block| block.id);
+        Ok(partitions)
+    }
+
     pub fn holders(&self) -> Result<Vec<Self>> {
         Self::all_in(&self.path.join("holders"))
     }

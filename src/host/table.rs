@@ -1,119 +1,110 @@
-//! Reads a disk's partition table, strictly, and copies its sectors. Editing one is left to sfdisk.
+//! Reads a disk's partition table, strictly, and lengthens one of its partitions.
+//!
+//! Partitioning tools write a table afresh from their own model of it, and so lose flags and odd
+//! entries. Here the bytes that were read are patched, and only sectors that differ are written,
+//! with direct I/O: the disk's page cache knows nothing of what was written through a partition.
 
-use std::{fs::File, os::unix::fs::FileExt};
-
-use super::{Context, Host, Result, device::OpenDevice, gpt, mbr, sysfs::Block, tool::scratch};
-use crate::model::{Bytes, Table};
-
-/// The table, or what is wrong with it, and the sectors that it was read from.
-pub type Reading = (Result<Table, String>, Snapshot);
-
-/// The sectors that held a table, exactly as they were read, and in that order.
-#[derive(Debug)]
-pub struct Snapshot {
-    sector_size: Bytes,
-    disk_size: Bytes,
-    pieces: Vec<(Bytes, Vec<u8>)>,
-}
-
-/// A disk in its own sectors, which remembers what was read.
-pub(super) struct Sectors<'a> {
-    read: &'a dyn Fn(Bytes, usize) -> Result<Vec<u8>>,
-    pub size: Bytes,
-    pub count: u64,
-    pieces: Vec<(Bytes, Vec<u8>)>,
-}
-
-impl Sectors<'_> {
-    /// `None` if it would pass the disk's end.
-    pub fn read(&mut self, sector: u64, length: usize) -> Result<Option<Vec<u8>>> {
-        let whole = self.peek(sector, length.next_multiple_of(usize::try_from(self.size.0).unwrap_or(1)))?;
-        let wanted = whole.as_ref().map(|bytes| bytes[..length].to_vec());
-        self.pieces.extend(whole.map(|bytes| (self.size.times(sector), bytes)));
-        Ok(wanted)
-    }
-
-    /// For sectors that may be no part of the table, and so must never be written back.
-    pub fn peek(&self, sector: u64, length: usize) -> Result<Option<Vec<u8>>> {
-        let offset = self.size.times(sector);
-        (offset + Bytes(length as u64) <= self.size.times(self.count)).then(|| (self.read)(offset, length)).transpose()
-    }
-}
+use super::{
+    Context, Error, Host, Result,
+    device::OpenDevice,
+    gpt, mbr,
+    sectors::{Edit, Sectors},
+    sysfs::Block,
+};
+use crate::model::{Bytes, Damage, Flaw, Scheme, Table};
 
 /// `partition` is the one that the caller means to grow.
-pub fn read(host: &Host, disk: &Block, partition: u32) -> Result<Reading> {
+pub fn read(host: &Host, disk: &Block, partition: u32) -> Result<Result<Table, Damage>> {
     let device = OpenDevice::direct(host, disk)?;
-    parse(&|offset, length| device.read(offset, length), disk.sector_size()?, disk.size()?, partition)
+    with_sectors(&device, |sectors| parse(sectors, partition))
 }
 
-pub(super) fn parse(
-    read: &dyn Fn(Bytes, usize) -> Result<Vec<u8>>,
-    sector_size: Bytes,
-    disk_size: Bytes,
-    partition: u32,
-) -> Result<Reading> {
-    let mut sectors = Sectors { read, size: sector_size, count: disk_size.count(sector_size), pieces: Vec::new() };
-    let table = match sectors.read(0, 512)?.as_deref().and_then(mbr::BootRecord::parse) {
-        None => Err("is missing, or is neither GPT nor MBR".to_owned()),
-        Some(record) if record.is_hybrid() => Err("is a hybrid of GPT and MBR".to_owned()),
-        Some(record) => match record.protected_sectors() {
-            Some(protected) => gpt::read(&mut sectors, protected, partition)?,
-            None => mbr::read(&mut sectors, &record)?,
-        },
+fn with_sectors<T>(device: &OpenDevice, work: impl FnOnce(&Sectors) -> Result<T>) -> Result<T> {
+    let size = device.block.sector_size()?;
+    let count = device.block.size()?.count(size);
+    work(&Sectors { source: &|offset, length| device.read(offset, length), size, count })
+}
+
+pub(super) fn parse(disk: &Sectors, partition: u32) -> Result<Result<Table, Damage>> {
+    let Some(record) = disk.read(0, 512)?.as_deref().and_then(mbr::BootRecord::parse) else {
+        return Ok(Err(match gpt::read(disk, u64::MAX, partition)? {
+            Ok(_) => Damage::Partial("has lost its protective MBR"),
+            Err(_) => Damage::Lost("is missing, or is neither GPT nor MBR"),
+        }));
     };
-    Ok((table, Snapshot { sector_size, disk_size, pieces: sectors.pieces }))
+    match record.protected_sectors() {
+        Some(_) if record.is_hybrid() => {
+            let table = gpt::read(disk, u64::MAX, partition)?;
+            Ok(table.map(|table| Table { flaw: table.flaw.or(Some(Flaw::Hybrid)), ..table }))
+        }
+        Some(protected) => gpt::read(disk, protected, partition),
+        None if gpt::has_signature(disk)? => Ok(Err(Damage::Ambiguous("is an MBR with a GPT behind it"))),
+        None => mbr::read(disk, &record),
+    }
 }
 
-impl Snapshot {
-    /// Writes those sectors that differ on the disk, and no others. Last read is first written,
-    /// which is sfdisk's order too, so a crash leaves a state that [`gpt`] knows.
-    pub fn write(&self, host: &Host, disk: &Block) -> Result<()> {
-        let device = OpenDevice::writable(host, disk)?;
-        for (offset, bytes) in self.pieces.iter().rev() {
-            if device.read(*offset, bytes.len())? != *bytes {
-                device.write(*offset, bytes)?;
-            }
+/// The writes that turn `old` into `new`, in an order that is safe to cut short anywhere.
+pub(super) fn edits(disk: &Sectors, old: &Table, new: &Table, partition: u32) -> Result<Option<Vec<Edit>>> {
+    let Some(entry) = new.entry(partition).filter(|entry| entry.end() <= old.usable_end && old.flaw.is_none()) else {
+        return Ok(None);
+    };
+    match old.scheme {
+        Scheme::Gpt => gpt::edits(disk, entry),
+        Scheme::Mbr => mbr::edits(disk, new, entry),
+    }
+}
+
+/// Gives a partition `length` sectors in the table, provided that the table is still `planned`.
+///
+/// If a write fails, or the table reads back wrong, the old one is put back.
+pub fn lengthen(host: &Host, disk: &Block, planned: &Table, partition: u32, length: u64) -> Result<()> {
+    let name = disk.display_name();
+    let device = OpenDevice::writable(host, disk)?;
+    let wanted = planned.resized(partition, length);
+    let edits = with_sectors(&device, |sectors| match parse(sectors, partition)? {
+        Ok(old) if is_same(&old, planned) => edits(sectors, &old, &wanted, partition),
+        _ => Ok(None),
+    })?;
+    let edits = edits.ok_or_else(|| Error::Changed(format!("the partition table on {name} has changed")))?;
+
+    tracing::info!(disk = name, table = %planned, "partition table before growth");
+    let mut undo = Vec::new();
+    let written = edits.iter().try_for_each(|edit| write(&device, planned.sector_size, edit, &mut undo));
+    let Err(error) = written.and_then(|()| check(&device, &wanted, partition)) else { return Ok(()) };
+    let restored = match undo.iter().rev().try_for_each(|(offset, bytes)| device.write(*offset, bytes)) {
+        Ok(()) => "The old table was restored.".to_owned(),
+        Err(failure) => format!("The old table, which is in the log, could not be restored: {failure}."),
+    };
+    Err(Error::Malformed(format!("{restored} Writing the table on {name} failed: {error}")))
+}
+
+/// The usable end moves with the disk's, which may have grown again meanwhile.
+fn is_same(table: &Table, other: &Table) -> bool {
+    Table { usable_end: other.usable_end, ..table.clone() } == *other
+}
+
+/// Writes from the first sector that differs to the last, in one go, and notes what was there.
+fn write(device: &OpenDevice, sector_size: Bytes, edit: &Edit, undo: &mut Vec<(Bytes, Vec<u8>)>) -> Result<()> {
+    let sector = usize::try_from(sector_size.0).unwrap_or(usize::MAX);
+    let old = device.read(sector_size.times(edit.sector), edit.bytes.len())?;
+    let pairs = || old.chunks(sector).zip(edit.bytes.chunks(sector));
+    let (Some(first), Some(last)) =
+        (pairs().position(|(old, new)| old != new), pairs().rposition(|(old, new)| old != new))
+    else {
+        return Ok(());
+    };
+    let (offset, range) = (sector_size.times(edit.sector + first as u64), first * sector..(last + 1) * sector);
+    undo.push((offset, old[range.clone()].to_vec()));
+    device.write(offset, &edit.bytes[range])
+}
+
+fn check(device: &OpenDevice, wanted: &Table, partition: u32) -> Result<()> {
+    match with_sectors(device, |sectors| parse(sectors, partition))? {
+        Ok(found) if is_same(&found, wanted) => Ok(()),
+        Ok(found) => Err(Error::Malformed(format!("it reads back as {found}"))),
+        Err(Damage::Partial(fault) | Damage::Lost(fault) | Damage::Ambiguous(fault)) => {
+            Err(Error::Malformed(format!("it now {fault}")))
         }
-        Ok(())
-    }
-
-    /// Whether some partition has data in the same memory page as a sector of the table.
-    ///
-    /// sfdisk writes through the whole disk's page cache, which knows nothing of what was written
-    /// through a partition. On such a disk it would put stale data back over live data.
-    pub fn shares_a_page_with_data(&self, table: &Table) -> bool {
-        let (page, sector) = (Bytes(procfs::page_size()), self.sector_size);
-        let new_backup =
-            (table.scheme == crate::model::Scheme::Gpt).then(|| (sector.times(table.usable_end), self.disk_size));
-        let mut written =
-            self.pieces.iter().map(|(offset, bytes)| (*offset, *offset + Bytes(bytes.len() as u64))).chain(new_backup);
-        written.any(|(start, end)| {
-            let (start, end) = (start.floor(page), page.times(end.0.div_ceil(page.0)));
-            table
-                .entries
-                .iter()
-                .any(|entry| !entry.extended && sector.times(entry.start) < end && start < sector.times(entry.end()))
-        })
-    }
-
-    /// A sparse file in memory, as large as the disk, that holds the table alone.
-    pub fn stage(&self) -> Result<File> {
-        let file = scratch()?;
-        file.set_len(self.disk_size.0).doing("size a copy of the table")?;
-        self.pieces
-            .iter()
-            .try_for_each(|(offset, bytes)| file.write_all_at(bytes, offset.0))
-            .doing("copy the table")?;
-        Ok(file)
-    }
-
-    /// Reads what has become of a file from [`Self::stage`].
-    pub fn read_staged(&self, file: &File, partition: u32) -> Result<Reading> {
-        let read = |offset: Bytes, length| {
-            let mut bytes = vec![0; length];
-            file.read_exact_at(&mut bytes, offset.0).map(|()| bytes).doing("read the copy of the table")
-        };
-        parse(&read, self.sector_size, self.disk_size, partition)
     }
 }
 

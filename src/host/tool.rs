@@ -131,9 +131,7 @@ fn run(command: Vec<OsString>, standard: [&File; 3], held: &[&File]) -> io::Resu
     let c_strings = |words: Vec<OsString>| {
         words.into_iter().map(|word| CString::new(word.into_vec())).collect::<Result<Vec<_>, _>>()
     };
-    // With LOCK_BLOCK_DEVICE, sfdisk would wait for the lock that we hold.
-    let inherited =
-        env::vars_os().filter(|(name, _)| name != "LOCK_BLOCK_DEVICE" && OWN.iter().all(|(own, _)| name != own));
+    let inherited = env::vars_os().filter(|(name, _)| OWN.iter().all(|(own, _)| name != own));
     let variables = inherited.chain(OWN.map(|(name, value)| (name.into(), value.into())));
     let environment = c_strings(variables.map(|(name, value)| [name, value].join(OsStr::new("="))).collect())?;
     let command = c_strings(command)?;
@@ -158,7 +156,7 @@ fn run(command: Vec<OsString>, standard: [&File; 3], held: &[&File]) -> io::Resu
     }
 }
 
-pub(super) fn scratch() -> Result<File> {
+fn scratch() -> Result<File> {
     memfd_create("volgrow", MFdFlags::MFD_CLOEXEC).map(File::from).doing("create a file in memory")
 }
 

@@ -31,4 +31,4 @@ pub use report::{Growth, Hardware, Phase, Report, Shortage, Sizes};
 pub use size::Bytes;
 pub use stack::{Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Row, Stack, Tool};
 pub use step::{Action, ExtentRange, Step};
-pub use table::{Entry, Partition, Scheme, Table};
+pub use table::{Contents, Damage, Entry, Flaw, Neighbour, Partition, Scheme, Table};

@@ -96,7 +96,6 @@ pub enum Tool {
     XfsGrowfs,
     XfsLogprint,
     Btrfs,
-    Sfdisk,
     Lvm,
     Cryptsetup,
     Dmsetup,
@@ -111,7 +110,6 @@ impl Tool {
             Self::XfsGrowfs => ("xfs_growfs", "xfsprogs"),
             Self::XfsLogprint => ("xfs_logprint", "xfsprogs"),
             Self::Btrfs => ("btrfs", "btrfs-progs"),
-            Self::Sfdisk => ("sfdisk", "fdisk or util-linux"),
             Self::Lvm => ("lvm", "lvm2"),
             Self::Cryptsetup => ("cryptsetup", "cryptsetup"),
             Self::Dmsetup => ("dmsetup", "dmsetup or device-mapper"),
@@ -150,9 +148,8 @@ impl Device {
     pub fn needs(&self) -> Vec<Need> {
         let tools: &[Tool] = match &self.layer {
             Layer::Disk(_) | Layer::Unsupported(_) => return Vec::new(),
-            Layer::Partition(partition) if partition.mapped => &[Tool::Sfdisk, Tool::Dmsetup],
-            Layer::Partition(_) => &[Tool::Sfdisk],
-            Layer::Multipath => &[],
+            Layer::Partition(partition) if partition.mapped => &[Tool::Dmsetup],
+            Layer::Partition(_) | Layer::Multipath => &[],
             Layer::Crypt(_) => &[Tool::Cryptsetup],
             Layer::Lvm(_) => &[Tool::Lvm],
         };

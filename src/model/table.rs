@@ -11,8 +11,49 @@ pub struct Partition {
     pub start: Bytes,
     /// A device-mapper device made by kpartx, rather than one of the kernel's own partitions.
     pub mapped: bool,
-    /// `Err` says what is wrong with it.
-    pub table: Result<Table, String>,
+    pub table: Result<Table, Damage>,
+    /// The kernel's other partitions that start behind this one. The table may no longer have them.
+    pub neighbours: Vec<Neighbour>,
+}
+
+/// Another of the kernel's partitions on the same disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Neighbour {
+    pub number: u32,
+    pub name: String,
+    pub start: Bytes,
+    pub contents: Contents,
+}
+
+/// What a neighbouring partition holds, as far as the node knows without reading it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Contents {
+    Unknown,
+    Swap {
+        active: bool,
+    },
+    /// In words for people, such as "ext4, mounted at /home".
+    Data(String),
+}
+
+/// Why a table cannot be used. Each holds words that complete "The partition table on DISK ...".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    /// One copy of a GPT is whole, and the rest can be written again from it.
+    Partial(&'static str),
+    /// Nothing on the disk says where the partitions are.
+    Lost(&'static str),
+    /// Only a person can tell what was meant.
+    Ambiguous(&'static str),
+}
+
+/// Why a table that tells where its partitions are must still not be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// A GPT whose MBR lists partitions too.
+    Hybrid,
+    /// A GPT whose backup is missing or corrupt, or differs from the primary copy.
+    BadBackup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +75,7 @@ pub struct Table {
     pub boot_records: Vec<u64>,
     /// A write of this table was cut short, and must be done again.
     pub unfinished: bool,
+    pub flaw: Option<Flaw>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +85,8 @@ pub struct Entry {
     pub sectors: u64,
     /// An MBR's extended partition, which contains the logical ones.
     pub extended: bool,
+    /// Its type is that of Linux swap.
+    pub is_swap: bool,
     /// Type, UUID, name and flags, in sfdisk's notation.
     pub attributes: String,
 }
@@ -54,6 +98,16 @@ impl Entry {
 }
 
 impl Table {
+    /// Smaller gaps are alignment, not free space that someone hopes to use.
+    pub const NOTABLE_GAP: Bytes = Bytes::mib(4);
+
+    /// The space behind `entry` that no partition takes, next to it or not.
+    pub fn free_behind(&self, entry: &Entry) -> Bytes {
+        let behind = self.entries.iter().filter(|other| !other.extended && other.start > entry.start);
+        let taken = behind.fold(entry.end(), |sum, other| sum.saturating_add(other.sectors));
+        self.sector_size.times(self.usable_end.saturating_sub(taken))
+    }
+
     pub fn entry(&self, number: u32) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.number == number)
     }
@@ -63,11 +117,17 @@ impl Table {
         self.entries.iter().find(|other| other.extended && entry.number > 4)
     }
 
-    /// This table after one entry has been given a new length.
+    /// This table after one entry has been given a new length, and its container has made room for that.
     pub fn resized(&self, number: u32, sectors: u64) -> Self {
         let mut table = Self { unfinished: false, ..self.clone() };
         for entry in table.entries.iter_mut().filter(|entry| entry.number == number) {
             entry.sectors = sectors;
+        }
+        if let Some(entry) = table.entry(number).filter(|entry| table.container_of(entry).is_some()) {
+            let end = entry.end();
+            for container in table.entries.iter_mut().filter(|other| other.extended) {
+                container.sectors = container.sectors.max(end.saturating_sub(container.start));
+            }
         }
         table
     }

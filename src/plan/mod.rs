@@ -8,6 +8,7 @@ mod filesystem;
 mod lvm;
 mod mapper;
 mod partition;
+mod partition_advice;
 mod shortage;
 #[cfg(test)]
 mod tests;
@@ -61,6 +62,8 @@ struct Draft<'a> {
     supplier: Option<(DeviceId, Bytes)>,
     steps: Vec<Step>,
     limit: Option<Finding>,
+    /// Something that holds nothing back, but that someone should know.
+    warning: Option<Finding>,
     /// Nothing more is planned above this point.
     halted: bool,
 }
@@ -68,6 +71,10 @@ struct Draft<'a> {
 impl Draft<'_> {
     fn limit(&mut self, reason: Reason, message: String) {
         self.limit.get_or_insert_with(|| Finding::new(reason, message));
+    }
+
+    fn warn(&mut self, reason: Reason, message: String) {
+        self.warning.get_or_insert_with(|| Finding::new(reason, message));
     }
 
     fn halt(&mut self, reason: Reason, message: String) {
@@ -154,7 +161,7 @@ fn attempt(stack: &Stack, policy: &Policy) -> Plan {
         settled,
     };
     let supplier = demand::supplier(stack).filter(|_| !policy.driver_owned).map(|(lv, headers)| (lv.id, headers));
-    let mut draft = Draft { policy, supplier, steps: Vec::new(), limit: None, halted: false };
+    let mut draft = Draft { policy, supplier, steps: Vec::new(), limit: None, warning: None, halted: false };
     let projected = match draft.stack(stack) {
         Ok(projected) => projected,
         Err(finding) => return Plan { settled: false, ..unchanged(finding, true) },
@@ -165,7 +172,7 @@ fn attempt(stack: &Stack, policy: &Policy) -> Plan {
         _ => Plan {
             steps: draft.steps,
             refused: draft.limit.is_some(),
-            finding: draft.limit,
+            finding: draft.limit.or(draft.warning),
             projected,
             capacity,
             settled,

@@ -1,12 +1,14 @@
 //! A partition grows into the free space directly behind it, and nowhere else.
 
-use super::{Draft, check_fits};
-use crate::model::{Action, Bytes, Device, Entry, Finding, Partition, Reason, Scheme, Table};
+use std::ops::Range;
+
+use super::{Draft, check_fits, partition_advice as advice};
+use crate::model::{Action, Bytes, Device, Entry, Finding, Flaw, Partition, Reason, Scheme, Table};
 
 /// An MBR holds sector numbers in 32 bits.
 const MBR_END: u64 = u32::MAX as u64;
-/// Smaller gaps are alignment, not free space that someone hopes to use.
-const NOTABLE_GAP: Bytes = Bytes::mib(4);
+/// The sectors that a backup GPT takes. An MBR disk can be converted only while they are free.
+const ROOM_FOR_GPT: u64 = 33;
 
 pub(super) fn plan(
     draft: &mut Draft,
@@ -15,55 +17,73 @@ pub(super) fn plan(
     disk_size: Bytes,
 ) -> Result<Bytes, Finding> {
     let disk = &device.below[0];
-    check_fits(&format!("Partition {}", device.name), partition.start + device.size, disk)?;
-    let damaged = |fault: &str| {
-        let message = format!(
-            "The partition table on {0} {fault}. volgrow repairs nothing: look at it with `sfdisk --verify {0}`.",
-            disk.name
-        );
-        Finding::new(Reason::PartitionTableDamaged, message)
+    let (table, entry) = checked_entry(device, partition)?;
+    let sector = table.sector_size;
+    let disk_end = table.usable_end + disk_size.count(sector).saturating_sub(disk.size.count(sector));
+    let table_end = match table.scheme {
+        Scheme::Gpt => disk_end,
+        Scheme::Mbr => disk_end.saturating_sub(ROOM_FOR_GPT).min(MBR_END),
     };
-    let table = partition.table.as_ref().map_err(|fault| damaged(fault))?;
+    let behind = occupied_behind(table, entry);
+    let end = behind.first().map_or(table_end, |(start, _)| table_end.min(*start));
+    // An odd size would leave a device with 4K encryption sectors unable to open.
+    let size_up_to = |end: Bytes| end.saturating_sub(partition.start).floor(Bytes::MIB);
+    // The entry is larger than the kernel's partition where a growth was cut short between them.
+    let recorded = sector.times(entry.sectors);
+    let mut reach = size_up_to(sector.times(end)).max(recorded);
+
+    let in_the_way: Vec<_> =
+        partition.neighbours.iter().filter(|other| other.start < partition.start + reach).collect();
+    if let Some(first) = in_the_way.first() {
+        draft.limit(Reason::PartitionBlocked, advice::deleted_only_from_table(device, partition, &in_the_way));
+        return Ok(grow_within(draft, device, table, size_up_to(first.start), recorded));
+    }
+    match table.flaw {
+        Some(flaw) if reach > recorded => {
+            draft.limit(Reason::PartitionTableDamaged, advice::flawed(device, partition, flaw, reach.count(sector)));
+            reach = recorded;
+        }
+        Some(Flaw::BadBackup) => {
+            let message = advice::flawed(device, partition, Flaw::BadBackup, entry.sectors);
+            draft.warn(Reason::PartitionTableDamaged, message);
+        }
+        Some(Flaw::Hybrid) | None => {}
+    }
+    let gap = widest_gap(&behind, disk_end);
+    if sector.times(gap.end - gap.start) > Table::NOTABLE_GAP {
+        draft.limit(Reason::PartitionBlocked, advice::blocked(device, partition, table, entry, gap));
+    } else if behind.is_empty() && sector.times(disk_end - table_end) > Table::NOTABLE_GAP {
+        draft.limit(Reason::FormatLimitReached, advice::past_mbr_limit(disk, sector.times(MBR_END + 1)));
+    }
+    Ok(draft.grow(device, &device.name, device.size, reach, Action::Partition))
+}
+
+/// Grows up to `room` where that is short of what the table allows. An entry is never shortened.
+fn grow_within(draft: &mut Draft, device: &Device, table: &Table, room: Bytes, recorded: Bytes) -> Bytes {
+    if room < recorded || table.flaw.is_some() {
+        return device.size;
+    }
+    draft.grow(device, &device.name, device.size, room, Action::Partition)
+}
+
+/// The table and the volume's entry in it, provided that the table is sound and agrees with the kernel.
+fn checked_entry<'a>(device: &Device, partition: &'a Partition) -> Result<(&'a Table, &'a Entry), Finding> {
+    let disk = &device.below[0];
+    let damaged = |message| Finding::new(Reason::PartitionTableDamaged, message);
+    check_fits(&format!("Partition {}", device.name), partition.start + device.size, disk)?;
+    let table = partition.table.as_ref().map_err(|damage| damaged(advice::damaged(device, partition, *damage)))?;
     let sector = table.sector_size;
     for entry in &table.entries {
         check_fits(&format!("Partition {}", entry.number), sector.times(entry.end()), disk)?;
     }
     if let Some(fault) = fault(table) {
-        return Err(damaged(&fault));
+        return Err(damaged(advice::ambiguous(disk, &fault)));
     }
-    let entry = table
-        .entry(partition.number)
-        .filter(|entry| {
-            !entry.extended
-                && sector.times(entry.start) == partition.start
-                && sector.times(entry.sectors) >= device.size
-        })
-        .ok_or_else(|| damaged(&format!("disagrees with the kernel about partition {}", partition.number)))?;
-
-    let disk_end = table.usable_end + disk_size.count(sector).saturating_sub(disk.size.count(sector));
-    let table_end = if table.scheme == Scheme::Mbr { disk_end.min(MBR_END) } else { disk_end };
-    let behind = occupied_behind(table, entry);
-    let end = behind.first().map_or(table_end, |(start, _)| table_end.min(*start));
-    // An odd size would leave a device with 4K encryption sectors unable to open.
-    let reach = sector.times(end.saturating_sub(entry.start)).floor(Bytes::MIB);
-
-    let out_of_reach = sector.times(widest_gap(&behind, disk_end));
-    if out_of_reach > NOTABLE_GAP {
-        let message = format!(
-            "{} has {out_of_reach} free, but another partition lies between that and {}. volgrow moves nothing: move or remove that partition.",
-            disk.name, device.name
-        );
-        draft.limit(Reason::PartitionBlocked, message);
-    } else if behind.is_empty() && sector.times(disk_end - table_end) > NOTABLE_GAP {
-        let message = format!(
-            "The MBR on {} cannot address more than {}. Convert it to GPT.",
-            disk.name,
-            sector.times(MBR_END + 1)
-        );
-        draft.limit(Reason::FormatLimitReached, message);
-    }
-    // The entry is larger than the kernel's partition where a growth was cut short between them.
-    Ok(draft.grow(device, &device.name, device.size, reach.max(sector.times(entry.sectors)), Action::Partition))
+    let agrees = |entry: &&Entry| {
+        !entry.extended && sector.times(entry.start) == partition.start && sector.times(entry.sectors) >= device.size
+    };
+    let entry = table.entry(partition.number).filter(agrees);
+    Ok((table, entry.ok_or_else(|| damaged(advice::differs_from_kernel(device, partition, table)))?))
 }
 
 /// Everything in use behind `entry`, as (start, end), in order.
@@ -76,11 +96,13 @@ fn occupied_behind(table: &Table, entry: &Entry) -> Vec<(u64, u64)> {
 }
 
 /// The widest free stretch after the first of `occupied`.
-fn widest_gap(occupied: &[(u64, u64)], disk_end: u64) -> u64 {
-    let Some(&(mut free_from, _)) = occupied.first() else { return 0 };
-    let mut widest = 0;
+fn widest_gap(occupied: &[(u64, u64)], disk_end: u64) -> Range<u64> {
+    let mut widest = 0..0;
+    let Some(&(mut free_from, _)) = occupied.first() else { return widest };
     for &(start, end) in occupied.iter().chain([&(disk_end, disk_end)]) {
-        widest = widest.max(start.saturating_sub(free_from));
+        if start.saturating_sub(free_from) > widest.end - widest.start {
+            widest = free_from..start;
+        }
         free_from = free_from.max(end);
     }
     widest

@@ -47,10 +47,6 @@ fn simulate(stack: &mut Stack, step: &Step) {
         (Action::Partition, Layer::Partition(partition)) => {
             let table = partition.table.as_mut().unwrap();
             *table = table.resized(partition.number, step.to.count(table.sector_size));
-            let entry = table.entry(partition.number).unwrap().clone();
-            if let Some(outer) = table.container_of(&entry).filter(|outer| outer.end() < entry.end()) {
-                *table = table.resized(outer.number, entry.end() - outer.start);
-            }
             assert_nothing_overlaps(table);
             assert_eq!(step.to, step.to.floor(Bytes::MIB));
         }

@@ -114,12 +114,15 @@ impl Builder {
                 if self.random.bool() { slot + share - start } else { self.random.u64(share / 2..share - 64) };
             let number = if index < logical_from { index + 1 } else { 5 + index - logical_from };
             boot_records.extend((number > 4).then_some(slot));
-            entries.push(Entry { number, start, sectors, extended: false, attributes: String::new() });
+            entries.push(Entry { number, start, sectors, extended: false, is_swap: false, attributes: String::new() });
         }
         let own = entries[self.random.usize(..entries.len())].clone();
         if let Some(&start) = boot_records.first() {
             let sectors = entries.last().unwrap().end() - start;
-            entries.insert(0, Entry { number: 4, start, sectors, extended: true, attributes: String::new() });
+            entries.insert(
+                0,
+                Entry { number: 4, start, sectors, extended: true, is_swap: false, attributes: String::new() },
+            );
         }
         let table = Table {
             scheme,
@@ -129,9 +132,15 @@ impl Builder {
             entries,
             boot_records,
             unfinished: false,
+            flaw: None,
         };
-        let partition =
-            Partition { number: own.number, start: sector_size.times(own.start), mapped: false, table: Ok(table) };
+        let partition = Partition {
+            number: own.number,
+            start: sector_size.times(own.start),
+            mapped: false,
+            table: Ok(table),
+            neighbours: Vec::new(),
+        };
         self.device(sector_size.times(own.sectors), Layer::Partition(partition), vec![disk])
     }
 

@@ -66,11 +66,11 @@ crate::lab_tests! {
 
     fn sigterm_finishes_the_step_in_hand_and_starts_no_other() {
         let lab = Lab::here();
-        lab.sh("disk a 1G; partition a 'label: gpt' ,; format a1 xfs; mounted a1 mnt; resize a 2G
-            shim sfdisk 'touch begun; sleep 4; real'; agent --watch mnt");
+        lab.sh("disk a 1G; disk b 1G; format a btrfs $(realpath b); mounted a mnt; resize a 2G; resize b 2G
+            shim btrfs 'touch begun; sleep 4; real'; agent --watch mnt");
         lab.until("[ -e begun ]");
         assert_eq!(lab.sh("signal agent TERM; finish agent"), "0");
-        assert!(lab.size("a1") > GIB && lab.df("mnt") < GIB);
+        assert_eq!(lab.df("mnt"), 3 * GIB, "one of the two devices");
     }
 
     fn it_serves_grpc_health_and_metrics() {

@@ -68,10 +68,10 @@ crate::lab_tests! {
             trigger=/sys/block/$(basename $(readlink hung))/device/rescan; mount --bind fifo $trigger; undo \"umount -l $trigger\""));
         lab.enlarge("hung", GIB);
         lab.watch("--watch mnt hung.mnt --rescan-interval 500ms --max-parallel 1");
-        lab.until("grep -e fifo_open -e wait_for_partner /proc/$(cat agent.pid)/task/*/wchan");
+        lab.until("grep -q -e fifo_open -e wait_for_partner /proc/$(cat agent.pid)/task/*/wchan");
         lab.enlarge("a", GIB);
         lab.until_df("mnt", GIB);
-        assert_eq!(lab.number("grep -l -e fifo_open -e wait_for_partner /proc/$(cat agent.pid)/task/*/wchan | wc -l"), 1);
+        assert_eq!(lab.number("{ grep -sl -e fifo_open -e wait_for_partner /proc/$(cat agent.pid)/task/*/wchan || true; } | wc -l"), 1);
         assert_eq!(lab.sh("signal agent TERM; finish agent"), "0");
     }
 

@@ -8,6 +8,7 @@ mod filesystems;
 mod iscsi;
 mod lvm;
 mod partitions;
+mod random_tables;
 mod refusals;
 mod stacks;
 mod tables;

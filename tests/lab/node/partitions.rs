@@ -31,7 +31,7 @@ fn grows(sector: u32, table: &str, own: u32, grown: &[usize]) {
         lab.size(&format!("a{own}")),
         512 * lab.number(&format!("cat /sys/class/block/$(basename $(readlink a{own}))/start")),
     );
-    assert!(size % MIB == 0 && start + size >= 3 * GIB - MIB, "{start} {size}");
+    assert!(size % MIB == 0 && start + size >= 3 * GIB - 2 * MIB, "{start} {size}");
     assert_eq!(table_apart_from(&lab, grown), before);
     assert_eq!(lab.verdict("volgrow grow mnt").is("unchanged", "").after(), size);
 
@@ -100,14 +100,61 @@ crate::lab_tests! {
         let lab = Lab::here();
         lab.sh("disk a 1536G; partition a 'label: dos' ,; format a1 xfs -l size=64m; mounted a1 mnt; start_writer mnt; resize a 3T");
         assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "FormatLimitReached").after(), 2048 * GIB - 2 * MIB);
-        lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached").says("GPT");
+        lab.sh(&lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached").advice());
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 3072 * GIB - 2 * MIB);
         lab.sh("stop_writer; verify a1 mnt");
+    }
+
+    fn a_grown_mbr_disk_can_still_become_gpt() {
+        for (table, own) in [("'label: dos' ,500MiB", 1), ("'label: dos' ,500MiB,E ,", 5)] {
+            let lab = Lab::here();
+            lab.verdict(&format!("disk a 1G; partition a {table}; format a{own} xfs; mounted a{own} mnt; resize a 2G; volgrow grow mnt")).is("grown", "");
+            lab.sh("sgdisk -g a; sgdisk --verify a | grep 'No problems found'");
+            lab.verdict("resize a 3G; volgrow grow mnt").is("grown", "");
+        }
+    }
+
+    fn a_partition_that_only_the_kernel_still_has_is_named_before_anything_is_written() {
+        let lab = Lab::here();
+        lab.sh("disk a 1G; partition a 'label: dos' ,900MiB ,,E ,,S; format a1 xfs; mounted a1 mnt; resize a 2G
+            sfdisk -q --no-reread --no-tell-kernel --delete $(readlink a) 2");
+        let before = lab.sh("head -c 1M a | md5sum");
+        lab.verdict("volgrow plan mnt").is("refused", "PartitionBlocked");
+        let refused = lab.verdict("volgrow grow mnt");
+        refused.is("refused", "PartitionBlocked").says("partx -d");
+        assert_eq!(lab.sh("head -c 1M a | md5sum"), before);
+
+        lab.sh(&refused.advice());
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 2 * GIB - 2 * MIB);
+    }
+
+    fn a_partition_in_the_way_is_named_with_what_it_holds() {
+        let lab = Lab::here();
+        lab.sh("disk a 1G; partition a 'label: gpt' ,500MiB ,; format a1 xfs; format a2 xfs; mounted a1 mnt; mounted a2 home; resize a 2G");
+        let refused = lab.verdict("volgrow grow mnt");
+        let blocker = format!("{} (xfs, mounted at {}/home)", lab.sh("readlink a2"), lab.dir);
+        refused.is("refused", "PartitionBlocked").says(&blocker).says("copy that data elsewhere");
+        lab.sh(&format!("umount home; {}", refused.advice()));
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 2 * GIB - 2 * MIB);
+    }
+
+    fn the_last_of_many_quick_resizes_waits_for_no_back_off() {
+        let lab = Lab::here();
+        lab.sh("disk a 1G; partition a 'label: gpt' ,; format a1 xfs; mounted a1 mnt");
+        lab.watch("--watch mnt");
+        for round in 1..=3 {
+            lab.sh(&format!("for step in $(seq 200); do resize a $(({round} * 1024 + step * 5))M; done"));
+            lab.until(&format!("[ $(blockdev --getsize64 a1) = {} ]", (round * 1024 + 998) * MIB));
+        }
+        lab.until("grep 'to 3.97 GiB.*to=' agent.log");
+        // A back-off follows a failure, and every failure is logged.
+        assert_eq!(lab.try_sh("grep WARN agent.log").stdout, "");
     }
 
     fn growth_never_syncs_the_node() {
         let lab = Lab::here();
         lab.sh("disk a 1G; partition a 'label: gpt' ,; format a1 xfs; mounted a1 mnt; resize a 2G");
-        let calls = lab.sh("strace -f -qq -e trace=sync,syncfs,fsync -o calls volgrow grow mnt >/dev/null; cat calls");
-        assert!(calls.contains(" fsync(") && !calls.contains(" sync(") && !calls.contains("syncfs("), "{calls}");
+        let calls = lab.sh("strace -f -qq -e trace=sync,syncfs,fdatasync -o calls volgrow grow mnt >/dev/null; cat calls");
+        assert!(calls.contains(" fdatasync(") && !calls.contains(" sync(") && !calls.contains("syncfs("), "{calls}");
     }
 }

@@ -4,9 +4,9 @@ use crate::harness::{GIB, Kernel, Lab, MIB};
 
 const TUNE_SCSI: &str = "queue=$(sysfs a)/queue; echo disabled >$(echo $(sysfs a)/device/scsi_disk/*)/provisioning_mode
     echo $((1 - $(cat $queue/rotational))) >$queue/rotational; echo 'write through' >$queue/write_cache
-    echo 16 >$queue/read_ahead_kb; echo 64 >$queue/max_sectors_kb; echo 0 >$queue/add_random";
-const TUNE_NVME: &str = "for disk in n other; do queue=$(sysfs $disk)/queue; echo 16 >$queue/read_ahead_kb
-    echo 64 >$queue/max_sectors_kb; echo 'write through' >$queue/write_cache; echo 1048576 >$queue/discard_max_bytes; done";
+    echo 64 >$queue/max_sectors_kb; echo 0 >$queue/add_random; echo 16 >$queue/read_ahead_kb";
+const TUNE_NVME: &str = "for disk in n other; do queue=$(sysfs $disk)/queue; echo 64 >$queue/max_sectors_kb
+    echo 'write through' >$queue/write_cache; echo 1048576 >$queue/discard_max_bytes; echo 16 >$queue/read_ahead_kb; done";
 
 /// Every sector of `a` and `n` that is outside their filesystems, which take 1 MiB to 33 MiB of each.
 const OUTSIDE: &str = "for disk in a n; do dd if=$disk.backing bs=1M count=1 iflag=direct status=none
@@ -17,7 +17,7 @@ fn with_tuned_disks(kernel: Kernel) -> Lab {
     let lab = Lab::guest_on(kernel);
     lab.sh(&format!(
         "scsi_disk a 34M; nvme_disks 34M n other
-        for disk in a n; do partition $disk 'label: gpt' ,32MiB; udevadm settle; format ${{disk}}1 ext4 -E lazy_itable_init=0
+        for disk in a n; do partition $disk 'label: gpt' 1MiB,32MiB; udevadm settle; format ${{disk}}1 ext4 -E lazy_itable_init=0
             mounted ${{disk}}1 $disk.mnt -o noatime,noinit_itable; done; sync; udevadm settle
         {TUNE_SCSI}; {TUNE_NVME}"
     ));
@@ -31,9 +31,9 @@ fn await_commands(lab: &Lab, count: u64) {
 
 fn an_idle_agent_changes_nothing_through_an_outage(kernel: Kernel) {
     let lab = with_tuned_disks(kernel);
-    let record = format!("settings a n other; {OUTSIDE}");
-    let before = lab.sh(&record);
-    assert!(before.contains("provisioning_mode:disabled") && before.lines().count() > 100, "{before}");
+    let record = format!("{{ settings a n other; {OUTSIDE}; }}");
+    lab.sh(&format!("{record} >before; grep -q provisioning_mode:disabled before"));
+    assert_eq!(lab.number("grep -c read_ahead_kb:16$ before"), 3);
 
     lab.watch("--watch a.mnt n.mnt --rescan-interval 200ms");
     for state in ["optimized", "standby", "optimized", "unavailable", "optimized"] {
@@ -41,24 +41,25 @@ fn an_idle_agent_changes_nothing_through_an_outage(kernel: Kernel) {
         await_commands(&lab, 8);
     }
 
-    assert_eq!(lab.sh(&record), before);
+    lab.sh(&format!("{record} | diff before -"));
     lab.sh("start_writer a.mnt; stop_writer; signal agent TERM; finish agent; verify a1 a.mnt");
 }
 
 fn a_needed_rescan_keeps_every_setting(kernel: Kernel) {
     let lab = with_tuned_disks(kernel);
     let record = "settings a n other | grep -v /size:";
-    let before = lab.sh(record);
+    let is_unchanged = format!("{record} | diff before -");
+    lab.sh(&format!("{record} >before"));
 
     lab.sh("resize a.backing 256M; resize n.backing 256M; volgrow grow a.mnt n.mnt");
     assert_eq!((lab.size("a1"), lab.size("n1")), (254 * MIB, 254 * MIB));
-    assert_eq!(lab.sh(record), before);
+    lab.sh(&is_unchanged);
 
     lab.watch("--watch a.mnt n.mnt --rescan-interval 200ms");
     lab.sh("resize a.backing 1G; resize n.backing 1G");
     lab.until_df("a.mnt", GIB);
     lab.until_df("n.mnt", GIB);
-    crate::harness::eventually("the settings to be back", || (lab.sh(record) == before).then_some(()));
+    lab.until(&is_unchanged);
 }
 
 fn with_scsi_volume() -> Lab {
