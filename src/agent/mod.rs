@@ -28,7 +28,7 @@ use tonic::transport::Uri;
 
 use crate::{
     cluster,
-    grow::NodeRules,
+    grow::{self, NodeRules},
     host::{self, Host},
     model::{Bytes, ModeLimits},
     rpc::{self, Listener},
@@ -104,6 +104,13 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
         steps: TaskTracker::new(),
         workers: TaskTracker::new(),
         shutdown: shutdown.clone(),
+    });
+    // This waits for no volume to be known, since that takes an API server.
+    let recovering = context.clone();
+    let token = context.steps.token();
+    tokio::task::spawn_blocking(move || {
+        grow::finish_abandoned_steps(&recovering.host);
+        drop(token);
     });
     let health = Health::new();
     if let Some(address) = config.health_listen {

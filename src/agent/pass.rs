@@ -113,10 +113,14 @@ pub fn run(attempt: &Attempt, memory: &mut Memory, request: Option<Option<&str>>
         (pass, _, shortage) = weigh(job, memory, ran);
         // What was done may have brought on the next thing to do.
         look_now = pass.error.is_none() && !pass.done.is_empty() && !pass.plan.steps.is_empty();
-        memory.failure = pass.error.clone().map(|finding| Failure {
-            circumstances: circumstances(&pass),
-            finding,
-            retry_at: Instant::now() + memory.backoff.next_delay(),
+        let is_repeat = failure.is_some_and(|failure| failure.circumstances == circumstances(&pass));
+        if !is_repeat {
+            memory.backoff.reset();
+        }
+        memory.failure = pass.error.clone().map(|finding| {
+            let is_due_now = finding.reason == Reason::VolumeChanged && !is_repeat;
+            let delay = if is_due_now { Duration::ZERO } else { memory.backoff.next_delay() };
+            Failure { circumstances: circumstances(&pass), finding, retry_at: Instant::now() + delay }
         });
     } else {
         memory.failure = failure.filter(|_| job.role.may_write());
@@ -172,7 +176,7 @@ fn measure(attempt: &Attempt, target: &Target, memory: &mut Memory, asked: bool)
         _ => {}
     }
 
-    let measure = || Ok::<_, Finding>(Pass::measured(grow::discover(&context.host, target)?, &job.policy));
+    let measure = || Ok::<_, Finding>(Pass::measured(grow::discover_to_grow(&context.host, target)?, &job.policy));
     let paths_disagree = |pass: &Pass| has_reason(pass, Reason::PathsDisagree);
     let mut pass = measure()?;
     context.board.update(handle, |entry| entry.devices = pass.stack.all_devices().map(|device| device.id).collect());

@@ -2,15 +2,19 @@
 
 use std::{fs::File, time::Duration};
 
-use super::{Access, Target, explain, partition};
+use super::{Access, Target, explain, partition, recover};
 use crate::{
     host::{
         self, Host,
         device::{Locked, OpenDevice},
-        lvm, mapper,
+        lvm,
+        mapper::{self, Mapping},
         mounts::Mount,
+        multipathd, private_mount,
+        suspension::{Note, Purpose},
         sysfs::Block,
         tool::Run,
+        tuning::Tuning,
     },
     model::{Action, CryptKey, Device, Finding, Format, Layer, LogicalVolume, Reason, Stack, Step, Tool},
 };
@@ -51,7 +55,11 @@ impl<'a> Hold<'a> {
 
     /// `stack` was measured under this hold, and `step` was planned from it.
     pub fn apply(&self, host: &Host, stack: &Stack, step: &Step) -> Result<(), Finding> {
-        let Err(error) = self.dispatch(host, stack, step) else { return Ok(()) };
+        let may_reload = !matches!(step.action, Action::Filesystem(_)) && self.device.block.has("dm").unwrap_or(false);
+        let tuning = may_reload.then(|| Tuning::of_mapped_device(self.device.block.path().to_owned()));
+        let result = self.dispatch(host, stack, step);
+        tuning.iter().for_each(Tuning::restore);
+        let Err(error) = result else { return Ok(()) };
         Err(match (&step.action, &error) {
             (Action::Filesystem(_), host::Error::Tool { .. }) if stack.is_full() => Finding::new(
                 Reason::FilesystemFull,
@@ -77,61 +85,88 @@ impl<'a> Hold<'a> {
         let held: Vec<_> =
             self.locks.iter().map(|lock| &lock.0.file).chain(self.mount.iter().map(|(file, _)| file)).collect();
         let block = &self.device.block;
-        let run = |tool| Run::new(host, tool, &held);
-        let command = match (&step.action, &device.layer) {
-            (Action::Filesystem(_), _) => self.filesystem(run, stack, step).ok_or_else(mismatch)??,
+        match (&step.action, &device.layer) {
+            (Action::Filesystem(_), _) => self.grow_filesystem(host, &held, stack, step).ok_or_else(mismatch)?,
             (Action::Partition, Layer::Partition(entry)) => {
-                return partition::grow(host, &self.locks[0].0, block, entry, step.to, &held);
+                partition::grow(host, &self.locks[0].0, block, entry, step.to, &held)
             }
-            (Action::Multipath, _) if mapper::multipathd_runs(host) => {
-                run(Tool::Multipathd).args(["resize", "map", &mapper::name(block)?])
+            (Action::Multipath, _) => {
+                let name = mapper::name(block)?;
+                match multipathd::owner_of(host, &name)? {
+                    Some(mut daemon) => daemon.resize(&name),
+                    None => mapper::lengthen(host, block, step.to, &held),
+                }
             }
-            (Action::Multipath, _) => return mapper::lengthen(host, block, step.to, &held),
             (Action::Crypt, Layer::Crypt(crypt)) => {
                 let size = step.to.kernel_sectors().to_string();
-                let resize = run(Tool::Cryptsetup).args(["resize", "--batch-mode", "--size", &size]);
+                let resize = Run::new(host, Tool::Cryptsetup, &held).args(["resize", "--batch-mode", "--size", &size]);
                 match &crypt.key {
                     CryptKey::File(path) => resize.args(["--key-file", "-"]).input_from(path)?,
                     CryptKey::Token => resize.arg("--token-only"),
                     CryptKey::NotNeeded | CryptKey::Missing => resize,
                 }
                 .args(["--", &mapper::name(block)?])
+                .output()
+                .map(drop)
             }
             (_, Layer::Lvm(volume)) => {
                 let arguments = lvm_arguments(device, volume, step).ok_or_else(mismatch)?;
-                let devices: Vec<_> = volume.group.iter().map(|member| member.path.clone()).collect();
-                return lvm::run(host, &devices, &held, &arguments).map(drop);
+                let result = self.change_lvm(host, held, volume, step, &arguments);
+                if let (Err(_), Ok(Some(Mapping::Lvm { group, .. }))) = (&result, mapper::identify(host, block)) {
+                    lvm::forget(host, &group);
+                }
+                result
             }
-            _ => return Err(mismatch()),
-        };
-        command.output().map(drop)
+            _ => Err(mismatch()),
+        }
     }
 
-    fn filesystem<'r>(
+    fn change_lvm(
         &self,
-        run: impl Fn(Tool) -> Run<'r>,
-        stack: &Stack,
+        host: &Host,
+        held: Vec<&File>,
+        volume: &LogicalVolume,
         step: &Step,
-    ) -> Option<host::Result<Run<'r>>> {
+        arguments: &[String],
+    ) -> host::Result<()> {
+        let suspends = matches!(step.action, Action::LogicalVolume(_) | Action::Allocation);
+        if !suspends {
+            return lvm::change(host, &volume.group_paths(), &held, arguments);
+        }
+        let note = Note::create(host, &self.device.block, Purpose::Extend(step.to))?;
+        let result = lvm::change(host, &volume.group_paths(), &[held, vec![&note.file]].concat(), arguments);
+        // The tool alone may have been killed, as the kernel does when memory runs out.
+        recover::finish(host, note).and(result)
+    }
+
+    fn grow_filesystem(&self, host: &Host, held: &[&File], stack: &Stack, step: &Step) -> Option<host::Result<()>> {
         let (_, mount) = self.mount.as_ref()?;
-        let point = &mount.point;
-        Some(Ok(match &stack.filesystem.as_ref()?.format {
+        let run = |tool| Run::new(host, tool, held);
+        // Left to read the real mount table, the tools may pick another mount, or hang on a dead one.
+        let table = mount.as_table(self.device.path());
+        let output = match &stack.filesystem.as_ref()?.format {
             Format::Ext(ext) => {
-                run(Tool::Resize2fs).arg(self.device.path()).arg(step.to.count(ext.block_size).to_string())
+                let blocks = step.to.count(ext.block_size).to_string();
+                let resize = || run(Tool::Resize2fs).arg(self.device.path()).arg(&blocks).output();
+                // Growing ext4 needs no right to make a mount namespace, so a process without it does without.
+                table.and_then(|table| private_mount::with_mount_table(&table, resize).ok()).unwrap_or_else(resize)
             }
             Format::Xfs(xfs) => {
                 let grow = run(Tool::XfsGrowfs).args(["-D", &step.to.count(xfs.block_size).to_string()]);
-                // Left to read the real table it looks at every mount, which is slow, and hangs on a dead one.
-                match mount.as_table(self.device.path()) {
-                    Some(table) => return Some(grow.args(["-t", "/proc/self/fd/0"]).arg(point).input(&table)),
-                    None => grow.arg(point),
+                match table {
+                    Some(table) => {
+                        grow.args(["-t", "/proc/self/fd/0"]).arg(&mount.point).input(&table).and_then(Run::output)
+                    }
+                    None => grow.arg(&mount.point).output(),
                 }
             }
             Format::Btrfs(btrfs) => {
                 let member = btrfs.members.get(stack.devices.iter().position(|device| device.id == step.device)?)?;
-                run(Tool::Btrfs).args(["filesystem", "resize", &format!("{}:{}", member.id, step.to.0)]).arg(point)
+                let size = format!("{}:{}", member.id, step.to.0);
+                run(Tool::Btrfs).args(["filesystem", "resize", &size]).arg(&mount.point).output()
             }
-        }))
+        };
+        Some(output.map(drop))
     }
 }
 

@@ -1,14 +1,76 @@
 //! Measures a volume's whole stack, from the top down. Writes nothing.
 
-use super::{Access, Target, explain, idle};
-use crate::{
-    host::{self, Host, filesystem, luks, lvm, mapper, mapper::Mapping, neighbours, sysfs::Block, table},
-    model::{Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Reason, Stack},
+use std::{
+    thread,
+    time::{Duration, Instant},
 };
 
+use super::{Access, Target, explain, idle, recover};
+use crate::{
+    host::{
+        self, Host, filesystem, luks,
+        lvm::{self, View},
+        mapper::{self, LvmDevices, Mapping},
+        neighbours,
+        sysfs::Block,
+        table,
+    },
+    model::{
+        Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Raid, RaidMember, Reason, Stack,
+        Unsupported,
+    },
+};
+
+/// LVM and multipathd suspend a device for a moment whenever they change it.
+const SUSPENSION_TIMEOUT: Duration = Duration::from_secs(2);
+
 pub fn discover(host: &Host, target: &Target) -> Result<Stack, Finding> {
+    discover_in(host, target, View::Unlocked)
+}
+
+/// Like [`discover`], but it first resumes a volume that volgrow itself left suspended.
+pub fn discover_to_grow(host: &Host, target: &Target) -> Result<Stack, Finding> {
+    match discover(host, target) {
+        Err(finding) if finding.reason == Reason::DeviceSuspended => {
+            recover::resume_if_ours(host, target);
+            discover(host, target)
+        }
+        measured => measured,
+    }
+}
+
+pub(super) fn discover_in(host: &Host, target: &Target, view: View) -> Result<Stack, Finding> {
+    let failed = |error| explain(error, Reason::MeasureFailed);
+    // This comes first, because a read through a suspended device waits for ever.
+    if let Some(block) = stays_suspended(target).map_err(failed)? {
+        return Err(suspended(&block));
+    }
     target.verify(host)?;
-    stack(host, &target.access).map_err(|error| explain(error, Reason::MeasureFailed))
+    stack(host, &target.access, view).map_err(failed)
+}
+
+/// The lowest device in the stack that is suspended, and is not resumed soon.
+fn stays_suspended(target: &Target) -> host::Result<Option<Block>> {
+    let started = Instant::now();
+    for block in inventory(target)?.into_iter().rev() {
+        while mapper::is_suspended(&block)? {
+            if started.elapsed() > SUSPENSION_TIMEOUT {
+                return Ok(Some(block));
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+    Ok(None)
+}
+
+fn suspended(block: &Block) -> Finding {
+    let name = block.display_name();
+    let is_luks = block.text("dm/uuid").is_some_and(|uuid| uuid.starts_with("CRYPT-LUKS"));
+    let for_luks = if is_luks { ", or cryptsetup's luksResume if its key was wiped" } else { "" };
+    let message = format!(
+        "{name} is suspended, so all I/O to the volume waits. If whatever suspended it has finished, run `dmsetup resume {name}`{for_luks}. Where that was volgrow, its agent or its grow command resumes it."
+    );
+    Finding::new(Reason::DeviceSuspended, message)
 }
 
 /// Every device in a volume's stack, each before those below it. None of them is read.
@@ -24,7 +86,7 @@ pub(super) fn inventory(target: &Target) -> host::Result<Vec<Block>> {
     Ok(all)
 }
 
-fn stack(host: &Host, access: &Access) -> host::Result<Stack> {
+fn stack(host: &Host, access: &Access, view: View) -> host::Result<Stack> {
     // The top first: a layer measured later can only have grown, so nothing seems to have shrunk.
     let (filesystem, blocks) = match access {
         Access::Mounted(mount) => {
@@ -36,7 +98,7 @@ fn stack(host: &Host, access: &Access) -> host::Result<Stack> {
             (Some(idle::measure(host, &block)?), vec![block])
         }
     };
-    let devices = blocks.iter().map(|block| device(host, block)).collect::<host::Result<_>>()?;
+    let devices = blocks.iter().map(|block| device(host, block, view)).collect::<host::Result<_>>()?;
     let mut stack = Stack { filesystem, devices, lacking: Vec::new() };
     let needs = stack
         .filesystem
@@ -47,11 +109,10 @@ fn stack(host: &Host, access: &Access) -> host::Result<Stack> {
     Ok(stack)
 }
 
-fn device(host: &Host, block: &Block) -> host::Result<Device> {
+fn device(host: &Host, block: &Block, view: View) -> host::Result<Device> {
     let size = block.size()?;
-    let (layer, below) = layer(host, block)?;
-    let incarnation =
-        ["diskseq", "dm/uuid", "start"].map(|attribute| block.text(attribute).unwrap_or_default()).join("/");
+    let (layer, below) = layer(host, block, view)?;
+    let incarnation = block.incarnation();
     Ok(Device {
         id: block.id,
         name: block.display_name(),
@@ -62,18 +123,18 @@ fn device(host: &Host, block: &Block) -> host::Result<Device> {
         size,
         read_only: block.flag("ro")?,
         layer,
-        below: below.iter().map(|lower| device(host, lower)).collect::<host::Result<_>>()?,
+        below: below.iter().map(|lower| device(host, lower, view)).collect::<host::Result<_>>()?,
     })
 }
 
 /// What a device is, and which devices it is made of.
-fn layer(host: &Host, block: &Block) -> host::Result<(Layer, Vec<Block>)> {
-    let unsupported = |kind| Ok((Layer::Unsupported(kind), Vec::new()));
+fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Block>)> {
+    let unsupported = |kind| Ok((Layer::Unsupported(Unsupported::Other(kind)), Vec::new()));
     let partition = |disk: Block, number, start, mapped| {
         let mut table = table::read(host, &disk, number)?;
         if !table.as_ref().is_ok_and(|table| table.flaw != Some(Flaw::BadBackup)) {
             // A neighbouring partition may be growing at this very moment.
-            std::thread::sleep(std::time::Duration::from_millis(250));
+            thread::sleep(Duration::from_millis(250));
             table = table::read(host, &disk, number)?;
         }
         let mut partition = Partition { number, start, mapped, table, neighbours: Vec::new() };
@@ -84,12 +145,15 @@ fn layer(host: &Host, block: &Block) -> host::Result<(Layer, Vec<Block>)> {
         let number = block.number("partition")?;
         return partition(block.parent()?, number, Bytes::from_kernel_sectors(block.number("start")?), false);
     }
+    if block.has("md")? {
+        return Ok((Layer::Unsupported(Unsupported::Raid(raid(block)?)), Vec::new()));
+    }
     let Some(mapping) = mapper::identify(host, block)? else {
         return block.stacking_driver()?.map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), unsupported);
     };
     let below = block.below()?;
     match (mapping, &below[..]) {
-        (Mapping::Lvm { group, volume }, _) => logical_volume(host, block, &group, &volume),
+        (Mapping::Lvm { group, volume }, _) => logical_volume(host, block, &group, &volume, view),
         (Mapping::Multipath, _) => Ok((Layer::Multipath, below)),
         (Mapping::Partition { number, start }, [disk]) => partition(disk.clone(), number, start, true),
         (Mapping::Crypt { format, offset, key_in_keyring }, [backing]) => {
@@ -101,22 +165,26 @@ fn layer(host: &Host, block: &Block) -> host::Result<(Layer, Vec<Block>)> {
     }
 }
 
-fn logical_volume(host: &Host, block: &Block, group: &str, volume: &str) -> host::Result<(Layer, Vec<Block>)> {
-    // Between a volume and its PVs there may be the group's own devices, such as a thin pool.
-    let (mut internal, mut physical, mut pending) = (Vec::new(), Vec::new(), block.below()?);
-    while let Some(lower) = pending.pop() {
-        if lower.attribute("dm/uuid")?.is_some_and(|uuid| uuid.starts_with(&format!("LVM-{group}"))) {
-            pending.extend(lower.below()?);
-            internal.push(lower);
-        } else {
-            physical.push(lower);
-        }
-    }
-    physical.sort_by_key(|lower| lower.id);
-    physical.dedup_by_key(|lower| lower.id);
+fn raid(block: &Block) -> host::Result<Raid> {
+    let member = |member: Block| {
+        let is_partition = member.has("partition")?;
+        let partition =
+            if is_partition { Some((member.parent()?.display_name(), member.number("partition")?)) } else { None };
+        Ok(RaidMember { name: member.display_name(), partition })
+    };
+    let members = block.below()?.into_iter().map(member).collect::<host::Result<_>>()?;
+    Ok(Raid { level: block.text("md/level").unwrap_or_default(), members })
+}
 
-    let ids: Vec<_> = physical.iter().map(|lower| lower.id).collect();
-    let mut volume = match lvm::group(host, group, &physical)?.volume(volume, &ids)? {
+fn logical_volume(
+    host: &Host,
+    block: &Block,
+    group: &str,
+    volume: &str,
+    view: View,
+) -> host::Result<(Layer, Vec<Block>)> {
+    let LvmDevices { internal, physical } = mapper::lvm_devices(block, group)?;
+    let mut volume = match lvm::volume(host, group, volume, &physical, view)? {
         Ok(volume) => volume,
         Err(kind) => return Ok((Layer::Unsupported(kind), Vec::new())),
     };
@@ -127,10 +195,8 @@ fn logical_volume(host: &Host, block: &Block, group: &str, volume: &str) -> host
             }
         }
         LvLayout::Striped(_) if !internal.is_empty() => {
-            return Ok((
-                Layer::Unsupported("an LVM volume with a snapshot, or one that is being moved".to_owned()),
-                Vec::new(),
-            ));
+            let kind = "an LVM snapshot, or a volume that is being moved or converted".to_owned();
+            return Ok((Layer::Unsupported(Unsupported::Other(kind)), Vec::new()));
         }
         LvLayout::Striped(_) => {}
     }

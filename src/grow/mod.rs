@@ -6,12 +6,14 @@ mod discover;
 mod idle;
 mod locate;
 mod partition;
+mod recover;
 mod run;
 
 use std::io;
 
-pub use discover::discover;
+pub use discover::{discover, discover_to_grow};
 pub use locate::{Access, Location, Locator, NodeRules, Target, Trust};
+pub use recover::finish_abandoned_steps;
 pub use run::{Observer, Pass, Scope, run};
 
 use crate::{

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Access, Target, apply::Hold, discover, explain, idle};
+use super::{Access, Target, apply::Hold, discover::discover_in, explain, idle};
 use crate::{
-    host::Host,
+    host::{Host, lvm::View},
     model::{Action, Finding, Reason, Stack, Step},
     plan::{Plan, Policy, plan},
 };
 
-/// Far more than any stack has steps. It bounds a pass whose plan keeps changing under it.
-const MOST_ROUNDS: usize = 256;
+/// Far more than any stack has steps. It bounds a pass whose plan keeps changing while its disks do not.
+const MAX_ROUNDS: usize = 256;
 
 pub trait Observer: Sync {
     /// Called with the locks held, just before a write. `false` ends the pass instead.
@@ -89,11 +89,17 @@ fn take_steps(
     observer: &dyn Observer,
 ) -> Result<(), Finding> {
     let approved = (scope == Scope::AsPlanned).then(|| pass.clone());
-    for _ in 0..MOST_ROUNDS {
+    let (mut rounds, mut counted_from) = (0, pass.stack.clone());
+    while rounds < MAX_ROUNDS {
+        rounds += 1;
+        if pass.stack.was_changed_since(&counted_from) {
+            (rounds, counted_from) = (0, pass.stack.clone());
+        }
         let Some(step) = pass.plan.steps.first().cloned() else { return Ok(()) };
         let hold = Hold::take(host, target, &pass.stack, &step).map_err(|error| explain(error, Reason::StepFailed))?;
         // The wait for the lock may have been long, and its last holder may have taken this step.
-        pass.update(discover(host, target)?, policy, false)?;
+        let view = if step.is_lvm() { View::Locked } else { View::Unlocked };
+        pass.update(discover_in(host, target, view)?, policy, false)?;
         if approved.as_ref().is_some_and(|approved| !approved.covers(&step, &pass.stack)) {
             return Ok(());
         }
@@ -103,13 +109,15 @@ fn take_steps(
         if !observer.begin(&step) {
             return Ok(());
         }
-        let started = Instant::now();
+        let (started, planned_on) = (Instant::now(), pass.stack.clone());
         let applied = hold.apply(host, &pass.stack, &step);
-        let measured =
-            discover(host, target).and_then(|stack| pass.update(stack, policy, step.action == Action::Allocation));
+        let measured = discover_in(host, target, view)
+            .and_then(|stack| pass.update(stack, policy, step.action == Action::Allocation));
         drop(hold);
 
         let took_effect = measured.is_ok() && step.took_effect(&pass.stack);
+        // A step that failed because a disk grew or a device was renamed under it is simply planned again.
+        let was_overtaken = applied.is_err() && measured.is_ok() && pass.stack.was_changed_since(&planned_on);
         let result = applied.and(measured).and_then(|()| {
             let no_effect =
                 || Finding::new(Reason::StepFailed, format!("The tool reported success, but nothing changed: {step}."));
@@ -119,7 +127,9 @@ fn take_steps(
         if took_effect {
             pass.done.push(Step { to: step.measure(&pass.stack).unwrap_or(step.to), ..step });
         }
-        result?;
+        if !was_overtaken {
+            result?;
+        }
     }
     Err(Finding::new(Reason::VolumeChanged, "The volume kept changing while it was being grown. Try again."))
 }

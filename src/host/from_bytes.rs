@@ -52,7 +52,7 @@ pub fn table(data: &[u8], size: Bytes, partition: u32) -> Option<Table> {
 /// The volume `lv` of the group `vg`, by UUID.
 pub fn logical_volume(data: &[u8], physical: DeviceId) -> Option<LogicalVolume> {
     lvm::metadata_offset(data);
-    lvm::parse_report(std::str::from_utf8(data).ok()?, "vg").ok()?.volume("lv", &[physical]).ok()?.ok()
+    lvm::report::parse(std::str::from_utf8(data).ok()?, "vg").ok()?.volume("lv", &[physical]).ok()?.ok()
 }
 
 pub fn kernel_text(data: &[u8]) {

@@ -1,4 +1,4 @@
-//! The ioctls, and the only `unsafe` code. All but one of them only read.
+//! The ioctls, and the only `unsafe` code.
 #![allow(unsafe_code)]
 
 use std::{
@@ -8,11 +8,12 @@ use std::{
     time::Duration,
 };
 
-use linux_raw_sys::ioctl::NVME_IOCTL_ADMIN_CMD;
+use linux_raw_sys::ioctl::{DM_DEV_SUSPEND, DM_TABLE_CLEAR, DM_TABLE_STATUS, NVME_IOCTL_ADMIN_CMD};
 use nix::{
     errno::Errno, libc, request_code_none, request_code_read, request_code_readwrite, sys::ioctl::ioctl_num_type,
 };
 use tokio::io::{Interest, unix::AsyncFd};
+use zeroize::Zeroizing;
 
 use super::Fields;
 use crate::model::{Bytes, DeviceId, Xfs};
@@ -196,41 +197,93 @@ pub fn nvme_identify_namespace(disk: &File, namespace: u32) -> io::Result<Vec<u8
     }
 }
 
-/// DM_TABLE_STATUS: hands each target's sectors, type and parameters (or status) to `read`.
+/// What to read of a mapped device.
+#[derive(Clone, Copy)]
+pub enum DmQuery {
+    Table,
+    /// The table that has been loaded, and that the next resume would switch to.
+    InactiveTable,
+    Status,
+}
+
+/// One line of a mapped device's table.
+pub struct DmTarget<'a> {
+    pub sectors: u64,
+    pub kind: &'a str,
+    /// Its status, for [`DmQuery::Status`].
+    pub parameters: &'a str,
+}
+
+// The size of `dm_ioctl` in <linux/dm-ioctl.h>, and the offsets of its fields.
+const DM_HEADER: u32 = 312;
+const DM_VERSION: usize = 0;
+const DM_DATA_SIZE: usize = 12;
+const DM_DATA_START: usize = 16;
+const DM_TARGET_COUNT: usize = 20;
+const DM_FLAGS: usize = 28;
+const DM_DEV: usize = 40;
+
+/// Sends a request about one mapped device, and returns the buffer with the reply, which is wiped when dropped.
+fn dm_call(control: &File, request: u32, device: DeviceId, flags: u32, size: u32) -> io::Result<Zeroizing<Vec<u8>>> {
+    const DM_VERSION_MAJOR: u32 = 4;
+    let size = size.max(DM_HEADER);
+    let mut buffer = Zeroizing::new(vec![0u8; size as usize]);
+    for (at, value) in
+        [(DM_VERSION, DM_VERSION_MAJOR), (DM_DATA_SIZE, size), (DM_DATA_START, DM_HEADER), (DM_FLAGS, flags)]
+    {
+        buffer[at..at + 4].copy_from_slice(&value.to_ne_bytes());
+    }
+    buffer[DM_DEV..][..8].copy_from_slice(&nix::sys::stat::makedev(device.major, device.minor).to_ne_bytes());
+    // SAFETY: a dm_ioctl header that states the buffer's true size, and holds no pointer.
+    unsafe { call(control, request.into(), &mut buffer[..]) }?;
+    Ok(buffer)
+}
+
+/// DM_TABLE_STATUS: hands each of a device's targets to `read`.
 ///
 /// A crypt target's parameters may hold its key, so they are lent, not returned, and then wiped.
 pub fn dm_targets<T>(
     control: &File,
     device: DeviceId,
-    status: bool,
-    read: impl Fn(u64, &str, &str) -> T,
+    query: DmQuery,
+    read: impl Fn(DmTarget) -> T,
 ) -> io::Result<Vec<T>> {
-    const HEADER: u32 = 312;
-    const WANT_TABLE: u32 = 1 << 4;
-    const BUFFER_FULL: u64 = 1 << 8;
-    const NO_FLUSH: u32 = 1 << 11;
-    const SECURE_DATA: u32 = 1 << 15;
-    for size in [1u32 << 14, 1 << 22] {
-        let flags = SECURE_DATA | if status { NO_FLUSH } else { WANT_TABLE };
-        let mut buffer = zeroize::Zeroizing::new(vec![0u8; size as usize]);
-        for (at, value) in [(0, 4), (12, size), (16, HEADER), (28, flags)] {
-            buffer[at..at + 4].copy_from_slice(&u32::to_ne_bytes(value));
-        }
-        buffer[40..48].copy_from_slice(&nix::sys::stat::makedev(device.major, device.minor).to_ne_bytes());
-        // SAFETY: a dm_ioctl header that states the buffer's true size, and holds no pointer.
-        unsafe { call(control, request_code_readwrite!(0xfd, 12, HEADER), &mut buffer[..]) }?;
-        if u32_at(&buffer, 28) & BUFFER_FULL != 0 {
+    const DM_STATUS_TABLE_FLAG: u32 = 1 << 4;
+    const DM_BUFFER_FULL_FLAG: u64 = 1 << 8;
+    const DM_NOFLUSH_FLAG: u32 = 1 << 11;
+    const DM_QUERY_INACTIVE_TABLE_FLAG: u32 = 1 << 12;
+    const DM_SECURE_DATA_FLAG: u32 = 1 << 15;
+    // Offsets in `dm_target_spec`, which its parameters follow.
+    const LENGTH: usize = 8;
+    const NEXT: usize = 20;
+    const TARGET_TYPE: std::ops::Range<usize> = 24..40;
+    let flags = match query {
+        DmQuery::Table => DM_STATUS_TABLE_FLAG,
+        DmQuery::InactiveTable => DM_STATUS_TABLE_FLAG | DM_QUERY_INACTIVE_TABLE_FLAG,
+        DmQuery::Status => DM_NOFLUSH_FLAG,
+    };
+    for size in [1 << 14, 1 << 22] {
+        let buffer = dm_call(control, DM_TABLE_STATUS, device, flags | DM_SECURE_DATA_FLAG, size)?;
+        if u32_at(&buffer, DM_FLAGS) & DM_BUFFER_FULL_FLAG != 0 {
             continue;
         }
-        let targets = &buffer[u32::from_ne_bytes(buffer.array(16)) as usize..];
+        let targets = &buffer[u32::from_ne_bytes(buffer.array(DM_DATA_START)) as usize..];
         let text = |bytes| std::str::from_utf8(super::c_text(bytes)).unwrap_or_default();
         let mut target = targets;
-        let all = (0..u32_at(&buffer, 20)).map(|_| {
-            let value = read(u64_at(target, 8), text(&target[24..40]), text(&target[40..]));
-            target = targets.get(u32::from_ne_bytes(target.array(20)) as usize..).unwrap_or_default();
+        let all = (0..u32_at(&buffer, DM_TARGET_COUNT)).map(|_| {
+            let (kind, parameters) = (text(&target[TARGET_TYPE]), text(&target[TARGET_TYPE.end..]));
+            let value = read(DmTarget { sectors: u64_at(target, LENGTH), kind, parameters });
+            target = targets.get(u32::from_ne_bytes(target.array(NEXT)) as usize..).unwrap_or_default();
             value
         });
         return Ok(all.collect());
     }
     Err(io::Error::other("the device-mapper table is too large"))
+}
+
+/// DM_TABLE_CLEAR and DM_DEV_SUSPEND: drops a device's inactive table, and resumes it with the one that it had.
+pub fn dm_resume_unchanged(control: &File, device: DeviceId) -> io::Result<()> {
+    dm_call(control, DM_TABLE_CLEAR, device, 0, DM_HEADER)?;
+    // Without DM_SUSPEND_FLAG this request resumes, and does nothing to a device that is running.
+    dm_call(control, DM_DEV_SUSPEND, device, 0, DM_HEADER).map(drop)
 }

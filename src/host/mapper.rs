@@ -2,8 +2,13 @@
 
 use std::{fs::File, path::Path};
 
-use super::{Context, Error, Host, Result, ioctl, sysfs::Block, tool::Run};
-use crate::model::{Bytes, Tool, text::printable};
+use super::{
+    Context, Error, Host, Result,
+    ioctl::{self, DmQuery, DmTarget},
+    sysfs::Block,
+    tool::Run,
+};
+use crate::model::{Bytes, PoolTrouble, Tool, text::printable};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Mapping {
@@ -34,7 +39,7 @@ pub fn identify(host: &Host, block: &Block) -> Result<Option<Mapping>> {
     if let Some((group, volume)) = uuid.strip_prefix("LVM-").and_then(|ids| ids.split_at_checked(32)) {
         return Ok(Some(Mapping::Lvm { group: group.to_owned(), volume: volume.to_owned() }));
     }
-    let mut targets = targets(host, block, false, |_, kind, parameters| classify(&uuid, kind, parameters))?;
+    let mut targets = targets(host, block, DmQuery::Table, |target| classify(&uuid, target.kind, target.parameters))?;
     Ok(Some(match (targets.pop(), targets.is_empty()) {
         (Some(only), true) => only,
         _ => Mapping::Other("a device-mapper table of several targets, or of none".to_owned()),
@@ -62,26 +67,65 @@ pub(super) fn classify(uuid: &str, kind: &str, parameters: &str) -> Mapping {
 }
 
 /// What is wrong with a thin pool, if `block` is one.
-pub fn pool_trouble(host: &Host, block: &Block) -> Result<Option<&'static str>> {
+pub fn pool_trouble(host: &Host, block: &Block) -> Result<Option<PoolTrouble>> {
     let troubles = [
-        ("Fail", "has failed"),
-        ("needs_check", "needs a metadata check"),
-        ("out_of_data_space", "is out of data space"),
-        ("ro", "has gone read-only, usually for lack of metadata space"),
+        ("Fail", PoolTrouble::Failed),
+        ("needs_check", PoolTrouble::NeedsCheck),
+        ("out_of_data_space", PoolTrouble::OutOfData),
+        ("ro", PoolTrouble::ReadOnly),
     ];
-    let read = |_, kind: &str, status: &str| {
-        troubles.into_iter().find(|(word, _)| kind == "thin-pool" && status.split(' ').any(|said| said == *word))
+    let read = |target: DmTarget| {
+        let says = |word| target.kind == "thin-pool" && target.parameters.split(' ').any(|said| said == word);
+        troubles.into_iter().find(|(word, _)| says(*word))
     };
-    Ok(targets(host, block, true, read)?.into_iter().flatten().next().map(|(_, trouble)| trouble))
+    Ok(targets(host, block, DmQuery::Status, read)?.into_iter().flatten().next().map(|(_, trouble)| trouble))
+}
+
+pub fn is_suspended(block: &Block) -> Result<bool> {
+    Ok(block.has("dm")? && block.flag("dm/suspended")?)
+}
+
+/// The size of the table that waits for the device's next resume. Zero if there is none.
+pub fn inactive_size(host: &Host, block: &Block) -> Result<Bytes> {
+    let sizes = targets(host, block, DmQuery::InactiveTable, |target| Bytes::from_kernel_sectors(target.sectors))?;
+    Ok(sizes.into_iter().sum())
+}
+
+/// Lets I/O through again, with the table that the device had. No tool is run, since it might lie on this device.
+pub fn resume_unchanged(host: &Host, block: &Block) -> Result<()> {
+    ioctl::dm_resume_unchanged(&control(host)?, block.id).doing(format_args!("resume {}", block.display_name()))
+}
+
+/// The devices under an LVM volume: its group's own, such as a thin pool, and the physical volumes.
+pub struct LvmDevices {
+    /// Each comes before those below it.
+    pub internal: Vec<Block>,
+    /// In order of number.
+    pub physical: Vec<Block>,
+}
+
+pub fn lvm_devices(block: &Block, group: &str) -> Result<LvmDevices> {
+    let (mut internal, mut physical, mut pending) = (Vec::new(), Vec::new(), block.below()?);
+    while let Some(lower) = pending.pop() {
+        if lower.attribute("dm/uuid")?.is_some_and(|uuid| uuid.starts_with(&format!("LVM-{group}"))) {
+            pending.extend(lower.below()?);
+            internal.push(lower);
+        } else {
+            physical.push(lower);
+        }
+    }
+    physical.sort_by_key(|lower| lower.id);
+    physical.dedup_by_key(|lower| lower.id);
+    Ok(LvmDevices { internal, physical })
 }
 
 /// Lengthens a multipath map or a kpartx partition by loading its own table again.
 pub fn lengthen(host: &Host, block: &Block, size: Bytes, held: &[&File]) -> Result<()> {
-    let line = |sectors, kind: &str, parameters: &str| {
+    let line = |DmTarget { sectors, kind, parameters }: DmTarget| {
         (matches!(kind, "multipath" | "linear") && sectors < size.kernel_sectors())
             .then(|| format!("0 {} {kind} {parameters}\n", size.kernel_sectors()))
     };
-    let lines = targets(host, block, false, line)?;
+    let lines = targets(host, block, DmQuery::Table, line)?;
     let [Some(table)] = &lines[..] else {
         return Err(Error::Changed(format!("the table of {} has changed", block.display_name())));
     };
@@ -95,17 +139,13 @@ pub fn name(block: &Block) -> Result<String> {
     block.text("dm/name").ok_or_else(|| Error::Changed(format!("mapped device {} is gone", block.id)))
 }
 
-/// A running multipathd owns its maps, and would undo a change made behind its back.
-pub fn multipathd_runs(host: &Host) -> bool {
-    let pid = std::fs::read_to_string(host.path("/run/multipathd.pid")).unwrap_or_default();
-    let name = std::fs::read_to_string(host.path(format!("/proc/{}/comm", pid.trim())));
-    name.is_ok_and(|name| name.trim() == "multipathd")
+fn control(host: &Host) -> Result<File> {
+    let control = Path::new("/dev/mapper/control");
+    File::open(host.path(control)).or_else(|_| File::open(control)).doing("open /dev/mapper/control")
 }
 
-fn targets<T>(host: &Host, block: &Block, status: bool, read: impl Fn(u64, &str, &str) -> T) -> Result<Vec<T>> {
-    let control = Path::new("/dev/mapper/control");
-    let control = File::open(host.path(control)).or_else(|_| File::open(control)).doing("open /dev/mapper/control")?;
-    ioctl::dm_targets(&control, block.id, status, read)
+fn targets<T>(host: &Host, block: &Block, query: DmQuery, read: impl Fn(DmTarget) -> T) -> Result<Vec<T>> {
+    ioctl::dm_targets(&control(host)?, block.id, query, read)
         .doing(format_args!("read the table of {}", block.display_name()))
 }
 

@@ -13,12 +13,14 @@ pub mod lvm;
 pub mod mapper;
 mod mbr;
 pub mod mounts;
+pub mod multipathd;
 pub mod neighbours;
 pub mod private_mount;
 pub mod rescan;
 pub mod resolve;
 mod sectors;
 pub mod superblock;
+pub mod suspension;
 pub mod sysfs;
 pub mod table;
 pub mod tool;
@@ -42,6 +44,7 @@ pub struct Host {
     luks_keys: Option<PathBuf>,
     groups: lvm::Cache,
     rescans: rescan::Rescans,
+    versions: tool::Versions,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +59,8 @@ pub enum Error {
     Changed(String),
     #[error("{0}")]
     Busy(String),
+    #[error("{0}")]
+    Failed(String),
     #[error("{} is not on PATH", .0.names().0)]
     MissingTool(Tool),
     #[error("{} failed ({status}): {stderr}", tool.names().0)]
@@ -78,7 +83,13 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
 impl Host {
     pub fn new(root: &Path, luks_keys: Option<PathBuf>) -> Result<Self> {
         let root = root.canonicalize().doing(format_args!("--host-root {}", root.display()))?;
-        Ok(Self { root, luks_keys, groups: lvm::Cache::default(), rescans: rescan::Rescans::default() })
+        Ok(Self {
+            root,
+            luks_keys,
+            groups: lvm::Cache::default(),
+            rescans: rescan::Rescans::default(),
+            versions: tool::Versions::default(),
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -140,4 +151,9 @@ impl Fields for [u8] {
 /// The text before the first NUL.
 fn c_text(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+}
+
+/// Runs `work` on a thread that ends with it, so that it may enter other namespaces.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap_or_else(|cause| std::panic::resume_unwind(cause)))
 }

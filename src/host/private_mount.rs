@@ -1,6 +1,6 @@
-//! Mounts a filesystem where only one thread and its tools can see it.
+//! Mounts that only one thread and its tools can see.
 
-use std::{fs, panic, path::Path, thread};
+use std::{fs, path::Path};
 
 use nix::{
     mount::{MsFlags, mount},
@@ -12,6 +12,7 @@ use super::{
     Context, Error, Result,
     device::OpenDevice,
     mounts::{Mount, MountTable},
+    on_own_thread,
 };
 
 /// Empty in every namespace but the private one.
@@ -26,10 +27,7 @@ pub fn with_mounted<T: Send>(
 ) -> Result<T> {
     let in_namespace = || {
         fs::create_dir_all(MOUNT_POINT).doing(format_args!("create {MOUNT_POINT}"))?;
-        unshare(CloneFlags::CLONE_NEWNS).doing("make a mount namespace")?;
-        // Slave, not private: a private copy would keep other volumes busy after the node unmounts them.
-        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
-            .doing("detach the mount namespace")?;
+        leave_namespace()?;
         let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::NOATIME;
         let builder = sys_mount::Mount::builder().fstype(kind).flags(flags).data(options);
         let _mounted = builder
@@ -39,5 +37,27 @@ pub fn with_mounted<T: Send>(
         let mounted = MountTable::read()?.containing(&point).filter(|mount| mount.point == point).cloned();
         Ok(work(mounted.ok_or_else(|| Error::Changed("the private mount is gone".to_owned()))?))
     };
-    thread::scope(|scope| scope.spawn(in_namespace).join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    on_own_thread(in_namespace)
+}
+
+/// Runs `work` where /proc/mounts holds `table` and nothing else.
+///
+/// resize2fs takes the first mount there whose source is its device. That may be a read-only bind,
+/// and after an `lvrename` there is none, so that it would try to work offline.
+pub fn with_mount_table<T: Send>(table: &str, work: impl FnOnce() -> T + Send) -> Result<T> {
+    on_own_thread(|| {
+        leave_namespace()?;
+        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        mount(Some("volgrow"), "/proc", Some("tmpfs"), flags, None::<&str>).doing("cover /proc")?;
+        fs::write("/proc/mounts", table).doing("write a mount table")?;
+        Ok(work())
+    })
+}
+
+/// Gives this thread a copy of the mount namespace.
+fn leave_namespace() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS).doing("make a mount namespace")?;
+    // Slave, not private: a private copy would keep other volumes busy after the node unmounts them.
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
+        .doing("detach the mount namespace")
 }

@@ -88,6 +88,13 @@ impl Block {
         self.number::<u8>(attribute).map(|value| value != 0)
     }
 
+    /// Differs when the same number comes to mean another device.
+    pub fn incarnation(&self) -> String {
+        ["diskseq", "dm/uuid", "start", "../diskseq"]
+            .map(|attribute| self.text(attribute).unwrap_or_default())
+            .join("/")
+    }
+
     pub fn size(&self) -> Result<Bytes> {
         self.number("size").map(Bytes::from_kernel_sectors)
     }
@@ -132,12 +139,9 @@ impl Block {
         Self::all_in(&self.path.join("holders"))
     }
 
-    /// The kind of a stacking driver other than device-mapper.
+    /// The kind of a stacking driver other than device-mapper and md.
     pub fn stacking_driver(&self) -> Result<Option<String>> {
         const DRBD_MAJOR: u64 = 147;
-        if self.has("md")? {
-            return Ok(Some("md RAID".to_owned()));
-        }
         if self.id.major == DRBD_MAJOR {
             return Ok(Some("DRBD".to_owned()));
         }

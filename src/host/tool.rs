@@ -1,13 +1,14 @@
 //! The one runner for every external command.
 
 use std::{
+    collections::HashMap,
     env,
     ffi::{CString, OsStr, OsString},
-    fs::File,
+    fs::{File, Metadata},
     io::{self, Read, Seek, Write},
     os::{
         fd::AsRawFd,
-        unix::{ffi::OsStringExt, fs::PermissionsExt, process::ExitStatusExt},
+        unix::{ffi::OsStringExt, fs::MetadataExt, process::ExitStatusExt},
     },
     path::{Path, PathBuf},
     process::ExitStatus,
@@ -24,10 +25,13 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{Context, Error, Host, Result};
+use parking_lot::Mutex;
+
+use super::{Context, Error, Host, Result, mounts::MountTable, resolve::resolve};
 use crate::model::Tool;
 
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Where nodes keep their tools. The last three are for NixOS, and for Flatcar and its kin.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/wrappers/bin:/run/current-system/sw/bin:/opt/bin";
 
 pub struct Run<'a> {
     host: &'a Host,
@@ -37,33 +41,83 @@ pub struct Run<'a> {
     held: &'a [&'a File],
 }
 
-pub(super) enum Program {
-    Own(PathBuf),
-    /// A path on the node, to be run with the node's root directory.
-    Node(PathBuf),
+pub(super) struct Program {
+    /// What to run. It may be a link, whose name the tool may go by.
+    path: PathBuf,
+    /// The path is the node's, and is run with the node's root directory.
+    on_node: bool,
+    file: FileIdentity,
 }
+
+/// Differs once a file has been replaced or changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct FileIdentity {
+    inode: u64,
+    changed_at: (i64, i64),
+}
+
+impl From<&Metadata> for FileIdentity {
+    fn from(file: &Metadata) -> Self {
+        Self { inode: file.ino(), changed_at: (file.ctime(), file.ctime_nsec()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+/// Each tool's version, with the file that it was asked of.
+#[derive(Debug, Default)]
+pub struct Versions(Mutex<HashMap<&'static str, (FileIdentity, Version)>>);
 
 /// These share locks, configuration and udev's semaphores with the node's own use of them.
 fn belongs_to_node(tool: Tool) -> bool {
-    matches!(tool, Tool::Lvm | Tool::Cryptsetup | Tool::Dmsetup | Tool::Multipathd)
+    matches!(tool, Tool::Lvm | Tool::Cryptsetup | Tool::Dmsetup)
 }
 
 pub(super) fn find(host: &Host, tool: Tool) -> Option<Program> {
     let name = tool.names().0;
+    let program = |path: PathBuf, file: &Path, on_node| {
+        let file = file.metadata().ok().filter(|file| file.is_file() && file.mode() & 0o111 != 0)?;
+        Some(Program { path, on_node, file: FileIdentity::from(&file) })
+    };
     let on_node = || {
-        let mut candidates = env::split_paths(SYSTEM_PATH).map(|directory| directory.join(name));
-        candidates.find(|path| host.path(path).symlink_metadata().is_ok()).map(Program::Node)
+        env::split_paths(SYSTEM_PATH).map(|directory| directory.join(name)).find_map(|path| {
+            // An absolute link on the node means nothing in this container's root.
+            let file = resolve(host, &MountTable::default(), &path, |_| true).ok()?.path;
+            program(path, &file, true)
+        })
     };
     let own = || {
         let search = env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into());
-        let executable =
-            |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-        env::split_paths(&search)
-            .filter(|directory| directory.is_absolute())
-            .map(|directory| directory.join(name))
-            .find(executable)
+        let mut paths =
+            env::split_paths(&search).filter(|directory| directory.is_absolute()).map(|directory| directory.join(name));
+        paths.find_map(|path| program(path.clone(), &path, false))
     };
-    (host.in_container() && belongs_to_node(tool)).then(on_node).flatten().or_else(|| own().map(Program::Own))
+    (host.in_container() && belongs_to_node(tool)).then(on_node).flatten().or_else(own)
+}
+
+/// A tool's version, which it prints when run with `arguments`. It is asked once, and again after an upgrade.
+pub(super) fn version(host: &Host, tool: Tool, arguments: &[&str]) -> Result<Version> {
+    let (name, file) = (tool.names().0, find(host, tool).ok_or(Error::MissingTool(tool))?.file);
+    if let Some((_, version)) = host.versions.0.lock().get(name).filter(|(asked_of, _)| *asked_of == file) {
+        return Ok(*version);
+    }
+    let said = match Run::new(host, tool, &[]).args(arguments).output() {
+        // resize2fs has no flag for this, but tells it along with its usage.
+        Ok(said) | Err(Error::Tool { stderr: said, .. }) => said,
+        Err(error) => return Err(error),
+    };
+    let version = parse_version(&said).ok_or_else(|| Error::Malformed(format!("{name} tells no version: {said}")))?;
+    host.versions.0.lock().insert(name, (file, version));
+    Ok(version)
+}
+
+/// The first word that is numbers with dots between them.
+fn parse_version(text: &str) -> Option<Version> {
+    text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
+        let mut numbers = word.split('.').map(|number| number.parse().ok());
+        Some(Version(numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)))
+    })
 }
 
 impl<'a> Run<'a> {
@@ -94,6 +148,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs it to its end, however long that takes: a tool killed halfway is worse than a slow one.
+    /// In a pod it still dies with this process, which is what [`super::suspension`] is for.
     pub fn output(self) -> Result<String> {
         let name = self.tool.names().0;
         let command = self.command()?;
@@ -115,13 +170,12 @@ impl<'a> Run<'a> {
         if self.host.in_container() && belongs_to_node(self.tool) {
             let option = |name: &str, on_node: &str| format!("--{name}={}", self.host.path(on_node).display()).into();
             words.extend(["nsenter".into(), option("ipc", "/proc/1/ns/ipc"), option("net", "/proc/1/ns/net")]);
-            if matches!(program, Program::Node(_)) {
+            if program.on_node {
                 words.extend([option("root", "/"), option("wd", "/")]);
             }
             words.push("--".into());
         }
-        let (Program::Own(path) | Program::Node(path)) = program;
-        Ok(words.into_iter().chain([path.into()]).chain(self.arguments.iter().cloned()).collect())
+        Ok(words.into_iter().chain([program.path.into()]).chain(self.arguments.iter().cloned()).collect())
     }
 }
 
@@ -164,4 +218,39 @@ fn contents(file: &mut File) -> Result<String> {
     let mut bytes = Vec::new();
     file.rewind().and_then(|()| file.read_to_end(&mut bytes)).doing("read a tool's output")?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs,
+        os::unix::fs::{PermissionsExt, symlink},
+    };
+
+    use super::*;
+
+    #[test]
+    fn the_nodes_tools_are_found_behind_its_absolute_links() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::new(root.path(), None).unwrap();
+        for directory in ["/nix/store/system/sw/bin", "/nix/store/lvm2/bin", "/run", "/usr/sbin"] {
+            fs::create_dir_all(host.path(directory)).unwrap();
+        }
+        fs::write(host.path("/nix/store/lvm2/bin/lvm"), "").unwrap();
+        fs::set_permissions(host.path("/nix/store/lvm2/bin/lvm"), fs::Permissions::from_mode(0o755)).unwrap();
+        symlink("/nix/store/system", host.path("/run/current-system")).unwrap();
+        symlink("/nix/store/lvm2/bin/lvm", host.path("/nix/store/system/sw/bin/lvm")).unwrap();
+        symlink("/nix/store/removed", host.path("/usr/sbin/lvm")).unwrap();
+
+        let found = find(&host, Tool::Lvm).unwrap();
+        assert_eq!((found.path.to_str().unwrap(), found.on_node), ("/run/current-system/sw/bin/lvm", true));
+    }
+
+    #[test]
+    fn versions_are_read_as_the_tools_print_them() {
+        assert_eq!(parse_version("  LVM version:     2.03.16(2)-RHEL9 (2022-05-18)"), Some(Version(2, 3, 16)));
+        assert_eq!(parse_version("resize2fs 1.47.2 (1-Jan-2025) Usage: resize2fs"), Some(Version(1, 47, 2)));
+        assert_eq!(parse_version("resize2fs 1.48-WIP"), Some(Version(1, 48, 0)));
+        assert_eq!(parse_version("error 3."), None);
+    }
 }

@@ -1,6 +1,6 @@
 //! A logical volume, with as much of its group as growth depends on.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::{Bytes, DeviceId};
 
@@ -20,6 +20,21 @@ pub struct LogicalVolume {
     /// All of the group's PVs, under this volume or not.
     pub group: Vec<GroupMember>,
     pub intent: Intent,
+    /// Its allocation policy lets LVM add only extents that follow its last one directly.
+    pub contiguous: bool,
+    /// None of the group's physical volumes is missing. Otherwise LVM changes nothing in it.
+    pub group_is_whole: bool,
+}
+
+impl LogicalVolume {
+    /// The paths of all of the group's physical volumes.
+    pub fn group_paths(&self) -> Vec<String> {
+        self.group.iter().map(|member| member.path.clone()).collect()
+    }
+
+    pub fn group_name(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +46,28 @@ pub enum LvLayout {
         pool_size: Bytes,
         /// The sum of all thin volumes in the pool.
         promised: Bytes,
-        trouble: Option<&'static str>,
+        trouble: Option<PoolTrouble>,
     },
+}
+
+/// What the kernel says is wrong with a thin pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PoolTrouble {
+    Failed,
+    NeedsCheck,
+    OutOfData,
+    ReadOnly,
+}
+
+impl fmt::Display for PoolTrouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Failed => "has failed",
+            Self::NeedsCheck => "needs a metadata check",
+            Self::OutOfData => "is out of data space",
+            Self::ReadOnly => "has gone read-only, usually for lack of metadata space",
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -23,12 +23,14 @@ pub mod values;
 pub use annotations::{Annotations, Sources};
 pub use backoff::{Backoff, jittered};
 pub use filesystem::{Btrfs, BtrfsMember, BtrfsProfile, Ext, Filesystem, Format, Sample, Usage, Xfs};
-pub use lvm::{GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume};
+pub use lvm::{GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume, PoolTrouble};
 pub use mode::{Mode, ModeLimits};
 pub use policy::{Autogrow, Ceiling};
 pub use reason::{Finding, Reason};
 pub use report::{Growth, Hardware, Phase, Report, Shortage, Sizes};
 pub use size::Bytes;
-pub use stack::{Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Row, Stack, Tool};
+pub use stack::{
+    Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Raid, RaidMember, Row, Stack, Tool, Unsupported,
+};
 pub use step::{Action, ExtentRange, Step};
 pub use table::{Contents, Damage, Entry, Flaw, Neighbour, Partition, Scheme, Table};

@@ -24,6 +24,7 @@ reasons! {
     CoolingDown,
     DeviceBusy,
     DeviceShrank,
+    DeviceSuspended,
     Disabled,
     DriverExpanding,
     ExpansionNotAllowed,
@@ -54,6 +55,7 @@ reasons! {
     UnsupportedFilesystem,
     UnsupportedLayer,
     VolumeChanged,
+    VolumeGroupRestricted,
     WaitingForDisk,
 }
 

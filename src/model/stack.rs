@@ -55,8 +55,43 @@ pub enum Layer {
     Multipath,
     Crypt(Crypt),
     Lvm(LogicalVolume),
-    /// Named for people. What lies below it is not looked at.
-    Unsupported(String),
+    /// What lies below it is no part of the stack.
+    Unsupported(Unsupported),
+}
+
+/// A layer that volgrow does not grow, with what someone needs to know to grow it by hand.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unsupported {
+    Raid(Raid),
+    /// An LVM volume, with the names of its snapshots.
+    SnapshotOrigin(Vec<String>),
+    /// Named for people.
+    Other(String),
+}
+
+/// An md array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Raid {
+    /// As the kernel names it, such as `raid1`.
+    pub level: String,
+    pub members: Vec<RaidMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RaidMember {
+    pub name: String,
+    /// For a partition: the name of its disk, and its number there.
+    pub partition: Option<(String, u32)>,
+}
+
+impl fmt::Display for Unsupported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Raid(_) => "md RAID",
+            Self::SnapshotOrigin(_) => "an LVM volume with a snapshot",
+            Self::Other(kind) => kind,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,7 +134,6 @@ pub enum Tool {
     Lvm,
     Cryptsetup,
     Dmsetup,
-    Multipathd,
 }
 
 impl Tool {
@@ -113,7 +147,6 @@ impl Tool {
             Self::Lvm => ("lvm", "lvm2"),
             Self::Cryptsetup => ("cryptsetup", "cryptsetup"),
             Self::Dmsetup => ("dmsetup", "dmsetup or device-mapper"),
-            Self::Multipathd => ("multipathd", "multipath-tools"),
         }
     }
 }
@@ -176,7 +209,7 @@ impl Device {
             Layer::Crypt(crypt) => (crypt.format.to_owned(), None),
             Layer::Lvm(LogicalVolume { layout: LvLayout::Thin { .. }, .. }) => ("LVM thin".to_owned(), None),
             Layer::Lvm(_) => ("LVM".to_owned(), None),
-            Layer::Unsupported(kind) => (kind.clone(), None),
+            Layer::Unsupported(kind) => (kind.to_string(), None),
         };
         Row { depth, kind, name: self.name.clone(), size: self.size, serial }
     }
@@ -240,6 +273,14 @@ impl Stack {
     pub fn identity(&self) -> String {
         let devices: Vec<_> = self.all_devices().map(|device| (device.id, &device.incarnation)).collect();
         format!("{:?} {devices:?}", self.filesystem.as_ref().map(|filesystem| filesystem.uuid))
+    }
+
+    /// Whether a disk has another size, or a device another name, than in `earlier`.
+    pub fn was_changed_since(&self, earlier: &Self) -> bool {
+        let is_as_before = |(now, before): (&Device, &Device)| {
+            now.name == before.name && (now.size == before.size || !now.below.is_empty())
+        };
+        !self.all_devices().zip(earlier.all_devices()).all(is_as_before)
     }
 
     /// Whether this is `earlier`, perhaps spread over more devices.

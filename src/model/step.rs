@@ -53,6 +53,10 @@ impl Step {
         }
     }
 
+    pub fn is_lvm(&self) -> bool {
+        self.layer().starts_with("lvm-")
+    }
+
     /// The present size of what this step grows.
     pub fn measure(&self, stack: &Stack) -> Option<Bytes> {
         let device = stack.device(self.device)?;

@@ -122,7 +122,7 @@ fn out_of_extents(
     reserve: Bytes,
     lacking: Bytes,
 ) -> String {
-    let group = volume.name.split('/').next().unwrap_or_default();
+    let group = volume.group_name();
     let reserved = if reserve.0 > 0 { format!(", of which {reserve} is held in reserve") } else { String::new() };
     match &volume.layout {
         LvLayout::Thin { pool, pool_size, promised, .. } => demand.unmet(

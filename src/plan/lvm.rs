@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Draft, check_fits, demand};
 use crate::model::{
-    Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason, Step,
+    Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, PoolTrouble, Reason, Step,
 };
 
 pub(super) fn plan(
@@ -18,6 +18,13 @@ pub(super) fn plan(
             format!("The volume group of {} is shared with other hosts. Grow it by hand, on all of them.", volume.name);
         return Err(Finding::new(Reason::SharedDevice, message));
     }
+    if device.size > volume.size {
+        let message = format!(
+            "The kernel maps {} of {2}, but LVM's metadata gives it only {}, and may hand the rest to another volume. Stop writing. If what it holds fits in the smaller size, run `lvchange --refresh {2}`.",
+            device.size, volume.size, volume.name
+        );
+        return Err(Finding::new(Reason::DeviceShrank, message));
+    }
     let extent = volume.extent_size;
     let mut reach = Vec::new();
     for ((physical, lower), room) in volume.physical.iter().zip(&device.below).zip(below) {
@@ -28,22 +35,65 @@ pub(super) fn plan(
     if draft.halted {
         return Ok(device.size);
     }
+    let planned_before = draft.steps.len();
+    let size = plan_volume(draft, device, volume, &reach);
+    let Some(message) = restriction(volume, &draft.steps[planned_before..]) else { return Ok(size) };
+    draft.steps.truncate(planned_before);
+    draft.limit = Some(Finding::new(Reason::VolumeGroupRestricted, message));
+    Ok(device.size)
+}
+
+/// Why LVM would refuse one of `steps`. None of them is taken then, so that the new space stays new.
+fn restriction(volume: &LogicalVolume, steps: &[Step]) -> Option<String> {
+    if !volume.group_is_whole && !steps.is_empty() {
+        return Some(format!(
+            "A physical volume of the group {0} is missing, so LVM changes nothing in it. Attach that disk again. If it is gone for good, run `vgreduce --removemissing {0}`.",
+            volume.group_name()
+        ));
+    }
+    let extensions = steps.iter().filter_map(|step| match &step.action {
+        Action::LogicalVolume(ranges) => Some(ranges),
+        _ => None,
+    });
+    for range in extensions.flatten() {
+        let physical = &volume.physical[range.physical];
+        if volume.group.iter().any(|member| member.device == physical.device && !member.allocatable) {
+            return Some(format!(
+                "LVM may not allocate from {0}, so {1} cannot have its new space. To allow that, run `pvchange --allocatable y {0}`.",
+                physical.path, volume.name
+            ));
+        }
+        if volume.contiguous && range.first != physical.allocated_end {
+            return Some(format!(
+                "{0} must stay contiguous, and the new space does not follow it directly. To lift that, run `lvchange --alloc normal {0}`.",
+                volume.name
+            ));
+        }
+    }
+    None
+}
+
+/// Plans the steps that give each physical volume `reach` extents, and the volume its share of them.
+fn plan_volume(draft: &mut Draft, device: &Device, volume: &LogicalVolume, reach: &[u64]) -> Bytes {
+    let extent = volume.extent_size;
     let mut size = draft.grow(device, &volume.name, device.size, volume.size, Action::LogicalVolume(Vec::new()));
 
+    // Extents that were tagged while it was the only volume stay its own, even if another has been made since.
+    let is_owed = volume.only_volume || !volume.intent.0.is_empty();
     let stripes = match volume.layout {
-        LvLayout::Striped(stripes) if volume.only_volume && !draft.policy.driver_owned => Some(stripes),
+        LvLayout::Striped(stripes) if is_owed && !draft.policy.driver_owned => Some(stripes),
         _ => None,
     };
-    let mut owed = if stripes.is_some() { owed(volume, &reach) } else { Vec::new() };
+    let mut owed = if stripes.is_some() { owed(volume, reach) } else { Vec::new() };
     let mut tagged = volume.intent.clone();
-    if volume.physical.iter().zip(&reach).any(|(physical, extents)| *extents > physical.extents) {
+    if volume.physical.iter().zip(reach).any(|(physical, extents)| *extents > physical.extents) {
         tag(draft, device, volume, size, &owed, &mut tagged);
     }
-    for (index, (physical, extents)) in volume.physical.iter().zip(&reach).enumerate() {
+    for (index, (physical, extents)) in volume.physical.iter().zip(reach).enumerate() {
         let (from, to) = (extent.times(physical.extents), extent.times(*extents));
         draft.grow(device, &physical.path, from, to, Action::PhysicalVolume(index));
     }
-    let mut free = free_extents(volume, &reach);
+    let mut free = free_extents(volume, reach);
     while let Some(ranges) = stripes.and_then(|stripes| take(&mut owed, stripes)) {
         for range in &ranges {
             let left = free.entry(volume.physical[range.physical].device).or_default();
@@ -51,6 +101,9 @@ pub(super) fn plan(
         }
         let gain = extent.times(ranges.iter().map(|range| range.count).sum());
         size = draft.grow(device, &volume.name, size, size + gain, Action::LogicalVolume(ranges));
+    }
+    if !volume.only_volume {
+        owed.clear();
     }
     tag(draft, device, volume, size, &owed, &mut tagged);
 
@@ -64,12 +117,24 @@ pub(super) fn plan(
     }
     if let LvLayout::Thin { pool, trouble: Some(trouble), .. } = &volume.layout {
         let message = format!(
-            "The thin pool {pool} under {} {trouble}. See `lvs -a`, then extend or repair the pool.",
-            volume.name
+            "The thin pool {0}/{pool} under {1} {trouble}. {2}",
+            volume.group_name(),
+            volume.name,
+            pool_cure(*trouble, &format!("{}/{pool}", volume.group_name()))
         );
         draft.halt(Reason::ThinPoolUnhealthy, message);
     }
-    Ok(demand::allocate(draft, device, volume, size, free.into_values().collect()))
+    demand::allocate(draft, device, volume, size, free.into_values().collect())
+}
+
+fn pool_cure(trouble: PoolTrouble, pool: &str) -> String {
+    match trouble {
+        PoolTrouble::OutOfData => format!("Extend it, as with `lvextend --extents +50%LV {pool}`."),
+        PoolTrouble::ReadOnly => format!("Extend its metadata, as with `lvextend --poolmetadatasize +256M {pool}`."),
+        PoolTrouble::Failed | PoolTrouble::NeedsCheck => {
+            format!("Stop using its volumes and deactivate them, then run `lvconvert --repair {pool}`.")
+        }
+    }
 }
 
 /// What each PV of the group has to give, once those under the volume have `reach` extents.
@@ -87,7 +152,8 @@ fn owed(volume: &LogicalVolume, reach: &[u64]) -> Vec<ExtentRange> {
     let ranges = volume.physical.iter().zip(reach).enumerate().map(|(index, (physical, end))| {
         let marked = volume.intent.0.get(&physical.uuid).map_or(physical.extents, |first| physical.extents.min(*first));
         let first = marked.max(physical.allocated_end);
-        ExtentRange { physical: index, first, count: end.saturating_sub(first) }
+        let is_owed = volume.only_volume || volume.intent.0.contains_key(&physical.uuid);
+        ExtentRange { physical: index, first, count: if is_owed { end.saturating_sub(first) } else { 0 } }
     });
     ranges.filter(|range| range.count > 0).collect()
 }

@@ -24,15 +24,26 @@ pub(super) fn crypt(draft: &mut Draft, device: &Device, crypt: &Crypt, below: By
 
 pub(super) fn multipath(draft: &mut Draft, device: &Device, paths: &[Bytes]) -> Result<Bytes, Finding> {
     let Some(agreed) = paths.first().filter(|first| paths.iter().all(|size| size == *first)) else {
-        let sizes: Vec<_> =
-            device.below.iter().map(|path| format!("{} has {} bytes", path.name, path.size.0)).collect();
-        let message = format!(
-            "The paths of {} do not agree on its size ({}). Restore or remove the stale paths.",
-            device.name,
-            if sizes.is_empty() { "it has none".to_owned() } else { sizes.join(", ") }
-        );
+        let message = disagreement(device);
         return Err(Finding::new(Reason::PathsDisagree, message));
     };
     check_fits(&device.name, device.size, &device.below[0])?;
     Ok(draft.grow(device, &device.name, device.size, *agreed, Action::Multipath))
+}
+
+/// A path that is down keeps its old size, and the kernel lets no map be larger than any of its paths.
+fn disagreement(device: &Device) -> String {
+    let Some(largest) = device.below.iter().map(|path| path.size).max() else {
+        return format!("{} has no paths. Restore the connection to its disk.", device.name);
+    };
+    let stale: Vec<_> = device.below.iter().filter(|path| path.size < largest).collect();
+    let sizes: Vec<_> = stale.iter().map(|path| format!("{} has {} bytes", path.name, path.size.0)).collect();
+    let removals = stale.iter().map(|path| format!("`multipathd del path {}`", path.name.trim_start_matches("/dev/")));
+    format!(
+        "The paths of {} do not agree on its size: {}, and the others {}. The volume grows once every path is up and has the new size. To grow it sooner, with less redundancy, run {}.",
+        device.name,
+        sizes.join(", "),
+        largest.0,
+        removals.collect::<Vec<_>>().join(", ")
+    )
 }

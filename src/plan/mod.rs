@@ -12,6 +12,7 @@ mod partition_advice;
 mod shortage;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 
 pub use demand::{Cause, Demand};
 pub use shortage::{Gauge, Supply};
@@ -104,12 +105,8 @@ impl Draft<'_> {
             Layer::Multipath => mapper::multipath(self, device, &below),
             Layer::Crypt(crypt) => mapper::crypt(self, device, crypt, below[0]),
             Layer::Lvm(volume) => lvm::plan(self, device, volume, &below),
-            Layer::Unsupported(kind) => {
-                let message = format!(
-                    "{} is {kind}, which volgrow does not grow or write below. Grow it by hand; what lies above it follows.",
-                    device.name
-                );
-                self.limit(Reason::UnsupportedLayer, message);
+            Layer::Unsupported(layer) => {
+                self.limit(Reason::UnsupportedLayer, unsupported::advice(device, layer));
                 Ok(device.size)
             }
         }

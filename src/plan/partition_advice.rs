@@ -11,9 +11,9 @@ const SFDISK: &str = "sfdisk --no-reread --no-tell-kernel";
 /// A message has room for the commands that remove this many partitions.
 const MAX_NAMED: usize = 3;
 
-/// The command that sets an entry's start and length. An empty `start` keeps the present one.
-pub(super) fn set_entry(disk: &Device, number: u32, start: &str, sectors: u64) -> String {
-    format!("echo {start},{sectors} | {SFDISK} --wipe-partitions never -N {number} {}", disk.name)
+/// The command that sets the length of an entry.
+pub(super) fn set_length(disk: &Device, number: u32, sectors: u64) -> String {
+    format!("echo ,{sectors} | {SFDISK} -N {number} {}", disk.name)
 }
 
 pub(super) fn damaged(device: &Device, partition: &Partition, damage: Damage) -> String {
@@ -50,7 +50,7 @@ pub(super) fn flawed(device: &Device, partition: &Partition, flaw: Flaw, sectors
         Flaw::Hybrid => format!(
             "The partition table on {} is a hybrid of GPT and MBR, which volgrow does not write. Run `{}`, which leaves the MBR as it is, and the rest follows. If something boots from this partition's entry in the MBR, renew that with gdisk.",
             disk.name,
-            set_entry(disk, partition.number, "", sectors)
+            set_length(disk, partition.number, sectors)
         ),
     }
 }
@@ -68,10 +68,19 @@ pub(super) fn differs_from_kernel(device: &Device, partition: &Partition, table:
         || format!("has no partition {number}"),
         |entry| format!("has partition {number} at sector {} with {} sectors", entry.start, entry.sectors),
     );
+    let write = format!("{SFDISK} --wipe never --wipe-partitions never");
+    let command = match table.entry(number) {
+        Some(entry) if entry.start == start => set_length(disk, number, sectors),
+        // Asked to move one entry, sfdisk refuses an old start such as 63. In a whole table it takes any.
+        Some(entry) => format!(
+            "sfdisk --dump {0} | sed 's/start= *{1}, size= *{2},/start={start}, size={sectors},/' | {write} {0}",
+            disk.name, entry.start, entry.sectors
+        ),
+        None => format!("echo {start},{sectors} | {write} -N {number} {}", disk.name),
+    };
     format!(
-        "The partition table on {} {in_table}, but the kernel uses it at sector {start} with {sectors} sectors. Do not reboot: the kernel would then follow the table, and miss the data. To put the entry back, run `{}`.",
-        disk.name,
-        set_entry(disk, number, &start.to_string(), sectors)
+        "The partition table on {} {in_table}, but the kernel uses it at sector {start} with {sectors} sectors. Do not reboot: the kernel would then follow the table, and miss the data. To put the entry back, run `{command}`.",
+        disk.name
     )
 }
 

@@ -170,6 +170,21 @@ shimmed() { PATH=$PWD/shims:$PATH "$@"; }
 # agent OPTION...: only events can wake it, unless an option says otherwise.
 agent() { start agent exec env PATH="$PWD/shims:$PATH" VOLGROW_INTERVAL=1h VOLGROW_RESCAN_INTERVAL=0 volgrow agent "$@"; }
 
+# pod OPTION...: the agent as process 1 of a PID namespace, so that its tools die with it.
+pod() {
+    start agent exec env PATH="$PWD/shims:$PATH" VOLGROW_INTERVAL=1h VOLGROW_RESCAN_INTERVAL=0 \
+        unshare --pid --fork --mount-proc --propagation slave volgrow agent "$@"
+}
+
+# Kills that process 1. The kernel then kills the rest, and unshare ends once all of them have gone.
+kill_pod() {
+    local parent
+    parent=$(<agent.pid)
+    # shellcheck disable=SC2046 # The file holds one number and a space.
+    kill -KILL $(<"/proc/$parent/task/$parent/children")
+    finish agent >/dev/null
+}
+
 # metrics ADDRESS: the guest has no curl.
 metrics() { if command -v curl >/dev/null; then curl -fs "$1/metrics"; else busybox wget -qO- "http://$1/metrics"; fi; }
 

@@ -47,6 +47,9 @@ pub enum Verb {
 pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
     arguments.node.check_keys().map_err(Stop::usage)?;
     let (host, rules) = arguments.node.open()?;
+    if verb == Verb::Grow {
+        grow::finish_abandoned_steps(&host);
+    }
     let next = AtomicUsize::new(0);
     let mut outcomes = Progress::show(|progress| {
         let work = || {
@@ -84,7 +87,7 @@ fn one(host: &Arc<Host>, rules: &NodeRules, path: &Path, verb: Verb, progress: &
         return Ok(Outcome::planned(path, Pass::measured(grow::discover(host, &target)?, &policy)));
     }
     // A disk that has lost its size cannot be measured until it has been rescanned.
-    let before = grow::discover(host, &target);
+    let before = grow::discover_to_grow(host, &target);
     let disks = grow::silent_disks(&target)?;
     let stack = if disks.is_empty() {
         before.clone()?

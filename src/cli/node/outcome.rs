@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     cli::{Exit, tree},
     grow::Pass,
-    model::{Action, Bytes, Finding, Row, Stack, Step, text::printable},
+    model::{Action, Bytes, Finding, Layer, LogicalVolume, LvLayout, Row, Stack, Step, text::printable},
 };
 
 #[derive(Serialize)]
@@ -59,6 +59,17 @@ impl From<&Step> for StepView {
 
 fn stopped(finding: &Finding) -> Kind {
     if finding.reason.is_failure() { Kind::Failed } else { Kind::Refused }
+}
+
+/// The LV under the filesystem, if its group has free extents, or gains some by `steps`.
+fn spare_extents<'a>(stack: &'a Stack, steps: &[Step]) -> Option<&'a LogicalVolume> {
+    let gains = steps.iter().any(|step| matches!(step.action, Action::PhysicalVolume(_)));
+    stack.all_devices().find_map(|device| match &device.layer {
+        Layer::Lvm(volume) if matches!(volume.layout, LvLayout::Striped(_)) => {
+            (gains || volume.group.iter().any(|member| member.allocatable && member.free_extents > 0)).then_some(volume)
+        }
+        _ => None,
+    })
 }
 
 impl Outcome {
@@ -118,10 +129,12 @@ impl Outcome {
         let summary = match kind {
             Kind::Grown => format!("Grew from {from} to {to}."),
             Kind::Growable if to > from => format!("Can grow from {from} to {to}."),
+            Kind::Growable | Kind::Unchanged if let Some(volume) = spare_extents(before, steps) => format!(
+                "The filesystem stays at {from}: the free space in its volume group is not handed out unasked. To give it all to this volume, run `lvextend --extents +100%FREE {}`, and grow again.",
+                volume.name
+            ),
             Kind::Growable | Kind::Unchanged if !steps.is_empty() => {
-                format!(
-                    "The filesystem stays at {from}: new space goes to its volume group, and is not handed out unasked."
-                )
+                format!("The filesystem stays at {from}: only the layers below it gain anything.")
             }
             Kind::Growable | Kind::Unchanged => {
                 format!("Nothing to do: the filesystem has {from}, all that it can use.")

@@ -82,7 +82,7 @@ impl Builder {
     fn any(&mut self, depth: u8) -> Device {
         let size = Bytes(4096).times(self.random.u64(1 << 24..1 << 26));
         match if depth == 0 { self.random.u8(0..4) } else { self.random.u8(2..14) } {
-            0 => self.device(size, Layer::Unsupported("md RAID".into()), Vec::new()),
+            0 => self.device(size, Layer::Unsupported(Unsupported::Other("DRBD".into())), Vec::new()),
             1 | 2 => self.disk(size),
             3 => {
                 let paths = vec![self.disk(size), self.disk(size)];
@@ -184,6 +184,8 @@ impl Builder {
             group: physical.iter().map(member).collect(),
             physical,
             intent: Intent::default(),
+            contiguous: false,
+            group_is_whole: true,
         };
         self.device(size, Layer::Lvm(volume), below)
     }

@@ -105,19 +105,20 @@ crate::lab_tests! {
         lab.verdict("losetup -c $(readlink stale); volgrow grow mnt").is("grown", "");
     }
 
-    fn a_map_that_multipathd_owns_is_resized_through_it_and_verified() {
+    fn a_map_that_multipathd_owns_is_resized_through_it_wherever_it_runs() {
         let lab = with_disk(Attachment::TwoSilentPaths);
-        lab.sh("modprobe -a dm_multipath dm_round_robin dm_service_time; mkdir -p /etc/multipath
-            printf 'defaults {\nfind_multipaths greedy\nuser_friendly_names yes\n}\n' >/etc/multipath.conf; rm -f /etc/multipath/*
-            undo 'multipath -F'; start multipathd exec multipathd -d; undo 'signal multipathd TERM; finish multipathd'");
-        lab.until("[ -b /dev/mapper/mpatha ] && [ $(ls /sys/block/$(basename $(realpath /dev/mapper/mpatha))/slaves | wc -l) = 2 ]");
-        lab.sh("udevadm settle; format /dev/mapper/mpatha ext4; mounted /dev/mapper/mpatha mnt; start_writer mnt; shim multipathd 'echo ok'");
+        let map = "/dev/mapper/mpatha";
+        // As on Talos, the node has neither the daemon's pid file nor its program.
+        lab.sh(&format!("multipath_daemon; format {map} ext4; mounted {map} mnt; start_writer mnt; rm /run/multipathd.pid
+            shim dmsetup 'exit 1'; shim multipathd 'exit 1'; mkdir -p /host"));
         lab.enlarge("a", GIB);
-        lab.verdict("shimmed volgrow grow mnt").is("failed", "StepFailed").says("nothing changed");
-        lab.sh("rm shims/*; agent --watch mnt");
-        lab.until_df("mnt", GIB);
+        let in_container = "unshare --mount --net --propagation slave bash -c 'mount --rbind / /host; volgrow grow --host-root /host $PWD/mnt \"$@\"' -";
+        lab.verdict(in_container).is("grown", "");
+        lab.sh("grep 'resize map (operator)' multipathd.log");
+
+        lab.watch("--watch mnt");
         lab.enlarge("a", 2 * GIB);
         lab.until_df("mnt", 2 * GIB);
-        lab.sh("stop_writer; signal agent TERM; finish agent; verify /dev/mapper/mpatha mnt");
+        lab.sh(&format!("stop_writer; signal agent TERM; finish agent; verify {map} mnt"));
     }
 }

@@ -1,39 +1,53 @@
-//! The agent is killed around each step. A shim in the tool's place does it, so the binary needs no switch.
+//! The agent is killed around and inside each step, together with its tools, as it is in a pod.
+//!
+//! A shim in the tool's place picks the moment, so the binary needs no switch. `tables` kills it
+//! between the writes to a partition table, and `suspension` inside `lvextend`.
 
 use super::stacks::{FULL_STACK, REOPEN_AND_VERIFY};
 use crate::harness::{Lab, MIB};
 
-/// Each command that writes, in order. The kernel is told of the partition between the first two.
-const WRITES: [&str; 7] = [
-    "sfdisk",
-    "cryptsetup resize",
-    "lvm lvchange.*addtag",
-    "lvm pvresize",
-    "lvm lvextend",
-    "lvm lvchange.*deltag",
-    "resize2fs",
+/// Each command that writes, in order, and the call at which it has begun to write and not finished.
+const WRITES: [(&str, &str); 6] = [
+    ("cryptsetup resize", "-e trace=semget -e inject=semget:signal=KILL:when=1"),
+    ("lvm lvchange.*addtag", LVM_WRITING),
+    ("lvm pvresize", LVM_WRITING),
+    ("lvm lvextend", LVM_WRITING),
+    ("lvm lvchange.*deltag", LVM_WRITING),
+    ("resize2fs", "-P $PWD/mnt -e trace=close -e inject=close:signal=KILL:when=1"),
 ];
 
-const SHIMS: &str = r#"for tool in sfdisk cryptsetup lvm resize2fs; do shim $tool '
+/// LVM first reads, then writes its new metadata, and commits that with further writes.
+const LVM_WRITING: &str = "-e trace=io_submit -e inject=io_submit:signal=KILL:when=$(($(cat reads) + 2))";
+
+/// At the chosen moment the shim tells the test, and waits for the pod to be killed.
+const SHIMS: &str = r#"for tool in cryptsetup lvm resize2fs; do shim $tool '
     if read -r moment pattern <kill-at && [[ "${0##*/} $*" =~ ^$pattern ]]; then
-        rm kill-at
-        if [ $moment = after ]; then real; fi
-        kill -KILL $(cat agent.pid); exit 1
+        case $moment in
+        inside) eval strace -qq -o /dev/null "$(cat injection)" /usr/sbin/${0##*/} \"\$@\"; echo $? >status ;;
+        after) real ;;
+        esac
+        rm kill-at; sleep infinity
     fi 2>/dev/null
     real'; done"#;
 
 crate::lab_tests! {
     fn the_next_start_finishes_the_job() {
         let lab = Lab::guest();
-        lab.sh(&format!("disk a 256M; {FULL_STACK}; {SHIMS}"));
+        lab.sh(&format!("disk a 256M; {FULL_STACK}; {SHIMS}
+            strace -qq -o calls -e trace=io_submit lvm vgs --devices /dev/mapper/secret vg >&2; wc -l <calls >reads"));
         let start = "agent --watch mnt --luks-key-file key";
         let mut gained = 0;
-        for moment in ["before", "after"] {
-            for write in WRITES {
+        for moment in ["before", "inside", "after"] {
+            // The moment before a command is that after the last one, which the third round covers.
+            for (write, injection) in &WRITES[..if moment == "before" { 1 } else { WRITES.len() }] {
                 gained += 128;
-                lab.sh(&format!("echo '{moment} {write}' >kill-at; resize a {}M; {start}", 256 + gained));
-                lab.until("[ -e agent.exit ]");
-                assert_eq!(lab.sh("[ ! -e kill-at ]; finish agent"), "137", "{moment} {write}");
+                lab.sh(&format!("echo '{moment} {write}' >kill-at; echo '{injection}' >injection; resize a {}M
+                    pod --watch mnt --luks-key-file key", 256 + gained));
+                lab.until("[ ! -e kill-at ]");
+                lab.sh("kill_pod");
+                if moment == "inside" {
+                    assert_eq!(lab.sh("cat status; rm status"), "137", "{write} ran to its end");
+                }
 
                 lab.sh(start);
                 lab.until(&format!("dumpe2fs -h /dev/vg/data 2>&1 | grep 'Block count: *{}$'", (208 + gained) * 256));
@@ -41,7 +55,7 @@ crate::lab_tests! {
                 assert_eq!(lvm, (20 * MIB).to_string(), "{moment} {write}");
             }
         }
-        assert_eq!(lab.try_sh("grep WARN agent.log").stdout, "");
+        assert_eq!(lab.try_sh("grep WARN agent.log; dmsetup info | grep -e SUSPENDED -e INACTIVE").stdout, "");
         lab.sh(REOPEN_AND_VERIFY);
     }
 
@@ -49,8 +63,8 @@ crate::lab_tests! {
         let lab = Lab::here();
         lab.sh("volume a xfs; resize a 2G; shim xfs_growfs 'kill -KILL $(cat agent.pid); until [ -e go ]; do sleep 0.05; done; real'
             agent --watch a.mnt; undo 'touch go; sleep 0.2'; finish agent");
-        assert_ne!(lab.try_sh("flock -n a true").code, 0);
-        assert_ne!(lab.try_sh("umount a.mnt").code, 0);
+        lab.try_sh("flock --nonblock --conflict-exit-code 75 a true").is(75, "");
+        lab.try_sh("umount a.mnt").is(32, "target is busy");
         lab.sh("touch go");
         lab.until_df("a.mnt", 2048 * MIB);
     }

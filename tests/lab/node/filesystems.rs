@@ -106,4 +106,11 @@ crate::lab_tests! {
         }
         assert_eq!(lab.try_sh("resize a 3G; shimmed volgrow grow a.mnt").stderr, "");
     }
+
+    fn resize2fs_is_not_misled_by_a_read_only_bind_that_comes_first() {
+        let lab = Lab::guest();
+        lab.sh("volume a ext4 64M; mounted a.mnt first -o bind,ro; mounted a.mnt 'the second' --bind; umount a.mnt; resize a 256M");
+        assert_eq!(lab.verdict("volgrow grow 'the second'").is("grown", "").after(), 256 * MIB);
+        lab.verdict("resize a 512M; umount first; setpriv --bounding-set -sys_admin volgrow grow a").is("grown", "");
+    }
 }

@@ -2,19 +2,19 @@
 
 use crate::harness::{GIB, Lab, MIB};
 
-const LV: &str = "/dev/vg/data";
+pub const LV: &str = "/dev/vg/data";
 
-fn free(lab: &Lab) -> u64 {
+pub fn free(lab: &Lab) -> u64 {
     lab.number("vgs --noheadings --units b --nosuffix -o vg_free vg")
 }
 
-fn with_volume(setup: &str) -> Lab {
+pub fn with_volume(setup: &str) -> Lab {
     let lab = Lab::guest();
     lab.sh(&format!("{setup}; format {LV} ext4; mounted {LV} mnt; start_writer mnt"));
     lab
 }
 
-fn reopen_and_verify(lab: &Lab) {
+pub fn reopen_and_verify(lab: &Lab) {
     lab.sh(&format!("stop_writer; umount mnt; vgchange -qq -an vg; vgchange -qq -ay vg; verify {LV} mnt"));
 }
 
@@ -57,7 +57,10 @@ crate::lab_tests! {
         assert_eq!(lab.size(LV), 200 * MIB);
         lab.sh("stop_writer; lvcreate -qq -V 200M -T vg/pool -n hog 2>/dev/null; lvextend -qq -L 400M vg/data 2>/dev/null
             not dd if=/dev/zero of=/dev/vg/hog bs=1M count=100 oflag=direct 2>/dev/null");
-        assert_eq!(lab.verdict("volgrow grow mnt").is("refused", "ThinPoolUnhealthy").says("out of data space").after(), 200 * MIB);
+        let refused = lab.verdict("volgrow grow mnt");
+        assert_eq!(refused.is("refused", "ThinPoolUnhealthy").says("out of data space").after(), 200 * MIB);
+        lab.sh(&refused.advice());
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 400 * MIB);
     }
 
     fn an_lvextend_that_never_reached_the_kernel_is_finished() {
@@ -70,8 +73,9 @@ crate::lab_tests! {
     fn shared_groups_and_other_kinds_of_volume_are_refused() {
         let lab = with_volume("modprobe dm_snapshot; disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
         lab.sh("stop_writer; lvcreate -qq -s -L 16M -n copy vg/data; resize a 1G");
-        lab.verdict("volgrow grow mnt").is("refused", "UnsupportedLayer").says("snapshot");
-        lab.sh(r#"lvremove -qq -y vg/copy; vgcfgbackup -qq -f metadata vg; undo 'dmsetup remove --deferred vg-data'
+        let advice = lab.verdict("volgrow grow mnt").is("refused", "UnsupportedLayer").says("snapshot").advice();
+        lab.verdict(&format!("echo y | {advice} >&2; volgrow grow mnt")).is("grown", "");
+        lab.sh(r#"resize a 2G; vgcfgbackup -qq -f metadata vg; undo 'dmsetup remove --deferred vg-data'
             sed -i 's/^\textent_size/\tlock_type = "dlm"\n\tlock_args = "1.0.0:cluster"\n&/; s/^\t\t\tsegment_count/\t\t\tlock_args = "dlm"\n&/' metadata
             vgcfgrestore -qq -y -f metadata vg 2>/dev/null"#);
         assert!(lab.verdict("volgrow grow mnt").is("refused", "SharedDevice").layers().is_empty());
@@ -87,9 +91,10 @@ crate::lab_tests! {
 
     fn an_idle_agent_runs_no_lvm_command() {
         let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
-        lab.sh("shim lvm 'echo >>runs; real'; agent --watch mnt --interval 200ms");
-        lab.until("[ -e runs ]");
-        assert_eq!(lab.number("sleep 6; wc -l <runs"), 1);
+        lab.sh("shim lvm 'echo $1 >>runs; real'");
+        lab.watch("--watch mnt --interval 200ms");
+        lab.await_passes(20);
+        assert_eq!(lab.sh("xargs <runs"), "version fullreport");
     }
 
     fn from_a_container_it_uses_the_nodes_lvm_with_the_nodes_locks_and_udev() {
@@ -102,5 +107,43 @@ crate::lab_tests! {
         assert_eq!(lab.size(LV), 712 * MIB);
         lab.sh("ls /etc/lvm/archive/vg_*");
         reopen_and_verify(&lab);
+    }
+
+    fn the_nodes_tools_are_found_where_nixos_keeps_them() {
+        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
+        lab.sh("resize a 1G; mkdir -p /host /nix/store/system/sw/bin; cp /usr/sbin/lvm /nix/store/; undo rm -r /nix /run/current-system
+            ln -s /nix/store/lvm /nix/store/system/sw/bin/; ln -s /nix/store/system /run/current-system
+            unshare --mount --propagation slave bash -ec '
+                mount --bind /dev/null /usr/sbin/lvm; mount --rbind / /host; mount -t tmpfs none /nix; mount -t tmpfs none /run
+                volgrow grow --host-root /host $PWD/mnt'");
+        assert_eq!(lab.size(LV), 712 * MIB);
+    }
+
+    fn a_volume_keeps_its_read_ahead() {
+        let lab = with_volume("disk a 256M; luks a secret luks1; group vg /dev/mapper/secret; lvcreate -qq -L 200M -n data vg");
+        let devices = format!("{LV} /dev/mapper/secret");
+        lab.verdict(&format!("blockdev --setra 32 {devices}; resize a 1G; volgrow grow mnt")).is("grown", "");
+        assert_eq!(lab.sh(&format!("blockdev --getra {devices} | xargs")), "32 32");
+    }
+
+    fn no_step_is_planned_that_lvm_would_refuse() {
+        let lab = with_volume("disk a 256M; disk b 64M; group vg a b; lvcreate -qq -L 200M -n data vg $(readlink a)");
+        let free_before = free(&lab);
+        for (size, restrict) in [(512, "pvchange -qq -x n $(readlink a)"), (768, "lvchange -qq --alloc contiguous vg/data"), (1024, "detach b")] {
+            lab.verdict(&format!("{restrict}; resize a {size}M; volgrow plan mnt")).is("refused", "VolumeGroupRestricted");
+            let refused = lab.verdict("volgrow grow mnt");
+            assert!(refused.is("refused", "VolumeGroupRestricted").layers().is_empty());
+            lab.sh(&refused.advice());
+            assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), (size - 56) * MIB);
+        }
+        assert_eq!(free(&lab), free_before - 60 * MIB);
+        reopen_and_verify(&lab);
+    }
+
+    fn a_volume_that_maps_more_than_it_owns_is_not_filled() {
+        let lab = with_volume("disk a 512M; group vg a; lvcreate -qq -L 200M -n data vg");
+        lab.sh("dmsetup table vg-data | sed 's/^0 409600/0 614400/' | dmsetup reload vg-data; dmsetup resume vg-data");
+        lab.sh(&lab.verdict("volgrow grow mnt").is("refused", "DeviceShrank").advice());
+        assert_eq!(lab.verdict("volgrow grow mnt").is("unchanged", "").after(), 200 * MIB);
     }
 }

@@ -106,7 +106,7 @@ crate::lab_tests! {
     }
 
     fn a_grown_mbr_disk_can_still_become_gpt() {
-        for (table, own) in [("'label: dos' ,500MiB", 1), ("'label: dos' ,500MiB,E ,", 5)] {
+        for (table, own) in [("'label: dos' ,500MiB", 1), ("'label: dos' ,500MiB,E 2MiB,", 5)] {
             let lab = Lab::here();
             lab.verdict(&format!("disk a 1G; partition a {table}; format a{own} xfs; mounted a{own} mnt; resize a 2G; volgrow grow mnt")).is("grown", "");
             lab.sh("sgdisk -g a; sgdisk --verify a | grep 'No problems found'");

@@ -37,9 +37,11 @@ crate::lab_tests! {
         lab.sh("modprobe raid1; for name in a b; do disk $name 256M; partition $name 'label: gpt' ,; done; udevadm settle
             mdadm -q --create /dev/md7 --run --level 1 -n 2 --metadata 1.0 --assume-clean --size 128M $(realpath a1 b1); undo 'mdadm --stop /dev/md7'
             format /dev/md7 ext4; mounted /dev/md7 mnt; start_writer mnt; resize a 1G; resize b 1G");
-        lab.verdict("volgrow grow mnt").is("refused", "UnsupportedLayer").says("md RAID");
-        let grown = lab.verdict("mdadm -q --grow /dev/md7 --size 200M --assume-clean; volgrow grow mnt");
-        assert_eq!((grown.is("grown", "UnsupportedLayer").after(), lab.size("a1")), (200 * MIB, 254 * MIB));
+        let refused = lab.verdict("volgrow grow mnt");
+        refused.is("refused", "UnsupportedLayer").says("md RAID");
+        assert_eq!(lab.size("a1"), 254 * MIB);
+        lab.sh(&refused.advice());
+        assert!(lab.verdict("volgrow grow mnt").is("grown", "UnsupportedLayer").after() > 1020 * MIB);
         lab.sh("stop_writer; verify /dev/md7 mnt");
     }
 

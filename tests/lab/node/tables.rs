@@ -81,7 +81,7 @@ crate::lab_tests! {
         for (write, prepare) in (1..=3).flat_map(|write| [(write, ""), (write, "sgdisk -e a")]) {
             let lab = Lab::here();
             lab.sh(&format!("{VOLUME} resize a 2G; {prepare}"));
-            assert_eq!(lab.try_sh(&inject(&format!("error=EIO:signal=KILL:when={write}"))).code, 137);
+            assert_eq!(lab.try_sh(&format!("{}; true", inject(&format!("error=EIO:signal=KILL:when={write}")))).code, 137);
             // The primary copy is the one that the kernel boots by, and it is whole at every moment.
             assert!(!lab.try_sh("sfdisk --dump $(readlink a)").stderr.contains("primary GPT table is corrupt"));
             assert_grown_and_whole(&lab);
