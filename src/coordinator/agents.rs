@@ -29,7 +29,7 @@ pub struct Agents(HashMap<String, Agent>);
 struct Agent {
     session: Session,
     connected: bool,
-    /// Kept after a disconnect, so that a write that failed can still be retried.
+    /// Kept after a disconnect, so that a write that failed can still be retried. Shortages are not.
     reports: HashMap<String, Report>,
 }
 
@@ -58,6 +58,8 @@ impl Agents {
     pub fn disconnect(&mut self, session: &Session) {
         if let Some(agent) = self.0.get_mut(&session.node).filter(|agent| agent.session.number == session.number) {
             agent.connected = false;
+            // A shortage leads to a raise that is billed, and nobody would now say that it has ended.
+            agent.reports.retain(|_, report| report.shortage.is_none());
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio_stream::StreamExt;
-use tokio_util::time::DelayQueue;
+use tokio_util::time::{DelayQueue, delay_queue::Key};
 
 use crate::model::Backoff;
 
@@ -17,6 +17,8 @@ pub struct Queue {
     /// Being written, or waiting out a back-off.
     busy: HashSet<String>,
     retries: DelayQueue<String>,
+    /// Where each name that waits out a back-off is in `retries`.
+    waiting: HashMap<String, Key>,
     backoffs: HashMap<String, Backoff>,
 }
 
@@ -24,6 +26,16 @@ impl Queue {
     pub fn add(&mut self, name: &str) {
         if self.wanted.insert(name.to_owned()) && !self.busy.contains(name) {
             self.order.push_back(name.to_owned());
+        }
+    }
+
+    /// Adds a name, and ends any back-off that it waits out.
+    pub fn add_urgently(&mut self, name: &str) {
+        self.add(name);
+        self.backoffs.remove(name);
+        if let Some(key) = self.waiting.remove(name) {
+            self.retries.remove(&key);
+            self.release(name.to_owned());
         }
     }
 
@@ -46,7 +58,8 @@ impl Queue {
             .entry(name.clone())
             .or_insert(Backoff::new(Duration::from_millis(20), Duration::from_secs(10)));
         self.wanted.insert(name.clone());
-        self.retries.insert(name, backoff.next_delay());
+        let key = self.retries.insert(name.clone(), backoff.next_delay());
+        self.waiting.insert(name, key);
     }
 
     /// Completes when a back-off has ended.
@@ -59,6 +72,7 @@ impl Queue {
 
     fn release(&mut self, name: String) {
         self.busy.remove(&name);
+        self.waiting.remove(&name);
         if self.wanted.contains(&name) {
             self.order.push_back(name);
         }
@@ -84,5 +98,9 @@ mod tests {
         assert_eq!(queue.take(), None);
         queue.retry_due().await;
         assert_eq!(queue.take().as_deref(), Some("a"));
+
+        queue.failed("a".to_owned());
+        queue.add_urgently("a");
+        assert_eq!((queue.take().as_deref(), queue.take()), (Some("a"), None));
     }
 }

@@ -136,7 +136,8 @@ impl State {
     fn attachment_changed(&mut self, event: Event<VolumeAttachment>) {
         let relisted = matches!(event, Event::InitDone);
         if let Event::Apply(attachment) | Event::Delete(attachment) = &event {
-            attachment.spec.source.persistent_volume_name.iter().for_each(|volume| self.queue.add(volume));
+            // The volume may have to be taken from its agent, whatever else about it keeps failing.
+            attachment.spec.source.persistent_volume_name.iter().for_each(|volume| self.queue.add_urgently(volume));
         }
         self.attachments.apply(event);
         if relisted {

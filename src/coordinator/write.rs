@@ -1,6 +1,7 @@
 //! Carries out a decision: the claim's status and request, then the events, then the PV.
 //!
-//! The claim comes first because the kubelet acts on a PV that is larger than its claim. The PV
+//! Only taking a PV from its agent comes before those, so that no other write's failure leaves it growing.
+//! The claim comes next because the kubelet acts on a PV that is larger than its claim. The PV
 //! comes last because its status records that the events were made.
 
 use std::time::Duration;
@@ -57,6 +58,16 @@ impl Writer {
     pub async fn write(&self, volume: &Volume, claim: Option<&Claim>, mut writes: Writes) -> Written {
         let mut written = Written::default();
         let options = cluster::patch_options(false);
+        let withdrawn;
+        let mut volume = volume;
+        if let Some(label) = writes.node_label.take_if(|_| volume.node_label.is_some()) {
+            match self.patch_volume(volume, &Writes { node_label: Some(label), ..Writes::default() }).await {
+                Ok(updated) => written.volume = updated,
+                Err(_) => return Written { failed: true, ..written },
+            }
+            withdrawn = written.volume.clone();
+            volume = withdrawn.as_ref().unwrap_or(volume);
+        }
         if let Some((claim, patch)) = claim.and_then(|claim| Some((claim, claim_patch(claim, &writes)?))) {
             let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.key.namespace);
             // Strategic, so that the conditions of others are merged with ours and not replaced.
@@ -79,17 +90,24 @@ impl Writer {
                 written.failed = true;
             }
         }
-        if let Some(patch) = volume_patch(volume, &writes) {
-            let api = Api::<PersistentVolume>::all(self.client.clone());
-            match self.call("volume", volume, api.patch(&volume.name, &options, &Patch::Merge(patch))).await {
-                Ok(updated) => written.volume = Some(updated.into()),
-                Err(_) => written.failed = true,
+        match self.patch_volume(volume, &writes).await {
+            Ok(updated) => {
+                if let Some(capacity) = writes.capacity {
+                    tracing::info!(volume = volume.name, capacity = quantity::format(capacity), "published");
+                }
+                written.volume = updated.or(written.volume);
             }
-        }
-        if let (Some(capacity), Some(_)) = (writes.capacity, &written.volume) {
-            tracing::info!(volume = volume.name, capacity = quantity::format(capacity), "published");
+            Err(_) => written.failed = true,
         }
         written
+    }
+
+    /// The PV as it then stands. `None` if `writes` has nothing for it.
+    async fn patch_volume(&self, volume: &Volume, writes: &Writes) -> Result<Option<Volume>, Failure> {
+        let Some(patch) = volume_patch(volume, writes) else { return Ok(None) };
+        let (api, options) = (Api::<PersistentVolume>::all(self.client.clone()), cluster::patch_options(false));
+        let updated = self.call("volume", volume, api.patch(&volume.name, &options, &Patch::Merge(patch))).await?;
+        Ok(Some(updated.into()))
     }
 
     async fn raise(

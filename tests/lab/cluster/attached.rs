@@ -76,9 +76,10 @@ fn requested(cluster: &Cluster) -> Value {
 crate::lab_tests! {
     fn a_csi_volume_follows_its_disk_only_once_a_mode_is_set_and_on_whichever_node_has_it() {
         let cluster = with_csi_volume(None);
-        cluster.sh("resize a 2G");
+        cluster.sh("resize a 2G; volume witness xfs; resize witness 2G");
+        cluster.bound("witness", "witness.mnt");
         cluster.start(&format!("{} --default-mode auto", node_flags(&cluster)));
-        linger(3);
+        cluster.until_capacity("witness", "2Gi");
         assert!(cluster.df("data/") < GIB && cluster.pv("data")["metadata"]["labels"].is_null());
         cluster.annotate_class("volgrow.io/mode=auto");
         cluster.until_capacity("data", "2Gi");
@@ -87,7 +88,10 @@ crate::lab_tests! {
         cluster.until_reason("data", "SharedDevice");
         cluster.kubectl(&format!("delete volumeattachment data-{}", cluster.node));
         cluster.until_pv("data", "/metadata/labels/volgrow.io~1node", "elsewhere");
-        cluster.sh("sleep 1; resize a 3G; sleep 2");
+        let metrics = format!("metrics {}", cluster.address("agent", "health"));
+        cluster.until(&format!("{metrics} >metrics && not grep {} metrics", cluster.pv_name("data")));
+        cluster.sh("resize a 3G; resize witness 3G");
+        cluster.until_capacity("witness", "3Gi");
         assert!(cluster.df("data/") < 2 * GIB);
         cluster.kubectl("delete volumeattachment data-elsewhere");
         cluster.until_reason("data", "NotMounted");
@@ -135,7 +139,9 @@ crate::lab_tests! {
         set_status(&cluster, &json!({ "conditions": [{ "type": "Resizing", "status": "True" }] }));
         cluster.until("grep DriverExpanding agent.log");
         let writes = cluster.writes();
-        cluster.sh("resize a 3G; sleep 3");
+        cluster.sh("resize a 3G");
+        assert_eq!(cluster.pass_over("data").sizes.unwrap().disk_bytes, 3 * GIB);
+        linger(1);
         assert!(cluster.df("data/") < GIB);
         assert_eq!(cluster.writes(), writes);
 
@@ -208,12 +214,17 @@ crate::lab_tests! {
         cluster.sh("fill data/ 25");
         cluster.annotate_class("resize.topolvm.io/enabled=true");
         cluster.kubectl("annotate pvc data resize.topolvm.io/{storage_limit=4Gi,threshold=30%,increase=1500Mi}");
-        cluster.kubectl("create quota storage --hard requests.storage=2Gi");
+        // With a mode the PV is the agent's, so the coordinator hears of the shortage, and alone holds the raise back.
+        cluster.annotate_class("volgrow.io/mode=auto");
         start_raiser(&cluster, "--raise-requests");
         cluster.start_agent(&format!("{} --pvc-autoresizer-annotations", node_flags(&cluster)));
+        cluster.until("grep 'running short' agent.log");
+        cluster.until_pv("data", "/volgrow/phase", "Ready");
         assert_eq!(requested(&cluster), "1Gi");
 
         cluster.sh("signal coordinator KILL; finish coordinator");
+        cluster.annotate_class("volgrow.io/mode-");
+        cluster.kubectl("create quota storage --hard requests.storage=2Gi");
         start_raiser(&cluster, "--pvc-autoresizer-annotations");
         cluster.until_event("data", "exceeded quota");
         cluster.until_reason("data", "ExpansionNotAllowed");
@@ -222,5 +233,63 @@ crate::lab_tests! {
         assert_eq!(requested(&cluster), "3Gi");
         cluster.sh("fill data/ 25");
         expand(&cluster, 4);
+    }
+
+    fn the_shortage_of_an_agent_that_has_gone_raises_nothing() {
+        let cluster = with_csi_volume(None);
+        cluster.annotate_class("volgrow.io/autogrow=true volgrow.io/max-size=4Gi volgrow.io/autogrow-cooldown=6h");
+        start_raiser(&cluster, "--raise-requests");
+        cluster.start_agent(&node_flags(&cluster));
+        cluster.sh("fill data/ 5");
+        expand(&cluster, 2);
+        cluster.sh("fill data/ 5");
+        cluster.until_reason("data", "CoolingDown");
+
+        cluster.sh("signal agent KILL; finish agent; rm data/filler.*");
+        cluster.until("grep 'agent disconnected' coordinator.log");
+        cluster.annotate_class("volgrow.io/autogrow-cooldown=1s");
+        assert_eq!(requested(&cluster), "2Gi");
+
+        // The cool-down is over: with an agent that says so, the same shortage is met at once.
+        cluster.sh("fill data/ 5");
+        cluster.start_agent(&node_flags(&cluster));
+        expand(&cluster, 3);
+    }
+
+    fn a_volume_on_two_nodes_is_taken_from_its_agent_even_if_its_claim_cannot_be_written() {
+        let cluster = with_csi_volume(Some("auto"));
+        cluster.start(&node_flags(&cluster));
+        cluster.until_claim("data", "/volgrow/status", "True");
+        cluster.deny_updates("persistentvolumeclaims/status", "data");
+        cluster.until(&format!(
+            r#"! kubectl --kubeconfig plane/kubeconfig -n {} patch pvc data --subresource status -p '{{"status":{{"phase":"Lost"}}}}' --dry-run=server"#,
+            cluster.name
+        ));
+
+        attach(&cluster, "data", "elsewhere");
+        cluster.until("grep 'cannot write.*claim' coordinator.log");
+        let label = cluster.pv("data")["metadata"]["labels"]["volgrow.io/node"].take();
+        cluster.allow_updates();
+        assert_eq!(label, Value::Null);
+        cluster.until_reason("data", "SharedDevice");
+    }
+
+    fn the_kubelets_directory_may_be_a_link_on_a_separate_var() {
+        let cluster = Cluster::new(Some("auto"));
+        let published = format!("{PLUGINS}/csi/volumeDevices/publish/{}", cluster.pv_name("block"));
+        cluster.sh(&format!(
+            "volume var xfs; volume big xfs; mkdir var.mnt/lib big.mnt/kubelet; ln -s $PWD/big.mnt/kubelet var.mnt/lib/kubelet
+            disk a 1G; format a xfs; mounted a big.mnt/{}; disk block 1G; mkdir -p big.mnt/{published}; touch big.mnt/{published}/pod
+            mount --bind block big.mnt/{published}/pod; undo umount big.mnt/{published}/pod; resize a 2G; resize block 2G",
+            staging("data")
+        ));
+        bound(&cluster, "data", |spec| csi(spec, "data"));
+        bound(&cluster, "block", |spec| {
+            csi(spec, "block");
+            spec["volumeMode"] = json!("Block");
+        });
+        ["data", "block"].iter().for_each(|name| attach(&cluster, name, &cluster.node));
+        cluster.start(&format!("--kubelet-dir {}/var.mnt/lib/kubelet", cluster.dir));
+        ["data", "block"].iter().for_each(|name| cluster.until_capacity(name, "2Gi"));
     }
 }

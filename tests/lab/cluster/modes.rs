@@ -3,7 +3,7 @@
 use serde_json::json;
 use tonic::Code;
 
-use crate::harness::{GIB, cluster::Cluster, grpc, linger};
+use crate::harness::{GIB, cluster::Cluster, grpc};
 
 crate::lab_tests! {
     fn by_default_a_volume_waits_for_approval_of_its_exact_plan() {
@@ -61,7 +61,8 @@ crate::lab_tests! {
         cluster.until_pv("data", "/volgrow/phase", "AwaitingApproval");
         cluster.sh("signal agent TERM; finish agent");
         cluster.start_agent("");
-        linger(2);
+        cluster.until("[ $(grep -c 'serving gRPC' agent.log) = 2 ]");
+        assert_eq!(cluster.pass_over("data").reason, "AwaitingApproval");
         assert!(cluster.df("a.mnt") < GIB);
         cluster.kubectl(&format!("annotate storageclass {} volgrow.io/mode=auto", cluster.name));
         cluster.until_capacity("data", "2Gi");
@@ -69,12 +70,23 @@ crate::lab_tests! {
 
     fn deleting_a_class_does_not_lift_its_restriction() {
         let cluster = Cluster::new(Some("off"));
-        cluster.sh("volume a xfs; resize a 2G");
+        cluster.sh("volume a xfs; resize a 2G; volume b xfs");
         cluster.bound("data", "a.mnt");
+        let (later, mut witness) = (cluster.pv_name("later"), cluster.pv_object("witness", "b.mnt"));
+        witness["spec"]["storageClassName"] = json!(later);
+        cluster.apply([witness]);
         cluster.start("--default-mode auto");
         cluster.until_pv("data", "/volgrow/phase", "Disabled");
+        cluster.until_pv("witness", "/volgrow/mode", "auto");
+
+        // Classes come in order on one watch, so an agent that has seen the new one has seen the old one go.
         cluster.kubectl(&format!("delete storageclass {}", cluster.name));
-        linger(2);
+        cluster.apply([json!({
+            "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "kubernetes.io/no-provisioner",
+            "metadata": { "name": later, "annotations": { "volgrow.io/mode": "manual" } },
+        })]);
+        cluster.until_pv("witness", "/volgrow/mode", "manual");
+        assert_eq!(cluster.pass_over("data").reason, "Disabled");
         assert!(cluster.df("a.mnt") < GIB);
     }
 

@@ -48,7 +48,7 @@ crate::lab_tests! {
         cluster.sh("signal agent KILL; signal coordinator KILL; finish agent; finish coordinator; rm agent.log");
         cluster.start("--interval 200ms");
         cluster.until("grep connected agent.log");
-        linger(4);
+        cluster.await_passes(20);
         assert_eq!(cluster.writes(), writes);
     }
 
@@ -87,19 +87,12 @@ crate::lab_tests! {
         cluster.bound("data", "a.mnt");
         cluster.start("");
         cluster.until_pv("data", "/volgrow/phase", "Ready");
-        let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["persistentvolumes"], "resourceNames": [cluster.pv_name("data")] });
-        let api = "admissionregistration.k8s.io/v1";
-        cluster.apply([
-            json!({ "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": { "name": "no" },
-                "spec": { "matchConstraints": { "resourceRules": [rule] }, "validations": [{ "expression": "false" }] } }),
-            json!({ "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": { "name": "no" },
-                "spec": { "policyName": "no", "validationActions": ["Deny"] } }),
-        ]);
+        cluster.deny_updates("persistentvolumes", &cluster.pv_name("data"));
         cluster.until(&format!("! kubectl --kubeconfig plane/kubeconfig label pv {} a=b --dry-run=server", cluster.pv_name("data")));
         cluster.sh("resize a 2G");
         cluster.until("[ $(grep -c 'cannot write' coordinator.log) -ge 3 ]");
         cluster.sh("signal agent KILL");
-        cluster.kubectl("delete validatingadmissionpolicybinding no");
+        cluster.allow_updates();
         cluster.until_capacity("data", "2Gi");
         assert_eq!(cluster.events("data").len(), 1);
     }

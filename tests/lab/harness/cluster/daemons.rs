@@ -2,7 +2,13 @@
 
 use serde_json::json;
 
-use super::{super::Output, Cluster, Lab};
+use super::{
+    super::{
+        Output, eventually,
+        grpc::{self, v1},
+    },
+    Cluster, Lab,
+};
 
 impl Cluster {
     pub fn start(&self, agent_flags: &str) {
@@ -22,6 +28,14 @@ impl Cluster {
 
     pub fn start_agent(&self, flags: &str) {
         self.sh(&self.agent_command(flags));
+    }
+
+    /// Has the agent take a pass over a volume, and returns how that ended. Whatever the agent has
+    /// seen by now is then acted on, so a test can check that nothing came of it.
+    #[track_caller]
+    pub fn pass_over(&self, name: &str) -> v1::Volume {
+        let address = self.address("agent", "gRPC");
+        eventually("the agent to have the volume", || grpc::grow(&address, &self.pv_name(name), "").ok()?.volume)
     }
 
     /// Makes a pod on `node`, and returns a token that is bound to it.

@@ -67,6 +67,22 @@ impl Cluster {
         self.until_claim(name, "/status/phase", "Bound");
     }
 
+    /// Makes the API server refuse every update of one object, such as a claim's `persistentvolumeclaims/status`.
+    pub fn deny_updates(&self, resource: &str, name: &str) {
+        let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name] });
+        let (api, metadata) = ("admissionregistration.k8s.io/v1", json!({ "name": self.name }));
+        self.apply([
+            json!({ "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": metadata,
+                "spec": { "matchConstraints": { "resourceRules": [rule] }, "validations": [{ "expression": "false" }] } }),
+            json!({ "apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata,
+                "spec": { "policyName": self.name, "validationActions": ["Deny"] } }),
+        ]);
+    }
+
+    pub fn allow_updates(&self) {
+        self.kubectl(&format!("delete validatingadmissionpolicybinding {}", self.name));
+    }
+
     pub fn annotate_class(&self, annotations: &str) {
         self.kubectl(&format!("annotate --overwrite storageclass {} {annotations}", self.name));
     }
