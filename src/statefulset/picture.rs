@@ -43,7 +43,7 @@ pub struct Picture {
     pub nodes: Mirror<String, Machine>,
     /// The StatefulSet that each targets, if it is one.
     pub autoscalers: Mirror<SetKey, Option<SetKey>>,
-    /// By UID: each as it last was, and when it went.
+    /// By UID: each as it last was, and when word of its going arrived. A stalled watch makes that late.
     pub gone_sets: HashMap<String, (Set, Instant)>,
     pub gone_claims: HashMap<String, (Pvc, Instant)>,
 }
@@ -133,6 +133,10 @@ impl Picture {
     }
 
     fn claim_changed(&mut self, event: Event<PersistentVolumeClaim>) {
+        // The watch lost its place, so what went since cannot be told from what was seen to go.
+        if matches!(event, Event::Init) {
+            self.gone_claims.clear();
+        }
         if let Event::Delete(claim) = &event {
             let (_, claim) = Pvc::keyed(claim.clone());
             self.gone_claims.insert(claim.uid.clone(), (claim, Instant::now()));
@@ -146,7 +150,11 @@ impl Picture {
             Event::Apply(set) | Event::InitApply(set) => {
                 Some(set).filter(|set| set.metadata.deletion_timestamp.is_some())
             }
-            Event::Init | Event::InitDone => None,
+            Event::Init => {
+                self.gone_sets.clear();
+                None
+            }
+            Event::InitDone => None,
         };
         if let Some(set) = gone.map(Set::from) {
             self.gone_sets.entry(set.uid.clone()).or_insert((set, Instant::now()));

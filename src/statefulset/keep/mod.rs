@@ -142,8 +142,15 @@ impl Case<'_> {
                     Some(Membership { name: set.name.clone(), uid: set.uid.clone(), replicas: set.replicas() });
                 if set.ordinals.contains(&ordinal) { Standing::Member } else { Standing::Stale }
             }
-            (None, Some((set, _))) if record.state == Standing::Member && claim.is_some() => {
-                if has_replica_for(set, key) { Standing::SetDeleted } else { Standing::Stale }
+            // A released volume shows that its claim has gone too, and word of that is merely late.
+            (None, Some((set, _)))
+                if record.state == Standing::Member && claim.is_some() && !self.volume.is_released() =>
+            {
+                if has_replica_for(set, key) {
+                    Standing::SetDeleted
+                } else {
+                    Standing::Stale
+                }
             }
             _ => record.state,
         };
@@ -194,7 +201,25 @@ impl Case<'_> {
     }
 
     fn claim_went_at(&self, record: &Record) -> Option<Instant> {
-        Some(self.picture.gone_claims.get(&record.claim.as_ref()?.uid)?.1)
+        let (claim, heard_at) = self.picture.gone_claims.get(&record.claim.as_ref()?.uid)?;
+        Some(self.went_at(claim, *heard_at))
+    }
+
+    /// When a claim had gone at the latest. Word of it may come late, but its PV records when it was released.
+    ///
+    /// A set has no such record. If word of it comes late it seems to have outlived its claims, which reserves nothing.
+    fn went_at(&self, claim: &Pvc, heard_at: Instant) -> Instant {
+        let volume = claim.volume.as_ref().and_then(|name| self.picture.volumes.get(name));
+        let Some(released_at) = volume.filter(|volume| volume.is_released()).and_then(|volume| volume.phase_since)
+        else {
+            return heard_at;
+        };
+        // Kubernetes cuts its times down to whole seconds.
+        let age = self.now.time.duration_since(released_at) - SignedDuration::from_secs(1);
+        match self.now.instant.checked_sub(age.try_into().unwrap_or_default()) {
+            Some(released) => released.min(heard_at),
+            None => heard_at,
+        }
     }
 
     /// For a member whose claim is gone. `None` while it is too early to tell.
@@ -216,8 +241,8 @@ impl Case<'_> {
             .picture
             .gone_claims
             .values()
-            .filter(|(claim, at)| *at > went_at && claim.volume.is_some() && has_replica_for(set, &claim.key));
-        let mut later: Vec<_> = gone.map(|(_, at)| *at).collect();
+            .filter(|(claim, _)| claim.volume.is_some() && has_replica_for(set, &claim.key));
+        let mut later: Vec<_> = gone.map(|(claim, at)| self.went_at(claim, *at)).filter(|at| *at > went_at).collect();
         later.sort_unstable();
         let burst_end = later.iter().fold(went_at, |end, at| if *at - end <= ONE_DELETION { *at } else { end });
         let mut peers = set.first_ordinals().flat_map(|ordinal| set.claims(ordinal));

@@ -64,7 +64,15 @@ impl World {
         let claim = self.picture.claims.get(&key(ordinal)).unwrap().clone();
         self.picture.gone_claims.insert(claim.uid.clone(), (claim.clone(), self.now.instant));
         self.picture.claims.apply(Event::Delete(claim), |claim| (claim.key.clone(), claim));
-        self.picture.volumes.get_mut(&format!("pv{ordinal}")).unwrap().phase = "Released".into();
+        let volume = self.picture.volumes.get_mut(&format!("pv{ordinal}")).unwrap();
+        (volume.phase, volume.phase_since) = ("Released".into(), Some(self.now.time));
+        self
+    }
+
+    /// Word of every deletion so far arrives only now.
+    fn end_stall(&mut self) -> &mut Self {
+        self.picture.gone_claims.values_mut().for_each(|(_, heard_at)| *heard_at = self.now.instant);
+        self.picture.gone_sets.values_mut().for_each(|(_, heard_at)| *heard_at = self.now.instant);
         self
     }
 
@@ -144,6 +152,28 @@ fn a_volume_that_its_set_outlived_is_stale_even_if_that_was_not_written_in_time(
         wait(world.install("first", 2), 1).delete_set().delete_claim(0).delete_claim(1).delete_claim(2);
         assert_eq!(world.reserved(), [0, 1]);
     }
+}
+
+#[test]
+fn deletions_that_a_stalled_watch_delivers_together_are_judged_by_their_own_times() {
+    let mut world = World::new();
+    world.delete_claim(1).skip(60).delete_set().delete_claim(0).delete_claim(2).skip(1).end_stall();
+    assert_eq!(world.reserved(), [0, 2]);
+
+    let mut world = World::new();
+    world.delete_set().delete_claim(0).delete_claim(1).delete_claim(2).skip(60).end_stall();
+    assert_eq!(world.reserved(), [0, 1, 2]);
+}
+
+#[test]
+fn a_claim_that_is_heard_of_after_its_set_did_not_outlast_it() {
+    let mut world = World::new();
+    let volume = world.picture.volumes.get_mut(&"pv1".to_owned()).unwrap();
+    (volume.phase, volume.phase_since) = ("Released".into(), Some(world.now.time));
+    let released_at = volume.phase_since;
+    world.pass(60).delete_set().pass(1).delete_claim(0).delete_claim(1).delete_claim(2);
+    world.picture.volumes.get_mut(&"pv1".to_owned()).unwrap().phase_since = released_at;
+    assert_eq!(world.reserved(), [0, 2]);
 }
 
 #[test]

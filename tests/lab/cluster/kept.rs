@@ -113,8 +113,9 @@ crate::lab_tests! {
         cluster.kubectl(&format!("delete namespace {}", cluster.name));
         cluster.kubectl(&format!("create namespace {}", cluster.name));
         cluster.apply([cluster.set_object("db", 3)]);
-        cluster.kubectl("wait --for create pvc/data-db-2; sleep 4");
+        cluster.kubectl("wait --for create pvc/data-db-2");
         volumes.iter().for_each(|volume| until_kept(&cluster, volume, "Released"));
+        linger(2);
         assert_eq!(cluster.kubectl("get pvc -o 'jsonpath={..phase}'"), "Pending Pending Pending");
     }
 
@@ -136,5 +137,17 @@ crate::lab_tests! {
         assert_eq!(cluster.until_pv(&volumes[1], "/status/phase", "Failed").pointer(POLICY).unwrap(), "Delete");
         cluster.plugin(&format!("release pv/{} --yes", names[1])).is(3, "no kept volume");
         until_kept(&cluster, &volumes[2], "Reserved");
+    }
+
+    fn deletions_that_arrive_together_after_a_stall_reserve_no_stale_data() {
+        let (cluster, volumes) = with_set("Retain");
+        cluster.sh("signal controller STOP");
+        cluster.kubectl("delete pvc data-db-1");
+        cluster.until_pv(&volumes[1], "/status/phase", "Released");
+        linger(8);
+        cluster.kubectl("delete statefulset,pvc --all");
+        cluster.sh("signal controller CONT");
+        until_kept(&cluster, &volumes[1], "Released");
+        until_kept(&cluster, &volumes[0], "Reserved");
     }
 }
