@@ -103,7 +103,7 @@ fn device(minor: u64, size: Bytes, layer: Layer, below: Vec<Device>) -> Device {
 }
 
 fn disk(size: Bytes) -> Device {
-    device(0, size, Layer::Disk(Disk { serial: None }), Vec::new())
+    device(0, size, Layer::Disk(Disk { serial: None, namespace: None }), Vec::new())
 }
 
 /// Whatever was parsed, each step must grow something, and no further than the disk goes.

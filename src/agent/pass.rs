@@ -176,7 +176,8 @@ fn measure(attempt: &Attempt, target: &Target, memory: &mut Memory, asked: bool)
         _ => {}
     }
 
-    let measure = || Ok::<_, Finding>(Pass::measured(grow::discover_to_grow(&context.host, target)?, &job.policy));
+    let measure =
+        || Ok::<_, Finding>(Pass::measured(grow::discover_to_grow(&context.host, target, &job.policy)?, &job.policy));
     let paths_disagree = |pass: &Pass| has_reason(pass, Reason::PathsDisagree);
     let mut pass = measure()?;
     context.board.update(handle, |entry| entry.devices = pass.stack.all_devices().map(|device| device.id).collect());

@@ -67,7 +67,7 @@ impl agent_server::Agent for Service {
         // Beside the worker, not through it: a volume is most worth a look when its worker is stuck.
         let context = self.0.clone();
         let measuring = tokio::task::spawn_blocking(move || {
-            let stack = grow::discover(&context.host, job.target.as_ref().ok()?).ok()?;
+            let stack = grow::discover(&context.host, job.target.as_ref().ok()?, &job.policy).ok()?;
             let policy = job.policy_for(&stack, context.board.entries().get(&job.name)?.shortage);
             let pass = Pass::measured(stack, &policy);
             Some((job.plan_id(&pass), pass))

@@ -90,12 +90,15 @@ fn conclude(job: &Job, pass: Result<&Pass, Finding>, shortage: Option<Shortage>)
         }
         // The pass was interrupted, and the next one carries on.
         (_, _, false, _) => (Phase::Growing, None),
-        (.., Some(finding)) => stopped(finding.clone()),
+        (.., Some(finding)) if !finding.reason.is_advisory() => stopped(finding.clone()),
         (_, Role::Sharer, ..) => {
             let message = "The filesystem follows its disk, but it is not this volume's alone, so its size is not published as the volume's.";
             (Phase::Ready, Some(Finding::new(Reason::SharedFilesystem, message)))
         }
-        _ => autogrow(job, pass, shortage),
+        _ => match autogrow(job, pass, shortage) {
+            (Phase::Ready, None) => (Phase::Ready, plan.finding.clone()),
+            concluded => concluded,
+        },
     }
 }
 

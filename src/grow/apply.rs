@@ -7,7 +7,7 @@ use crate::{
     host::{
         self, Host,
         device::{Locked, OpenDevice},
-        lvm,
+        luks, lvm,
         mapper::{self, Mapping},
         mounts::Mount,
         multipathd, private_mount,
@@ -16,7 +16,7 @@ use crate::{
         tool::Run,
         tuning::Tuning,
     },
-    model::{Action, CryptKey, Device, Finding, Format, Layer, LogicalVolume, Reason, Stack, Step, Tool},
+    model::{Action, Device, Finding, Format, Layer, LogicalVolume, Reason, Stack, Step, Tool},
 };
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -65,12 +65,10 @@ impl<'a> Hold<'a> {
                 Reason::FilesystemFull,
                 format!("The filesystem is too full to grow. Free a few MiB in it. {error}"),
             ),
-            (Action::Crypt, host::Error::Tool { status, .. }) if rejects_key(stack, step, status.code()) => {
-                Finding::new(
-                    Reason::KeyRequired,
-                    format!("No key unlocks {}. Check --luks-key-file, or its LUKS token. {error}", step.name),
-                )
-            }
+            (Action::Crypt, _) if rejects_key(stack, step, &error) => Finding::new(
+                Reason::KeyRequired,
+                format!("No key unlocks {}. Check --luks-key-file, or its LUKS token. {error}", step.name),
+            ),
             _ => explain(error, Reason::StepFailed),
         })
     }
@@ -99,15 +97,8 @@ impl<'a> Hold<'a> {
             }
             (Action::Crypt, Layer::Crypt(crypt)) => {
                 let size = step.to.kernel_sectors().to_string();
-                let resize = Run::new(host, Tool::Cryptsetup, &held).args(["resize", "--batch-mode", "--size", &size]);
-                match &crypt.key {
-                    CryptKey::File(path) => resize.args(["--key-file", "-"]).input_from(path)?,
-                    CryptKey::Token => resize.arg("--token-only"),
-                    CryptKey::NotNeeded | CryptKey::Missing => resize,
-                }
-                .args(["--", &mapper::name(block)?])
-                .output()
-                .map(drop)
+                let resize = Run::new(host, Tool::Cryptsetup, &held).args(["resize", "--size", &size]);
+                luks::with_key(resize, &crypt.key)?.args(["--", &mapper::name(block)?]).output().map(drop)
             }
             (_, Layer::Lvm(volume)) => {
                 let arguments = lvm_arguments(device, volume, step).ok_or_else(mismatch)?;
@@ -170,10 +161,9 @@ impl<'a> Hold<'a> {
     }
 }
 
-/// cryptsetup exits with 2 for a wrong key, and with 1 too when no token can be used.
-fn rejects_key(stack: &Stack, step: &Step, code: Option<i32>) -> bool {
-    let by_token = matches!(stack.device(step.device), Some(Device { layer: Layer::Crypt(crypt), .. }) if crypt.key == CryptKey::Token);
-    code == Some(2) || (by_token && code == Some(1))
+fn rejects_key(stack: &Stack, step: &Step, error: &host::Error) -> bool {
+    let layer = stack.device(step.device).map(|device| &device.layer);
+    matches!(layer, Some(Layer::Crypt(crypt)) if luks::is_rejection(error, &crypt.key))
 }
 
 fn lvm_arguments(device: &Device, volume: &LogicalVolume, step: &Step) -> Option<Vec<String>> {

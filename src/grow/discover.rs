@@ -16,37 +16,57 @@ use crate::{
         table,
     },
     model::{
-        Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Raid, RaidMember, Reason, Stack,
-        Unsupported,
+        Action, Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Raid, RaidMember, Reason,
+        Stack, Unsupported,
     },
+    plan::{Policy, plan},
 };
 
 /// LVM and multipathd suspend a device for a moment whenever they change it.
 const SUSPENSION_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub fn discover(host: &Host, target: &Target) -> Result<Stack, Finding> {
-    discover_in(host, target, View::Unlocked)
+/// `policy` tells which steps are to come, since a key is tried only if one of them needs it.
+pub fn discover(host: &Host, target: &Target, policy: &Policy) -> Result<Stack, Finding> {
+    discover_in(host, target, policy, View::Unlocked)
 }
 
 /// Like [`discover`], but it first resumes a volume that volgrow itself left suspended.
-pub fn discover_to_grow(host: &Host, target: &Target) -> Result<Stack, Finding> {
-    match discover(host, target) {
+pub fn discover_to_grow(host: &Host, target: &Target, policy: &Policy) -> Result<Stack, Finding> {
+    match discover(host, target, policy) {
         Err(finding) if finding.reason == Reason::DeviceSuspended => {
             recover::resume_if_ours(host, target);
-            discover(host, target)
+            discover(host, target, policy)
         }
         measured => measured,
     }
 }
 
-pub(super) fn discover_in(host: &Host, target: &Target, view: View) -> Result<Stack, Finding> {
+pub(super) fn discover_in(host: &Host, target: &Target, policy: &Policy, view: View) -> Result<Stack, Finding> {
     let failed = |error| explain(error, Reason::MeasureFailed);
     // This comes first, because a read through a suspended device waits for ever.
     if let Some(block) = stays_suspended(target).map_err(failed)? {
         return Err(suspended(&block));
     }
     target.verify(host)?;
-    stack(host, &target.access, view).map_err(failed)
+    let measured = stack(host, &target.access, view).map_err(failed)?;
+    if a_needed_key_is_rejected(host, &measured, policy).map_err(failed)? {
+        return stack(host, &target.access, view).map_err(failed);
+    }
+    Ok(measured)
+}
+
+/// Tries the keys that the plan would use, so that it promises no step which cryptsetup would refuse.
+fn a_needed_key_is_rejected(host: &Host, stack: &Stack, policy: &Policy) -> host::Result<bool> {
+    let mut any = false;
+    for device in stack.all_devices() {
+        let Layer::Crypt(Crypt { key: key @ (CryptKey::File(_) | CryptKey::Token), .. }) = &device.layer else {
+            continue;
+        };
+        if plan(stack, policy).steps.iter().any(|step| step.device == device.id && step.action == Action::Crypt) {
+            any |= luks::is_rejected(host, device.id, &Block::new(device.below[0].id)?, key)?;
+        }
+    }
+    Ok(any)
 }
 
 /// The lowest device in the stack that is suspended, and is not resumed soon.
@@ -156,9 +176,11 @@ fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Blo
         (Mapping::Lvm { group, volume }, _) => logical_volume(host, block, &group, &volume, view),
         (Mapping::Multipath, _) => Ok((Layer::Multipath, below)),
         (Mapping::Partition { number, start }, [disk]) => partition(disk.clone(), number, start, true),
-        (Mapping::Crypt { format, offset, key_in_keyring }, [backing]) => {
-            let key = if key_in_keyring { luks::find_key(host, block, backing)? } else { CryptKey::NotNeeded };
-            Ok((Layer::Crypt(Crypt { format, offset, key, has_neighbour: backing.holders()?.len() > 1 }), below))
+        (Mapping::Crypt { format, offset, sector_size, key_in_keyring }, [backing]) => {
+            let is_luks = format.starts_with("LUKS");
+            let key = if is_luks { luks::find_key(host, block, backing, key_in_keyring)? } else { CryptKey::NotNeeded };
+            let has_neighbour = backing.holders()?.len() > 1;
+            Ok((Layer::Crypt(Crypt { format, offset, sector_size, key, has_neighbour }), below))
         }
         (Mapping::Other(kind), _) => unsupported(kind),
         _ => Err(host::Error::Changed(format!("the table of {} is being replaced", block.display_name()))),

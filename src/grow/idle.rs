@@ -3,13 +3,24 @@
 use super::{Access, Target, explain};
 use crate::{
     host::{
-        self, Host, device::OpenDevice, private_mount, superblock, superblock::Superblock, sysfs::Block, tool::Run,
+        self, Host, device::OpenDevice, filesystem, private_mount, superblock, superblock::Superblock, sysfs::Block,
+        tool::Run,
     },
     model::{DeviceId, Filesystem, Finding, Format, Reason, Tool},
 };
 
 pub(super) fn measure(host: &Host, block: &Block) -> host::Result<Filesystem> {
-    Ok(describe(&probe(&OpenDevice::direct(host, block)?)?))
+    let mut found = describe(&probe(&OpenDevice::direct(host, block)?)?);
+    if let Format::Ext(ext) = &mut found.format {
+        filesystem::add_limits_of_this_node(host, ext);
+    }
+    Ok(found)
+}
+
+/// Whether a device can be read, and holds none of the filesystems that volgrow knows.
+pub(super) fn is_blank(host: &Host, id: DeviceId) -> bool {
+    let found = Block::new(id).and_then(|block| superblock::probe(&OpenDevice::direct(host, &block)?));
+    matches!(found, Ok(None))
 }
 
 /// Runs `work` on a private mount of the device, provided that nothing holds it and it is clean.

@@ -1,17 +1,18 @@
 //! From a path on the node to the mount or device that it means, without touching the volume.
 
 use std::{
-    cell::OnceCell,
+    cell::{OnceCell, RefCell},
     io,
     path::{Path, PathBuf},
 };
 
-use super::explain;
+use super::{explain, idle};
 use crate::{
     host::{
         Host, filesystem,
         mounts::{Mount, MountTable},
         resolve::{Resolved, resolve},
+        sysfs::Block,
     },
     model::{DeviceId, Finding, Reason},
 };
@@ -67,6 +68,8 @@ pub struct Location {
     /// The symlinks and the device node that led here.
     pub signposts: Vec<Place>,
     pub on_node_filesystem: bool,
+    /// For a device that is not mounted itself: what lies on it, and what to name instead.
+    above: Option<String>,
 }
 
 /// Locates paths against one reading of the mount table.
@@ -75,6 +78,8 @@ pub struct Locator<'a> {
     rules: &'a NodeRules,
     mounts: MountTable,
     node_filesystems: Vec<DeviceId>,
+    /// Where links are the administrator's: on those, and on the way to the kubelet's directory.
+    trusted: Vec<DeviceId>,
     btrfs_sets: OnceCell<Vec<Vec<DeviceId>>>,
     /// Its directory, and the mount points below that.
     kubelet: OnceCell<(PathBuf, Vec<PathBuf>)>,
@@ -83,9 +88,31 @@ pub struct Locator<'a> {
 impl<'a> Locator<'a> {
     pub fn new(host: &'a Host, rules: &'a NodeRules) -> Result<Self, Finding> {
         let mounts = MountTable::read().map_err(|error| explain(error, Reason::MeasureFailed))?;
-        let holder = |path: &Path| Some(resolve(host, &mounts, path, |_| true).ok()?.mount?.filesystem);
-        let node_filesystems = [Path::new("/"), &rules.kubelet_dir].into_iter().filter_map(holder).collect();
-        Ok(Self { host, rules, mounts, node_filesystems, btrfs_sets: OnceCell::new(), kubelet: OnceCell::new() })
+        let mount_at = |path: &str| resolve(host, &mounts, Path::new(path), |_| true).ok()?.mount;
+        // On an image-based system `/` is an overlay or a read-only image, and the system's disk is elsewhere.
+        let root = mount_at("/");
+        let is_image = |root: &Mount| !root.is_block_backed() || matches!(root.kind.as_str(), "squashfs" | "erofs");
+        let has_sysroot = mount_at("/sysroot").is_some_and(|mount| Some(mount) != root);
+        let elsewhere = if root.is_some_and(is_image) || has_sysroot { &["/sysroot", "/var", "/etc"][..] } else { &[] };
+
+        let on_the_way = RefCell::new(Vec::new());
+        let note = |mount: &Mount| {
+            on_the_way.borrow_mut().push(mount.filesystem);
+            true
+        };
+        let kubelet = resolve(host, &mounts, &rules.kubelet_dir, note).ok().and_then(|resolved| resolved.mount);
+        let own = elsewhere.iter().map(|path| mount_at(path)).chain([root, kubelet]);
+        let node_filesystems: Vec<_> = own.flatten().map(|mount| mount.filesystem).collect();
+        let trusted = [on_the_way.into_inner(), node_filesystems.clone()].concat();
+        Ok(Self {
+            host,
+            rules,
+            mounts,
+            node_filesystems,
+            trusted,
+            btrfs_sets: OnceCell::new(),
+            kubelet: OnceCell::new(),
+        })
     }
 
     /// Mount points on the node that match `pattern` below the kubelet's directory. `*` is any one name.
@@ -111,7 +138,10 @@ impl<'a> Locator<'a> {
         let mount = match resolved.device {
             Some(device) => match self.mount_of(device) {
                 Some(mount) => mount,
-                None => return Ok(self.location(&resolved, Access::Idle(device), None)),
+                None => {
+                    let above = self.describe_above(device);
+                    return Ok(Location { above, ..self.location(&resolved, Access::Idle(device), None) });
+                }
             },
             None => resolved.mount.ok_or_else(|| not_mounted(format!("{shown} is on no mount that is in view")))?,
         };
@@ -150,7 +180,7 @@ impl<'a> Locator<'a> {
     fn resolve(&self, path: &Path, trust: Trust) -> Result<Resolved<'_>, Finding> {
         let examine = |mount: &Mount| {
             trust == Trust::Everything
-                || self.node_filesystems.contains(&mount.filesystem)
+                || self.trusted.contains(&mount.filesystem)
                 || matches!(mount.kind.as_str(), "devtmpfs" | "tmpfs")
         };
         resolve(self.host, &self.mounts, path, examine).map_err(|error| unreachable(path, error))
@@ -168,7 +198,30 @@ impl<'a> Locator<'a> {
             contents,
             signposts: signposts.filter_map(|path| Some(place(self.mounts.containing(path)?, path))).collect(),
             on_node_filesystem: false,
+            above: None,
         }
+    }
+
+    /// Names the mounted partitions or volumes that lie on a device, or else those that are not mounted.
+    fn describe_above(&self, device: DeviceId) -> Option<String> {
+        let (mut pending, mut tops) = (vec![Block::new(device).ok()?], Vec::new());
+        while let Some(block) = pending.pop() {
+            let above = [block.partitions().ok()?, block.holders().ok()?].concat();
+            if above.is_empty() && block.id != device {
+                tops.push(block);
+            }
+            pending.extend(above.into_iter().rev());
+        }
+        let mounted = |block: &Block| {
+            let point = self.host.path_on_node(&self.mount_of(block.id)?.point);
+            Some(format!("{} (on {})", point.display(), block.display_name()))
+        };
+        let points: Vec<_> = tops.iter().filter_map(mounted).collect();
+        if !points.is_empty() {
+            return Some(format!("Name what is mounted from it instead: {}.", points.join(", ")));
+        }
+        let names: Vec<_> = tops.iter().map(Block::display_name).collect();
+        (!names.is_empty()).then(|| format!("Mount what lies on it, and name that: {}.", names.join(", ")))
     }
 
     fn mount_of(&self, device: DeviceId) -> Option<&Mount> {
@@ -221,8 +274,25 @@ impl Location {
         }
     }
 
+    /// Refuses a device that has nothing on it to mount. Unlike the other checks, this reads it.
+    pub fn require_formatted(self, host: &Host, path: &Path) -> Result<Self, Finding> {
+        match self.target.access {
+            Access::Idle(device) if self.above.is_none() && idle::is_blank(host, device) => {
+                let message = format!(
+                    "{} has no filesystem that volgrow knows: none of ext2, ext3, ext4, XFS and btrfs. volgrow formats nothing, so make one and mount it.",
+                    path.display()
+                );
+                Err(Finding::new(Reason::NotMounted, message))
+            }
+            _ => Ok(self),
+        }
+    }
+
     pub fn require_mounted(self, path: &Path) -> Result<Self, Finding> {
         match self.target.access {
+            Access::Idle(_) if let Some(above) = self.above => {
+                Err(Finding::new(Reason::NotMounted, format!("{} holds no filesystem itself. {above}", path.display())))
+            }
             Access::Idle(_) => {
                 let message = format!(
                     "{} is not mounted, and volgrow grows filesystems only online. It can grow once it is mounted.",

@@ -99,7 +99,7 @@ fn take_steps(
         let hold = Hold::take(host, target, &pass.stack, &step).map_err(|error| explain(error, Reason::StepFailed))?;
         // The wait for the lock may have been long, and its last holder may have taken this step.
         let view = if step.is_lvm() { View::Locked } else { View::Unlocked };
-        pass.update(discover_in(host, target, view)?, policy, false)?;
+        pass.update(discover_in(host, target, policy, view)?, policy, false)?;
         if approved.as_ref().is_some_and(|approved| !approved.covers(&step, &pass.stack)) {
             return Ok(());
         }
@@ -111,7 +111,7 @@ fn take_steps(
         }
         let (started, planned_on) = (Instant::now(), pass.stack.clone());
         let applied = hold.apply(host, &pass.stack, &step);
-        let measured = discover_in(host, target, view)
+        let measured = discover_in(host, target, policy, view)
             .and_then(|stack| pass.update(stack, policy, step.action == Action::Allocation));
         drop(hold);
 

@@ -6,9 +6,18 @@ use std::{
 };
 
 use nix::sys::statvfs::{FsFlags, Statvfs, fstatvfs};
+use procfs::KernelVersion;
 
-use super::{Context, Error, Host, Result, device::OpenDevice, ioctl, mounts::Mount, superblock, sysfs::Block};
-use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Filesystem, Format, Sample, Usage};
+use super::{
+    Context, Error, Host, Result,
+    device::OpenDevice,
+    ioctl,
+    mounts::Mount,
+    superblock,
+    sysfs::Block,
+    tool::{self, Version},
+};
+use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Ext, Filesystem, Format, Sample, Tool, Usage};
 
 /// A mounted filesystem, and the devices that it is on.
 pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
@@ -70,12 +79,23 @@ fn read_sample(counts: &Statvfs) -> Sample {
 fn ext(host: &Host, block: Block) -> Result<(u128, Format, Vec<Block>)> {
     let mut found = superblock::read_ext(&OpenDevice::cached(host, &block)?)?
         .ok_or_else(|| Error::Changed(format!("{} no longer holds an ext filesystem", block.display_name())))?;
-    if let Format::Ext(ext) = &mut found.format
-        && !Path::new("/sys/fs/ext4").join(block.kernel_name()).exists()
-    {
-        ext.offline_only = Some("the ext2 driver serves it, not the ext4 driver");
+    if let Format::Ext(ext) = &mut found.format {
+        if !Path::new("/sys/fs/ext4").join(block.kernel_name()).exists() {
+            ext.offline_only = Some("the ext2 driver serves it, not the ext4 driver");
+        }
+        add_limits_of_this_node(host, ext);
     }
     Ok((found.uuid, found.format, vec![block]))
+}
+
+/// Notes what this node's resize2fs and kernel can do with the filesystem's features.
+pub fn add_limits_of_this_node(host: &Host, ext: &mut Ext) {
+    ext.has_unlimited_descriptors =
+        ext.meta_bg && tool::version(host, Tool::Resize2fs, &[]).is_ok_and(|version| version >= Version(1, 47, 2));
+    // Linux 6.1 and 6.2 mended how bigalloc grows, the latter for 1 KiB blocks.
+    let mended_in = KernelVersion::new(6, if ext.block_size == Bytes(1024) { 2 } else { 1 }, 0);
+    ext.needs_newer_kernel =
+        ext.blocks_per_cluster > 1 && !KernelVersion::current().is_ok_and(|kernel| kernel >= mended_in);
 }
 
 fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {

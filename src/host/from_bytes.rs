@@ -2,7 +2,7 @@
 
 use crc::{CRC_32_ISO_HDLC, Crc};
 
-use super::{Fields, capacity, lvm, mapper, sectors::Sectors, superblock, table, uevent};
+use super::{Fields, btrfs_chunks, capacity, lvm, mapper, sectors::Sectors, superblock, table, uevent};
 use crate::model::{Bytes, DeviceId, Format, LogicalVolume, Table};
 
 fn padded<const N: usize>(data: &[u8]) -> [u8; N] {
@@ -10,6 +10,10 @@ fn padded<const N: usize>(data: &[u8]) -> [u8; N] {
 }
 
 pub fn filesystems(data: &[u8]) -> impl Iterator<Item = Format> {
+    // Every offset of this device holds the same bytes, so that they are a superblock and a tree at once.
+    let _ = btrfs_chunks::data_profile(&|_, length| {
+        Ok(data.iter().copied().chain(std::iter::repeat(0)).take(length).collect())
+    });
     let found = [
         superblock::parse_ext(&padded(data)),
         superblock::parse_xfs(&padded(data)),

@@ -44,6 +44,6 @@ fn describe(disk: &Block) -> Hardware {
         transport: TRANSPORTS.into_iter().find(|(part, _)| path.contains(part)).map(|(_, name)| name.to_owned()),
         rotational: disk.text("queue/rotational").map(|flag| flag == "1"),
         model: disk.text("device/model").map(|model| printable(&model, 128)),
-        serial: disk.disk().serial,
+        serial: disk.serial(),
     }
 }

@@ -19,6 +19,7 @@ pub enum Mapping {
     Crypt {
         format: &'static str,
         offset: Bytes,
+        sector_size: Bytes,
         key_in_keyring: bool,
     },
     Multipath,
@@ -56,7 +57,14 @@ pub(super) fn classify(uuid: &str, kind: &str, parameters: &str) -> Mapping {
             .into_iter()
             .find(|(prefix, _)| uuid.starts_with(prefix))
             .and_then(|(_, format)| {
-                Some(Mapping::Crypt { format, offset: sectors(4)?, key_in_keyring: word(1).starts_with(':') })
+                let stated = parameters.split(' ').find_map(|option| option.strip_prefix("sector_size:")?.parse().ok());
+                let sector_size = Bytes(stated.filter(|size| *size > 0).unwrap_or(512));
+                Some(Mapping::Crypt {
+                    format,
+                    offset: sectors(4)?,
+                    sector_size,
+                    key_in_keyring: word(1).starts_with(':'),
+                })
             }),
         "linear" => uuid.strip_prefix("part").and_then(|rest| {
             Some(Mapping::Partition { number: rest.split_once('-')?.0.parse().ok()?, start: sectors(1)? })
@@ -157,7 +165,10 @@ mod tests {
     fn a_key_never_leaves_the_table() {
         let table = "aes-xts-plain64 5ec2e75ec2e7 0 8:16 4096";
         let luks = classify("CRYPT-LUKS1-abc-data", "crypt", table);
-        assert_eq!(luks, Mapping::Crypt { format: "LUKS1", offset: Bytes::mib(2), key_in_keyring: false });
+        assert_eq!(
+            luks,
+            Mapping::Crypt { format: "LUKS1", offset: Bytes::mib(2), sector_size: Bytes(512), key_in_keyring: false }
+        );
         assert_eq!(
             classify("CRYPT-TCRYPT-data", "crypt", table),
             Mapping::Other("a device-mapper crypt target".to_owned())

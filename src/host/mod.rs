@@ -1,5 +1,6 @@
 //! All Linux I/O, and no policy: sysfs, mounts, on-disk formats, uevents and tools.
 
+mod btrfs_chunks;
 mod capacity;
 pub mod device;
 pub mod filesystem;
@@ -42,6 +43,7 @@ pub struct Host {
     /// Where the node's `/` is in this process's view.
     root: PathBuf,
     luks_keys: Option<PathBuf>,
+    luks_trials: luks::Trials,
     groups: lvm::Cache,
     rescans: rescan::Rescans,
     versions: tool::Versions,
@@ -86,6 +88,7 @@ impl Host {
         Ok(Self {
             root,
             luks_keys,
+            luks_trials: luks::Trials::default(),
             groups: lvm::Cache::default(),
             rescans: rescan::Rescans::default(),
             versions: tool::Versions::default(),

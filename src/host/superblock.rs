@@ -2,7 +2,7 @@
 
 use crc::{CRC_32_ISCSI, Crc};
 
-use super::{Error, Fields, Result, device::OpenDevice};
+use super::{Error, Fields, Result, btrfs_chunks, device::OpenDevice};
 use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, Ext, Format, Xfs};
 
 static CRC32C: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
@@ -45,48 +45,78 @@ pub fn read_btrfs(device: &OpenDevice) -> Result<Option<Superblock>> {
 pub fn probe(device: &OpenDevice) -> Result<Option<Superblock>> {
     let xfs = parse_xfs(&device.read(Bytes(0), 512)?.array(0));
     let mut found = [read_ext(device)?, xfs, read_btrfs(device)?].into_iter().flatten();
-    Ok(found.next().filter(|_| found.next().is_none()))
+    let mut only = found.next().filter(|_| found.next().is_none());
+    if let Some(Superblock { format: Format::Btrfs(btrfs), whole: true, .. }) = &mut only {
+        btrfs.profile = btrfs_chunks::data_profile(&|offset, length| device.read(offset, length))?;
+    }
+    Ok(only)
 }
+
+// ext4's features and states, by their names in the kernel's fs/ext4/ext4.h.
+const COMPAT_HAS_JOURNAL: u32 = 0x4;
+const COMPAT_RESIZE_INODE: u32 = 0x10;
+const COMPAT_SPARSE_SUPER2: u32 = 0x200;
+const INCOMPAT_FILETYPE: u32 = 0x2;
+const INCOMPAT_RECOVER: u32 = 0x4;
+const INCOMPAT_JOURNAL_DEV: u32 = 0x8;
+const INCOMPAT_META_BG: u32 = 0x10;
+const INCOMPAT_64BIT: u32 = 0x80;
+const RO_COMPAT_SPARSE_SUPER: u32 = 0x1;
+const RO_COMPAT_LARGE_FILE: u32 = 0x2;
+const RO_COMPAT_BTREE_DIR: u32 = 0x4;
+const RO_COMPAT_BIGALLOC: u32 = 0x200;
+const RO_COMPAT_METADATA_CSUM: u32 = 0x400;
+const EXT3_INCOMPAT: u32 = INCOMPAT_FILETYPE | INCOMPAT_RECOVER | INCOMPAT_JOURNAL_DEV | INCOMPAT_META_BG;
+const EXT3_RO_COMPAT: u32 = RO_COMPAT_SPARSE_SUPER | RO_COMPAT_LARGE_FILE | RO_COMPAT_BTREE_DIR;
+const VALID_FS: u16 = 0x1;
+const ERROR_FS: u16 = 0x2;
 
 pub(super) fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
     let (state, compat, incompat, ro_compat) = (block.le16(0x3a), block.le32(0x5c), block.le32(0x60), block.le32(0x64));
-    let has_checksum = ro_compat & 0x400 != 0;
+    let has_checksum = ro_compat & RO_COMPAT_METADATA_CSUM != 0;
     if has_checksum && !CRC32C.checksum(&block[..0x3fc]) != block.le32(0x3fc) {
         return None;
     }
-    let is_64bit = incompat & 0x80 != 0;
-    let beyond_ext3 = incompat & !0x1e != 0 || ro_compat & !0x7 != 0;
-    let offline_only = [(compat & 0x200, "it has sparse_super2"), (ro_compat & 0x200, "it has bigalloc")];
+    let is_64bit = incompat & INCOMPAT_64BIT != 0;
+    let beyond_ext3 = incompat & !EXT3_INCOMPAT != 0 || ro_compat & !EXT3_RO_COMPAT != 0;
+    let block_shift = Some(block.le32(0x18)).filter(|shift| *shift <= 6)?;
+    let cluster_shift = if ro_compat & RO_COMPAT_BIGALLOC != 0 { block.le32(0x1c) } else { block_shift };
+    let reserved_descriptor_blocks = block.le16(0xce).into();
+    // Asked to grow this, the kernel records an error, and may turn the filesystem read-only.
+    let has_orphaned_reserve = reserved_descriptor_blocks > 0 && compat & COMPAT_RESIZE_INODE == 0;
     let ext = Ext {
         name: if beyond_ext3 {
             "ext4"
-        } else if compat & 0x4 != 0 {
+        } else if compat & COMPAT_HAS_JOURNAL != 0 {
             "ext3"
         } else {
             "ext2"
         },
-        block_size: Bytes(1024 << Some(block.le32(0x18)).filter(|shift| *shift <= 6)?),
+        block_size: Bytes(1024 << block_shift),
         blocks: u64::from(block.le32(0x4)) | if is_64bit { u64::from(block.le32(0x150)) << 32 } else { 0 },
         first_data_block: block.le32(0x14).into(),
         blocks_per_group: block.le32(0x20).into(),
         inodes_per_group: block.le32(0x28).into(),
         inode_size: block.le16(0x58).max(128).into(),
         descriptor_size: if is_64bit { block.le16(0xfe).into() } else { 32 },
-        reserved_descriptor_blocks: block.le16(0xce).into(),
+        reserved_descriptor_blocks,
         is_64bit,
-        sparse_super: ro_compat & 0x1 != 0,
-        meta_bg: incompat & 0x10 != 0,
-        has_errors: state & 0x2 != 0,
-        offline_only: offline_only.into_iter().find(|(flag, _)| *flag != 0).map(|(_, cause)| cause),
+        sparse_super: ro_compat & RO_COMPAT_SPARSE_SUPER != 0,
+        meta_bg: incompat & INCOMPAT_META_BG != 0,
+        has_unlimited_descriptors: false,
+        blocks_per_cluster: 1 << cluster_shift.checked_sub(block_shift).filter(|shift| *shift <= 20)?,
+        needs_newer_kernel: false,
+        has_errors: state & ERROR_FS != 0 || has_orphaned_reserve,
+        offline_only: (compat & COMPAT_SPARSE_SUPER2 != 0).then_some("it has sparse_super2"),
     };
     let sane = ext.blocks_per_group > ext.first_data_block
         && ext.inodes_per_group > 0
         && (32..=1024).contains(&ext.descriptor_size);
-    let needs_recovery = incompat & 0x4 != 0;
+    let needs_recovery = incompat & INCOMPAT_RECOVER != 0;
     sane.then(|| Superblock {
         uuid: u128::from_be_bytes(block.array(0x68)),
         format: Format::Ext(ext),
-        clean: state == 0x1 && !needs_recovery,
+        clean: state == VALID_FS && !needs_recovery,
         whole: true,
         mount_options: Vec::new(),
     })

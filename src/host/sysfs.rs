@@ -154,7 +154,8 @@ impl Block {
         Ok(Some(driver.map_or_else(|| "a stacked device".to_owned(), |driver| driver.name)))
     }
 
-    pub fn disk(&self) -> Disk {
+    /// The serial number or WWN of the hardware. All namespaces of an NVMe controller share it.
+    pub fn serial(&self) -> Option<String> {
         // Consoles and arrays show a SCSI disk's WWN if it has a real one, and else its serial number.
         let wwn = || self.text("device/wwid").filter(|id| id.starts_with("naa.") || id.starts_with("eui."));
         let scsi_serial =
@@ -162,7 +163,17 @@ impl Block {
         let serial = wwn()
             .or_else(scsi_serial)
             .or_else(|| ["serial", "device/serial", "wwid"].into_iter().find_map(|name| self.text(name)));
-        Disk { serial: serial.map(|serial| printable(&serial, 128)) }
+        serial.map(|serial| printable(&serial, 128))
+    }
+
+    pub fn disk(&self) -> Disk {
+        let namespace = self.text("nsid").filter(|id| id != "1" || self.has_other_namespaces());
+        Disk { serial: self.serial(), namespace }
+    }
+
+    fn has_other_namespaces(&self) -> bool {
+        let entries = fs::read_dir(self.path.join("device")).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.path().join("nsid").exists()).count() > 1
     }
 }
 

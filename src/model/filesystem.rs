@@ -55,6 +55,12 @@ pub struct Ext {
     pub is_64bit: bool,
     pub sparse_super: bool,
     pub meta_bg: bool,
+    /// The installed resize2fs lets the group descriptors outgrow a block group. Only with `meta_bg`.
+    pub has_unlimited_descriptors: bool,
+    /// More than one with `bigalloc`.
+    pub blocks_per_cluster: u64,
+    /// It has `bigalloc`, and this kernel may corrupt it when it grows.
+    pub needs_newer_kernel: bool,
     pub has_errors: bool,
     /// What rules out online growth, if anything does.
     pub offline_only: Option<&'static str>,
@@ -103,6 +109,14 @@ impl Filesystem {
             Format::Ext(ext) => vec![ext.block_size.times(ext.blocks)],
             Format::Xfs(xfs) => vec![xfs.block_size.times(xfs.blocks)],
             Format::Btrfs(btrfs) => btrfs.members.iter().map(|member| member.size).collect(),
+        }
+    }
+
+    /// How often it stores each byte of data.
+    pub fn copies(&self) -> u64 {
+        match &self.format {
+            Format::Btrfs(Btrfs { profile: BtrfsProfile::Spread { copies, .. }, .. }) => *copies,
+            _ => 1,
         }
     }
 

@@ -33,7 +33,9 @@ reasons! {
     FormatLimitReached,
     InvalidPolicy,
     KeyRequired,
+    ManyAllocationGroups,
     MeasureFailed,
+    MisalignedDevice,
     MissingCapability,
     MissingTool,
     NoFreeExtents,
@@ -62,6 +64,11 @@ reasons! {
 impl Reason {
     pub fn parse(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|reason| reason.as_str() == name)
+    }
+
+    /// Worth knowing, but it holds nothing back and nobody needs to act.
+    pub const fn is_advisory(self) -> bool {
+        matches!(self, Self::ManyAllocationGroups)
     }
 
     /// Something was tried and went wrong, as opposed to a refusal to try.

@@ -98,6 +98,16 @@ impl fmt::Display for Unsupported {
 pub struct Disk {
     /// Serial number or WWN: what the disk is called where it can be enlarged.
     pub serial: Option<String>,
+    /// Its NVMe namespace ID, where the serial number alone does not tell it from others.
+    pub namespace: Option<String>,
+}
+
+impl Disk {
+    /// A name that no other disk has, in the form that udev uses under /dev/disk/by-id.
+    fn unique_serial(&self) -> Option<String> {
+        let serial = self.serial.as_ref()?;
+        Some(self.namespace.as_ref().map_or_else(|| serial.clone(), |namespace| format!("{serial}_{namespace}")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,6 +115,8 @@ pub struct Crypt {
     /// `LUKS1`, `LUKS2` or `dm-crypt`.
     pub format: &'static str,
     pub offset: Bytes,
+    /// The unit of encryption. The device opens only if its space is a whole number of these.
+    pub sector_size: Bytes,
     pub key: CryptKey,
     /// Another mapping uses the same device, perhaps the space behind this one.
     pub has_neighbour: bool,
@@ -116,6 +128,10 @@ pub enum CryptKey {
     File(std::path::PathBuf),
     Token,
     Missing,
+    /// The key file or the tokens were tried, and do not unlock it.
+    Rejected,
+    /// The LUKS header is not on the device, and nothing says where it is.
+    DetachedHeader,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,7 +218,7 @@ impl Device {
 
     fn row(&self, depth: u32) -> Row {
         let (kind, serial) = match &self.layer {
-            Layer::Disk(disk) => ("disk".to_owned(), disk.serial.clone()),
+            Layer::Disk(disk) => ("disk".to_owned(), disk.unique_serial()),
             Layer::Partition(Partition { table: Ok(table), .. }) => (format!("{} partition", table.scheme), None),
             Layer::Partition(_) => ("partition".to_owned(), None),
             Layer::Multipath => ("multipath".to_owned(), None),

@@ -80,7 +80,10 @@ pub(super) fn allocate(
     let (Some(demand), Some((_, headers))) = (&policy.demand, draft.supplier.filter(|(id, _)| *id == device.id)) else {
         return size;
     };
-    if demand.is_met_by(size.saturating_sub(headers)) {
+    let copies = draft.copies;
+    let capacity_at = |size: Bytes| Bytes(size.saturating_sub(headers).0 / copies);
+    let size_for = |capacity: Bytes| capacity.times(copies) + headers;
+    if demand.is_met_by(capacity_at(size)) {
         return size;
     }
     let extent = volume.extent_size;
@@ -97,8 +100,8 @@ pub(super) fn allocate(
     let usable = spare.saturating_sub(policy.reserve).floor(unit);
     let usable = placeable.map_or(usable, |extents| usable.min(unit.times(extents)));
 
-    let wanted = (demand.size.ceil(Bytes::MIB) + headers).saturating_sub(size).ceil(unit);
-    let allowed = demand.ceiling.as_ref().map(|ceiling| (ceiling.size + headers).saturating_sub(size).floor(unit));
+    let wanted = size_for(demand.size.ceil(Bytes::MIB)).saturating_sub(size).ceil(unit);
+    let allowed = demand.ceiling.as_ref().map(|ceiling| size_for(ceiling.size).saturating_sub(size).floor(unit));
     let needed = allowed.map_or(wanted, |allowed| allowed.min(wanted));
     let gain = if needed <= usable || demand.cause == Cause::Shortage { needed.min(usable) } else { Bytes(0) };
 
@@ -107,7 +110,7 @@ pub(super) fn allocate(
         draft.limit(Reason::NoFreeExtents, out_of_extents(demand, device, volume, spare, policy.reserve, lacking));
     } else if let Some(ceiling) = &demand.ceiling
         && needed < wanted
-        && !demand.is_met_by((size + gain).saturating_sub(headers))
+        && !demand.is_met_by(capacity_at(size + gain))
     {
         draft.limit.get_or_insert_with(|| ceiling.reached(&demand.fact()));
     }
@@ -152,7 +155,7 @@ pub(super) fn wait_for_disk(draft: &mut Draft, stack: &Stack, capacity: Bytes) {
         _ if has_lvm => "extend the logical volume by hand, since it is not directly under the filesystem".to_owned(),
         [device] => {
             // Tables and headers that rounding hides today, it will hide then too.
-            let lacking = demand.size.saturating_sub(capacity::figure(capacity, None));
+            let lacking = demand.size.saturating_sub(capacity::figure(capacity, None)).times(draft.copies);
             enlarge([(device.first_disk(), device.first_disk().size + lacking)].into_iter())
         }
         devices => {

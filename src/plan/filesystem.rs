@@ -4,17 +4,49 @@
 //! such a gain from being planned, and so from being tried for ever.
 
 use super::{Draft, check_fits};
-use crate::model::{Action, BtrfsProfile, Bytes, Device, Ext, Filesystem, Finding, Format, Reason, Stack};
+use crate::model::{Action, BtrfsProfile, Bytes, Device, Ext, Filesystem, Finding, Format, Reason, Stack, Xfs};
 
 const SMALLEST_GAIN: Bytes = Bytes::MIB;
 const XFS_SMALLEST_GROUP: u64 = 64;
 /// The data blocks that resize2fs wants in a last group, beyond its metadata.
 const EXT_SMALLEST_GROUP: u64 = 50;
+/// Past this many groups XFS mounts slowly. CoreOS makes its root filesystem again at that point.
+const XFS_MAX_GROUPS: u64 = 400;
+/// The kernel refuses to resize a btrfs device to less.
+const BTRFS_SMALLEST_SIZE: Bytes = Bytes::mib(256);
+
+/// A limit of a filesystem's format, or of its tools.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Limit {
+    ExtBlocks,
+    ExtInodes,
+    ExtDescriptors,
+    BtrfsTooSmall,
+}
+
+impl Limit {
+    fn cause_and_cure(self, device: &str) -> String {
+        match self {
+            Self::ExtBlocks => format!(
+                "it lacks the 64bit feature. To add that, unmount it, run `e2fsck -fp {device}`, `tune2fs -O extent {device}` and `resize2fs -b {device}`, and mount it again"
+            ),
+            Self::ExtInodes => {
+                "it would have more than 2^32 inodes. Move the data to a filesystem made with fewer inodes per byte".to_owned()
+            }
+            Self::ExtDescriptors => {
+                "its group descriptors would outgrow a block group, which resize2fs allows only from 1.47.2 and with meta_bg. Move the data to a filesystem made with larger blocks".to_owned()
+            }
+            Self::BtrfsTooSmall => {
+                format!("the kernel resizes btrfs only to {BTRFS_SMALLEST_SIZE} or more. Enlarge the disk that far")
+            }
+        }
+    }
+}
 
 struct Reach {
     size: Bytes,
     /// The limit of the format that keeps it below the device's size.
-    limit: Option<&'static str>,
+    limit: Option<Limit>,
 }
 
 pub(super) fn plan(
@@ -30,30 +62,63 @@ pub(super) fn plan(
         let reach = reach(&filesystem.format, size, *room);
         total = total + draft.grow(device, &device.name, size, reach.size, Action::Filesystem(kind));
         if let Some(limit) = reach.limit {
-            let message = format!("{kind} on {} cannot pass {}: {limit}.", device.name, reach.size);
+            let message = format!(
+                "{kind} on {} cannot pass {}: {}.",
+                device.name,
+                reach.size,
+                limit.cause_and_cure(&device.name)
+            );
             draft.limit(Reason::FormatLimitReached, message);
+        }
+        if let Format::Xfs(xfs) = &filesystem.format
+            && let Some(message) = too_many_groups(xfs, reach.size)
+        {
+            draft.warn(Reason::ManyAllocationGroups, message);
         }
     }
     Ok(total)
 }
 
-pub(super) fn obstacle(filesystem: &Filesystem) -> Option<Finding> {
+/// XFS keeps the size of its allocation groups for life, so growth only adds more of them.
+fn too_many_groups(xfs: &Xfs, size: Bytes) -> Option<String> {
+    const LARGEST_GROUP: Bytes = Bytes(1 << 40);
+    let group = xfs.block_size.times(xfs.blocks_per_group);
+    let count = size.0.div_ceil(group.0);
+    // A filesystem that was made this large has as many, and could do no better.
+    (count > XFS_MAX_GROUPS && group.times(2) <= LARGEST_GROUP).then(|| format!(
+        "At {size} this XFS has {count} allocation groups, since it was made much smaller. That makes mounts and allocation slow. When convenient, copy the data to a filesystem made at this size."
+    ))
+}
+
+/// `device` is the name of the one that the filesystem is on.
+pub(super) fn obstacle(filesystem: &Filesystem, device: &str) -> Option<Finding> {
     let kind = filesystem.name();
     let (reason, message) = match &filesystem.format {
         // First, because errors are a common cause of a read-only mount.
         Format::Ext(Ext { has_errors: true, .. }) => (
             Reason::FilesystemErrors,
             format!(
-                "The {kind} filesystem has recorded errors, so the kernel will not grow it. Unmount it and run e2fsck."
+                "The {kind} filesystem has errors, so the kernel will not grow it. Unmount it, run `e2fsck -f {device}`, and mount it again."
             ),
         ),
         Format::Ext(Ext { offline_only: Some(cause), .. }) => (
             Reason::UnsupportedFilesystem,
-            format!("This {kind} filesystem cannot grow while mounted, because {cause}. Unmount it and run resize2fs."),
+            format!(
+                "This {kind} filesystem cannot grow while mounted, because {cause}. Unmount it, run `e2fsck -fp {device}` and `resize2fs {device}`, and mount it again."
+            ),
+        ),
+        Format::Ext(Ext { needs_newer_kernel: true, .. }) => (
+            Reason::UnsupportedFilesystem,
+            format!(
+                "This {kind} filesystem has bigalloc, which this kernel may corrupt when it grows, and resize2fs will not grow offline. Boot Linux 6.2 or later."
+            ),
         ),
         _ if filesystem.read_only => (
             Reason::ReadOnly,
-            format!("The {kind} filesystem is mounted read-only. Mount it read-write to let it grow."),
+            format!(
+                "The {kind} filesystem is mounted read-only. To let it grow, run `mount -o remount,rw '{}'`.",
+                filesystem.mount_point.as_deref().unwrap_or(device.as_ref()).display()
+            ),
         ),
         _ => return None,
     };
@@ -79,7 +144,7 @@ pub(super) fn capacity(stack: &Stack) -> (Bytes, bool) {
 pub(super) fn holds(stack: &Stack, shares: Vec<Bytes>) -> Bytes {
     match (stack.filesystem.as_ref().map(|filesystem| &filesystem.format), &shares[..]) {
         // Uneven devices may hold more than this, but never less.
-        (Some(Format::Btrfs(btrfs)), [first, _, ..]) if let BtrfsProfile::Spread { copies, parity } = btrfs.profile => {
+        (Some(Format::Btrfs(btrfs)), [first, ..]) if let BtrfsProfile::Spread { copies, parity } = btrfs.profile => {
             let smallest = shares.iter().copied().fold(*first, Ord::min);
             Bytes(smallest.times((shares.len() as u64).saturating_sub(parity)).0 / copies)
         }
@@ -96,31 +161,31 @@ fn reach(format: &Format, size: Bytes, room: Bytes) -> Reach {
             let last_group = blocks % xfs.blocks_per_group;
             (xfs.block_size.times(if last_group < XFS_SMALLEST_GROUP { blocks - last_group } else { blocks }), None)
         }
+        Format::Btrfs(_) if room < BTRFS_SMALLEST_SIZE && room >= size + SMALLEST_GAIN => {
+            (size, Some(Limit::BtrfsTooSmall))
+        }
         Format::Btrfs(btrfs) => (room.floor(btrfs.sector_size), None),
     };
     Reach { size: if largest >= size + SMALLEST_GAIN { largest } else { size }, limit }
 }
 
-fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<&'static str>) {
+fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<Limit>) {
     const U32_MAX: u64 = u32::MAX as u64;
     let descriptors_per_block = ext.block_size.0 / ext.descriptor_size;
     let blocks_in = |groups: u64| groups.saturating_mul(ext.blocks_per_group).saturating_add(ext.first_data_block);
     let limits = [
         // The kernel corrupts the filesystem if asked to pass this one.
-        (!ext.is_64bit).then_some((U32_MAX, "it lacks the 64bit feature, which `resize2fs -b` adds while unmounted")),
-        Some((
-            blocks_in(U32_MAX / ext.inodes_per_group),
-            "it would have more than 2^32 inodes; move the data to a filesystem made with fewer inodes per byte",
-        )),
-        (!ext.meta_bg).then_some((
+        (!ext.is_64bit).then_some((U32_MAX, Limit::ExtBlocks)),
+        Some((blocks_in(U32_MAX / ext.inodes_per_group), Limit::ExtInodes)),
+        (!ext.has_unlimited_descriptors).then_some((
             blocks_in((ext.blocks_per_group - ext.first_data_block) * descriptors_per_block),
-            "its group descriptors would outgrow a block group; move the data to a filesystem made with meta_bg",
+            Limit::ExtDescriptors,
         )),
     ];
-    // resize2fs uses whole pages.
-    let wanted = room.floor(ext.block_size.max(Bytes(4096))).count(ext.block_size);
+    // resize2fs uses whole pages, and whole clusters.
+    let wanted = room.floor(ext.block_size.times(ext.blocks_per_cluster).max(Bytes(4096))).count(ext.block_size);
     let limit = limits.into_iter().flatten().filter(|(most, _)| *most < wanted).min();
-    let blocks = limit.map_or(wanted, |(most, _)| most);
+    let blocks = limit.map_or(wanted, |(most, _)| most - most % ext.blocks_per_cluster);
 
     let data_blocks = blocks.saturating_sub(ext.first_data_block);
     let groups = data_blocks.div_ceil(ext.blocks_per_group);
@@ -129,7 +194,9 @@ fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<&'static str>) {
         metadata += 1 + groups.div_ceil(descriptors_per_block) + ext.reserved_descriptor_blocks;
     }
     let last_group = data_blocks % ext.blocks_per_group;
-    let usable = if last_group < metadata + EXT_SMALLEST_GROUP { blocks - last_group } else { blocks };
+    // The kernel also wants a whole cluster of data there.
+    let smallest_group = metadata + EXT_SMALLEST_GROUP.max(ext.blocks_per_cluster + 1);
+    let usable = if last_group < smallest_group { blocks - last_group } else { blocks };
     (ext.block_size.times(usable), limit.map(|(_, cause)| cause))
 }
 

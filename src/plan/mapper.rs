@@ -1,7 +1,7 @@
 //! Device-mapper layers that simply follow the device below: dm-crypt and multipath.
 
-use super::{Draft, check_fits};
-use crate::model::{Action, Bytes, Crypt, CryptKey, Device, Finding, Reason};
+use super::{Draft, check_fits, partition_advice};
+use crate::model::{Action, Bytes, Crypt, CryptKey, Device, Finding, Layer, Partition, Reason};
 
 pub(super) fn crypt(draft: &mut Draft, device: &Device, crypt: &Crypt, below: Bytes) -> Result<Bytes, Finding> {
     let backing = &device.below[0];
@@ -11,15 +11,51 @@ pub(super) fn crypt(draft: &mut Draft, device: &Device, crypt: &Crypt, below: By
         return Err(Finding::new(Reason::SharedDevice, message));
     }
     let reach = below.saturating_sub(crypt.offset).floor(Bytes::MIB);
-    if reach > device.size && crypt.key == CryptKey::Missing {
-        let message = format!(
-            "Growing {0} needs its key. Give volgrow --luks-key-file, enrol a LUKS token, or run `cryptsetup resize {0}` by hand.",
-            device.name
-        );
+    if let Some(message) = misalignment(device, crypt, below) {
+        draft.warn(Reason::MisalignedDevice, message);
+    }
+    if let Some(message) = missing_key(&device.name, &crypt.key).filter(|_| reach > device.size) {
         draft.limit(Reason::KeyRequired, message);
         return Ok(device.size);
     }
     Ok(draft.grow(device, &device.name, device.size, reach, Action::Crypt))
+}
+
+/// Why cryptsetup would refuse to resize the device called `name`.
+fn missing_key(name: &str, key: &CryptKey) -> Option<String> {
+    let by_hand =
+        format!("Give volgrow its key with --luks-key-file, or run `cryptsetup resize {name}` and type the passphrase");
+    match key {
+        CryptKey::NotNeeded | CryptKey::File(_) | CryptKey::Token => None,
+        CryptKey::Missing => Some(format!("Growing {name} needs its key. {by_hand}.")),
+        CryptKey::Rejected => Some(format!(
+            "No key unlocks {name}: cryptsetup rejects the key file or, without one, can use none of the LUKS tokens, as it cannot use Clevis's. {by_hand}."
+        )),
+        CryptKey::DetachedHeader => Some(format!(
+            "The LUKS header of {name} is detached, and volgrow cannot tell where it is. With its path in HEADER, run `cryptsetup resize --header \"$HEADER\" {name}`. What lies above it follows."
+        )),
+    }
+}
+
+/// cryptsetup opens a device only if all of the space behind the header is whole encryption sectors.
+fn misalignment(device: &Device, crypt: &Crypt, below: Bytes) -> Option<String> {
+    let backing = &device.below[0];
+    let aligned = crypt.offset + below.saturating_sub(crypt.offset).floor(crypt.sector_size);
+    if aligned >= below {
+        return None;
+    }
+    let cure = match &backing.layer {
+        Layer::Partition(Partition { number, mapped: false, table: Ok(table), .. }) => format!(
+            "Enlarge its disk by 2 MiB or more, or cut the unused sectors off with `{}` and `partx -u --nr {number} {}`.",
+            partition_advice::set_length(&backing.below[0], *number, aligned.count(table.sector_size)),
+            backing.below[0].name
+        ),
+        _ => "Enlarge it to a whole number of MiB.".to_owned(),
+    };
+    Some(format!(
+        "{} will not open again once it is closed, as at a reboot: the size of {} is no multiple of its {}-byte encryption sectors. {cure}",
+        device.name, backing.name, crypt.sector_size.0
+    ))
 }
 
 pub(super) fn multipath(draft: &mut Draft, device: &Device, paths: &[Bytes]) -> Result<Bytes, Finding> {

@@ -61,6 +61,8 @@ struct Draft<'a> {
     policy: &'a Policy,
     /// The LV that can meet a demand, and the headers above it.
     supplier: Option<(DeviceId, Bytes)>,
+    /// How many bytes of device the filesystem takes for each byte of data.
+    copies: u64,
     steps: Vec<Step>,
     limit: Option<Finding>,
     /// Something that holds nothing back, but that someone should know.
@@ -120,7 +122,9 @@ impl Draft<'_> {
         // The layers above would fill an LV that someone has made larger than the ceiling.
         let ceiling = self.policy.demand.as_ref().and_then(|demand| demand.ceiling.as_ref());
         let is_within = |(lv, headers)| {
-            stack.device(lv).is_some_and(|lv| ceiling.is_none_or(|ceiling| lv.size <= ceiling.size + headers))
+            stack
+                .device(lv)
+                .is_some_and(|lv| ceiling.is_none_or(|ceiling| lv.size <= ceiling.size.times(self.copies) + headers))
         };
         self.halted = self.policy.demand_only && !self.supplier.is_some_and(is_within);
         let sizes = stack.devices.iter().map(|device| self.device(device)).collect::<Result<Vec<_>, _>>()?;
@@ -158,7 +162,8 @@ fn attempt(stack: &Stack, policy: &Policy) -> Plan {
         settled,
     };
     let supplier = demand::supplier(stack).filter(|_| !policy.driver_owned).map(|(lv, headers)| (lv.id, headers));
-    let mut draft = Draft { policy, supplier, steps: Vec::new(), limit: None, warning: None, halted: false };
+    let copies = stack.filesystem.as_ref().map_or(1, |mounted| mounted.copies());
+    let mut draft = Draft { policy, supplier, copies, steps: Vec::new(), limit: None, warning: None, halted: false };
     let projected = match draft.stack(stack) {
         Ok(projected) => projected,
         Err(finding) => return Plan { settled: false, ..unchanged(finding, true) },
@@ -180,14 +185,18 @@ fn attempt(stack: &Stack, policy: &Policy) -> Plan {
 /// What rules out writing. With no steps to take, what would rule it out later.
 fn obstacle(stack: &Stack, steps: &[Step]) -> Option<Finding> {
     if let Some(device) = stack.all_devices().find(|device| device.read_only) {
-        let message = format!("{} is a read-only device. Make it writable to let the volume grow.", device.name);
+        let message = format!(
+            "{0} is a read-only device. Make it writable where it is attached, or with `blockdev --setrw {0}`.",
+            device.name
+        );
         return Some(Finding::new(Reason::ReadOnly, message));
     }
     let needed_by = |step: &Step| match (&step.action, &stack.filesystem) {
         (Action::Filesystem(_), Some(mounted)) => mounted.needs().to_vec(),
         _ => stack.device(step.device).map(Device::needs).unwrap_or_default(),
     };
-    stack.filesystem.as_ref().and_then(filesystem::obstacle).or_else(|| {
+    let device = stack.devices.first().map_or("", |device| &device.name);
+    stack.filesystem.as_ref().and_then(|mounted| filesystem::obstacle(mounted, device)).or_else(|| {
         let needed = |need: &&_| steps.is_empty() || steps.iter().any(|step| needed_by(step).contains(need));
         stack.lacking.iter().find(needed).map(|need| need.finding())
     })

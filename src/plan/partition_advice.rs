@@ -138,9 +138,10 @@ pub(super) fn blocked(device: &Device, partition: &Partition, table: &Table, own
     // Deleting a logical partition renumbers those after it, so the highest goes first.
     let numbers: Vec<_> = blockers.iter().rev().map(|entry| entry.number.to_string()).collect();
     let known: Vec<_> = blockers.iter().rev().filter_map(|entry| in_kernel(entry)).collect();
+    // The kernel refuses to drop a partition that is in use, so that comes before the table is changed.
     let commands = (known.iter().filter_map(|other| swapoff(other)))
-        .chain([format!("{SFDISK} --delete {} {}", disk.name, numbers.join(" "))])
-        .chain(known.iter().map(|other| forget(disk, partition, other)));
+        .chain(known.iter().map(|other| forget(disk, partition, other)))
+        .chain([format!("{SFDISK} --delete {} {}", disk.name, numbers.join(" "))]);
     if with_contents.iter().all(|entry| matches!(contents(entry), Contents::Swap { .. })) {
         format!(
             "{fact} To delete it, take any swap there out of /etc/fstab and the resume setting, then run {}. A swap file can take its place.",

@@ -80,20 +80,20 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
 fn one(host: &Arc<Host>, rules: &NodeRules, path: &Path, verb: Verb, progress: &Progress) -> Result<Outcome, Finding> {
     let absolute =
         std::path::absolute(path).map_err(|error| Finding::new(Reason::NotMounted, format!("{path:?}: {error}")))?;
-    let target =
-        Locator::new(host, rules)?.filesystem(&absolute, Trust::Everything)?.require_direct(host, path)?.target;
+    let location = Locator::new(host, rules)?.filesystem(&absolute, Trust::Everything)?;
+    let target = location.require_formatted(host, path)?.require_direct(host, path)?.target;
     let policy = Policy::default();
     if verb == Verb::Plan {
-        return Ok(Outcome::planned(path, Pass::measured(grow::discover(host, &target)?, &policy)));
+        return Ok(Outcome::planned(path, Pass::measured(grow::discover(host, &target, &policy)?, &policy)));
     }
     // A disk that has lost its size cannot be measured until it has been rescanned.
-    let before = grow::discover_to_grow(host, &target);
+    let before = grow::discover_to_grow(host, &target, &policy);
     let disks = grow::silent_disks(&target)?;
     let stack = if disks.is_empty() {
         before.clone()?
     } else {
         rescan::refresh_and_wait(host, disks);
-        grow::discover(host, &target)?
+        grow::discover(host, &target, &policy)?
     };
     let before = before.unwrap_or_else(|_| stack.clone());
     let pass = grow::run(host, &target, &policy, Pass::measured(stack, &policy), Scope::Everything, progress);

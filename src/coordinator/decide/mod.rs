@@ -210,8 +210,10 @@ fn judge(report: &Report, measured: Option<Bytes>, stated: Option<Bytes>) -> (Ph
     let fact = format!("The PV states {}, but the volume has {measured}.", quantity::format(stated));
     match &report.finding {
         // What stands in the way is the more useful reason: clearing it may settle both.
-        Some(finding) => (report.phase, Some(Finding::new(finding.reason, format!("{} {fact}", finding.message)))),
-        None => (
+        Some(finding) if !finding.reason.is_advisory() => {
+            (report.phase, Some(Finding::new(finding.reason, format!("{} {fact}", finding.message))))
+        }
+        _ => (
             Phase::Overstated,
             Some(Finding::new(Reason::Overstated, format!("{fact} Enlarge its disk, or lower the PV's capacity."))),
         ),
@@ -259,7 +261,7 @@ fn announce_growth(
 /// The claim's condition, if it has to change.
 fn condition(claim: &Claim, report: &Report, finding: Option<Finding>, now: Timestamp) -> Option<Condition> {
     let (status, reason, message) = match (finding, report.mode) {
-        (Some(finding), _) => (false, finding.reason.to_string(), finding.message),
+        (Some(finding), _) => (finding.reason.is_advisory(), finding.reason.to_string(), finding.message),
         _ if report.phase == Phase::Ready && report.sizes.as_ref().is_some_and(|sizes| sizes.capacity.is_none()) => {
             (true, "Ready".to_owned(), "The volume's driver grows it when its request is raised.".to_owned())
         }

@@ -16,6 +16,7 @@ pub fn ext4(size: Bytes) -> Ext {
         reserved_descriptor_blocks: 127,
         is_64bit: true,
         sparse_super: true,
+        blocks_per_cluster: 1,
         ..Ext::default()
     }
 }
@@ -76,7 +77,7 @@ impl Builder {
     }
 
     fn disk(&mut self, size: Bytes) -> Device {
-        self.device(size, Layer::Disk(Disk { serial: None }), Vec::new())
+        self.device(size, Layer::Disk(Disk { serial: None, namespace: None }), Vec::new())
     }
 
     fn any(&mut self, depth: u8) -> Device {
@@ -93,7 +94,7 @@ impl Builder {
             _ => {
                 let (backing, offset) = (self.any(depth - 1), Bytes::mib(self.random.u64(0..17)));
                 let key = if self.random.u8(0..8) == 0 { CryptKey::Missing } else { CryptKey::Token };
-                let crypt = Crypt { format: "LUKS2", offset, key, has_neighbour: false };
+                let crypt = Crypt { format: "LUKS2", offset, sector_size: Bytes(512), key, has_neighbour: false };
                 self.device(backing.size.saturating_sub(offset), Layer::Crypt(crypt), vec![backing])
             }
         }

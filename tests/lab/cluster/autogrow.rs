@@ -17,7 +17,8 @@ crate::lab_tests! {
         guest.sh("fill data 12; fill out 5");
         cluster.start_in_guest(&guest, "");
         cluster.until_reason("data", "AwaitingApproval");
-        linger(2);
+        cluster.until_reason("out", "AwaitingApproval");
+        guest.sh("sleep 2; not grep 'running short' agent.log");
         assert_eq!(guest.size("/dev/vg/data"), GIB);
 
         cluster.control("stop-api");
@@ -36,6 +37,9 @@ crate::lab_tests! {
         guest.sh("fill data 1; sleep 3");
         assert_eq!((guest.size("/dev/vg/data"), growths(&cluster, "data")), (2560 * MIB, 2));
         assert_eq!(cluster.claim("data")["spec"]["resources"]["requests"]["storage"], "1Gi");
+
+        cluster.annotate_class("volgrow.io/max-size=3Gi");
+        cluster.until_capacity("data", "3Gi");
     }
 
     fn inodes_count_and_manual_mode_holds_autogrow_back() {

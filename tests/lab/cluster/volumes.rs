@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{GIB, MIB, cluster::Cluster, linger};
+use crate::harness::{GIB, Lab, MIB, cluster::Cluster, linger};
 
 fn block_volume(cluster: &Cluster, name: &str, path: &str) {
     let (mut pv, mut claim) = (cluster.pv_object(name, path), cluster.claim_object(name));
@@ -44,6 +44,48 @@ crate::lab_tests! {
         assert_eq!(cluster.df("mnt"), 3 * GIB);
     }
 
+    fn btrfs_that_stores_its_data_twice_on_one_device_is_published_at_half_mounted_or_not() {
+        let cluster = Cluster::new(Some("auto"));
+        cluster.sh("for name in busy idle; do disk $name 2G; format $name btrfs -d dup; resize $name 6G; done; mounted busy mnt");
+        cluster.bound("busy", "mnt");
+        cluster.bound("idle", "idle");
+        cluster.start("--grow-idle --interval 200ms");
+        for name in ["busy", "idle"] {
+            cluster.until_pv(name, "/volgrow/filesystemBytes", 6 * GIB);
+            cluster.await_passes(3);
+            cluster.assert_capacity(name, "3Gi");
+        }
+        cluster.request("busy", "4Gi");
+        assert!(cluster.until_reason("busy", "WaitingForDisk").contains("to at least 8Gi"));
+    }
+
+    fn nvme_namespaces_have_names_of_their_own_and_labels_keep_the_controllers_serial() {
+        let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
+        guest.sh("nvme_disks 1G one two; for name in one two; do format $name ext4; mounted $name $name.mnt; done");
+        let serial = guest.sh("cat /sys/class/nvme/nvme0/serial");
+        for name in ["one", "two"] {
+            let mut pv = cluster.pv_object(name, "");
+            pv["spec"]["local"]["path"] = json!(format!("{}/{name}.mnt", guest.dir));
+            cluster.apply([pv]);
+        }
+        cluster.start_in_guest(&guest, "");
+        for (name, number) in [("one", 1), ("two", 2)] {
+            let pv = cluster.until_pv(name, "/volgrow/phase", "Ready");
+            assert_eq!(pv["volgrow"]["disks"], json!([format!("{serial}_{number}")]));
+            assert_eq!(pv["metadata"]["labels"]["volgrow.io/disk-serial"], serial);
+        }
+    }
+
+    fn a_warning_leaves_a_volume_ready() {
+        let cluster = Cluster::new(Some("auto"));
+        cluster.sh("volume a xfs; resize a 200G");
+        cluster.bound("data", "a.mnt");
+        cluster.start("");
+        cluster.until_capacity("data", "200Gi");
+        let claim = cluster.until_claim("data", "/volgrow/reason", "ManyAllocationGroups");
+        assert_eq!((&claim["volgrow"]["status"], &cluster.pv("data")["volgrow"]["phase"]), (&json!("True"), &json!("Ready")));
+    }
+
     fn a_shared_filesystem_grows_only_if_every_pv_says_so_and_is_never_published() {
         let cluster = Cluster::new(None);
         cluster.sh("volume a xfs; mkdir a.mnt/{one,two}; resize a 2G");
@@ -72,6 +114,9 @@ crate::lab_tests! {
         cluster.until_pv("link", "/volgrow/reason", "UnsafePath");
         cluster.until_pv("node", "/volgrow/reason", "UnsafePath");
         assert!(cluster.df("victim.mnt") < GIB);
+
+        cluster.bound("real", "victim.mnt");
+        cluster.until_capacity("real", "2Gi");
     }
 
     fn a_block_volumes_size_is_followed_and_its_contents_are_left_alone() {

@@ -264,7 +264,8 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 pub fn commands_in(message: &str) -> String {
     let commands: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     assert!(!commands.is_empty(), "no command in: {message}");
-    commands.join("\n")
+    // Someone who types them one by one gives udev time to let go of the devices.
+    commands.join("\nif [ -e /sbin/guest-init ]; then udevadm settle; fi\n")
 }
 
 /// Time in which something that must not happen would have.

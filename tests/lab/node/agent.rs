@@ -26,6 +26,7 @@ crate::lab_tests! {
         let lab = Lab::here();
         lab.sh("disk a 1G; format a xfs; resize a 3G");
         lab.watch("--watch a");
+        // By then the agent has finished with the disk's last event, so only the mount can wake it.
         linger(2);
         lab.sh("mounted a mnt");
         lab.until_df("mnt", 3 * GIB);
@@ -36,8 +37,12 @@ crate::lab_tests! {
         // A network namespace that a new user namespace owns gets no uevents.
         lab.sh("volume a xfs; start deaf exec unshare --user --net sleep infinity");
         lab.until("[ $(readlink /proc/$(cat deaf.pid)/ns/net) != $(readlink /proc/self/ns/net) ]");
-        lab.sh("start agent exec nsenter --net=/proc/$(cat deaf.pid)/ns/net volgrow agent --watch a.mnt --interval 3s; sleep 1; resize a 2G");
+        lab.sh("start agent exec nsenter --net=/proc/$(cat deaf.pid)/ns/net volgrow agent --watch a.mnt --interval 3s --health-listen 127.0.0.1:9100");
+        let metrics = "nsenter --net=/proc/$(cat deaf.pid)/ns/net sh -c 'ip link set lo up; curl -fs 127.0.0.1:9100/metrics'";
+        lab.until(&format!("{metrics} | grep 'phase=\"Ready\"'"));
+        lab.sh("resize a 2G");
         lab.until_df("a.mnt", 2 * GIB);
+        lab.sh(&format!("{metrics} >metrics; grep 'trigger=\"interval\"' metrics; not grep 'trigger=\"uevent\"' metrics"));
     }
 
     fn an_event_lost_to_overflow_is_made_up_for() {
@@ -55,7 +60,8 @@ crate::lab_tests! {
         let lab = Lab::here();
         lab.sh("volume a xfs; shim xfs_growfs 'echo >>tries; [ -e mended ] && real'; resize a $((2**30 + 8192))");
         lab.watch("--watch a.mnt --interval 100ms");
-        lab.sh("sleep 1; [ ! -e tries ]; resize a 2G");
+        lab.await_passes(5);
+        lab.sh("[ ! -e tries ]; resize a 2G");
         lab.until("[ $(wc -l <tries) -ge 2 ]");
         linger(3);
         assert!(lab.number("wc -l <tries") <= 4);

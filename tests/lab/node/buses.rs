@@ -25,7 +25,8 @@ crate::lab_tests! {
     fn disks_that_announce_growth_need_no_rescan() {
         for attachment in [Attachment::Virtio, Attachment::Scsi] {
             let lab = with_disk(attachment);
-            lab.sh("format a ext4; mounted a mnt; start_writer mnt; agent --watch mnt; sleep 2");
+            lab.sh("format a ext4; mounted a mnt; start_writer mnt");
+            lab.watch("--watch mnt");
             lab.enlarge("a", GIB);
             lab.until_df("mnt", GIB);
             lab.sh("stop_writer; verify a mnt; volgrow plan mnt | grep 'serial.*volgrow0'");
@@ -42,7 +43,8 @@ crate::lab_tests! {
 
     fn a_unit_attention_causes_a_rescan_at_once() {
         let lab = with_disk(Attachment::Silent);
-        lab.sh(&format!("{QUIET_VOLUME}; agent --watch mnt; sleep 2"));
+        lab.sh(QUIET_VOLUME);
+        lab.watch("--watch mnt");
         lab.enlarge("a", GIB);
         linger(3);
         assert_eq!(lab.size("a"), 256 * MIB);
@@ -53,7 +55,8 @@ crate::lab_tests! {
     fn the_interval_rescans_managed_disks_only() {
         let lab = with_disk(Attachment::Silent);
         lab.plug("other", 256 * MIB, Attachment::Silent);
-        lab.sh(&format!("{QUIET_VOLUME}; agent --watch mnt --rescan-interval 1s; sleep 2"));
+        lab.sh(QUIET_VOLUME);
+        lab.watch("--watch mnt --rescan-interval 1s");
         lab.enlarge("other", GIB);
         lab.enlarge("a", GIB);
         lab.until_df("mnt", GIB);
@@ -80,7 +83,8 @@ crate::lab_tests! {
         lab.sh("nvme_disks 256M a; partition a 'label: gpt' ,; udevadm settle; format a1 ext4; mounted a1 mnt; start_writer mnt; resize a.backing 512M");
         lab.verdict("volgrow plan mnt").is("unchanged", "");
         assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 510 * MIB);
-        lab.sh("agent --watch mnt --rescan-interval 1s; sleep 2; resize a.backing 1G");
+        lab.watch("--watch mnt --rescan-interval 1s");
+        lab.sh("resize a.backing 1G");
         lab.until_df("mnt", GIB);
         lab.sh("stop_writer; signal agent TERM; finish agent; verify a1 mnt");
     }

@@ -13,7 +13,7 @@ const WRITES: [(&str, &str); 6] = [
     ("lvm pvresize", LVM_WRITING),
     ("lvm lvextend", LVM_WRITING),
     ("lvm lvchange.*deltag", LVM_WRITING),
-    ("resize2fs", "-P $PWD/mnt -e trace=close -e inject=close:signal=KILL:when=1"),
+    ("resize2fs", "-e trace=write -e inject=write:signal=KILL:when=2"),
 ];
 
 /// LVM first reads, then writes its new metadata, and commits that with further writes.

@@ -40,7 +40,7 @@ crate::lab_tests! {
     fn luks2_takes_a_key_file_and_never_shows_it() {
         let lab = with_volume("luks a secret luks2");
         lab.verdict("volgrow grow mnt").is("refused", "KeyRequired").says("--luks-key-file");
-        lab.verdict("echo wrong >bad; volgrow grow mnt --luks-key-file bad").is("refused", "KeyRequired").says("No key unlocks");
+        lab.verdict("echo wrong >bad; volgrow plan mnt --luks-key-file bad").is("refused", "KeyRequired").says("No key unlocks");
         assert_eq!(lab.try_sh("volgrow grow mnt --luks-key-file absent").code, 2);
         lab.sh("agent --watch mnt --luks-key-file absent");
         lab.until("grep 'WARN.*absent' agent.log && grep KeyRequired agent.log");
@@ -56,7 +56,7 @@ crate::lab_tests! {
     fn luks2_takes_a_token() {
         let lab = with_volume("luks a secret luks2");
         lab.sh("cryptsetup token add --key-description volgrow-test a");
-        lab.verdict("volgrow grow mnt").is("refused", "KeyRequired");
+        lab.verdict("volgrow plan mnt").is("refused", "KeyRequired");
         lab.verdict("keyctl padd user volgrow-test @u <key >/dev/null; volgrow grow mnt").is("grown", "");
         reopen_and_verify(&lab, REOPEN);
     }
@@ -68,6 +68,39 @@ crate::lab_tests! {
             cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
             format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt"));
         lab.verdict("resize a $((2**30 + 1536)); volgrow grow mnt --luks-key-file key").is("grown", "");
+        reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
+    }
+
+    fn a_token_that_cryptsetup_cannot_use_promises_nothing() {
+        let lab = with_volume("luks a secret luks2");
+        lab.sh(r#"echo '{"type":"clevis","keyslots":["0"],"jwe":{}}' | cryptsetup token import a"#);
+        let refused = lab.verdict("volgrow plan mnt");
+        assert!(refused.is("refused", "KeyRequired").layers().is_empty());
+        lab.sh(&format!("{} --key-file key", refused.advice()));
+        lab.verdict("volgrow grow mnt").is("grown", "");
+    }
+
+    fn a_detached_header_promises_nothing() {
+        for format in ["luks1", "luks2"] {
+            let lab = with_volume(&format!("printf pass >key; truncate -s 16M header
+                cryptsetup luksFormat -q --type {format} --header header --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a
+                cryptsetup open --header header --key-file key a secret; undo 'cryptsetup close secret'"));
+            let refused = lab.verdict("volgrow plan mnt --luks-key-file key");
+            assert!(refused.is("refused", "KeyRequired").says("detached").layers().is_empty());
+            lab.sh(&format!("HEADER=header; echo pass | {}", refused.advice()));
+            lab.verdict("volgrow grow mnt").is("grown", "");
+        }
+    }
+
+    fn luks2_with_4k_sectors_on_a_partition_that_another_tool_made_odd_is_warned_of() {
+        let lab = Lab::guest();
+        lab.sh(&format!("disk a 256M; partition a 'label: gpt' ,200MiB; printf pass >key
+            cryptsetup luksFormat -q --sector-size 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a1
+            cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
+            format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt; resize a 1G; growpart $(readlink a) 1"));
+        let grown = lab.verdict("volgrow grow mnt --luks-key-file key");
+        lab.sh(&grown.is("grown", "MisalignedDevice").says("will not open again").advice());
+        lab.verdict("volgrow grow mnt --luks-key-file key").is("unchanged", "");
         reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
     }
 }

@@ -74,10 +74,12 @@ crate::lab_tests! {
     fn ext4_without_64bit_grows_to_its_limit() {
         let lab = Lab::guest();
         lab.sh("disk a 16380G; format a ext4 -O ^64bit -N 2000000 -J size=4 -G 4096 -E nodiscard,lazy_itable_init=1; mounted a mnt -o noinit_itable");
-        let grown = lab.verdict("start_writer mnt; resize a 17T; volgrow grow mnt");
+        let grown = lab.verdict("start_writer mnt; resize a 16400G; volgrow grow mnt");
         assert_eq!(grown.is("grown", "FormatLimitReached").says("64bit").after(), u64::from(u32::MAX) * 4096);
-        lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached");
-        lab.sh("stop_writer; verify a mnt");
+        let advice = lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached").advice();
+        lab.sh(&format!("stop_writer; umount mnt; {advice}; mount -o noinit_itable a mnt"));
+        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 16400 * GIB);
+        lab.sh("(cd mnt && md5sum --check --quiet) <writer.sums");
     }
 
     fn ext4_grows_to_the_last_group_that_its_inode_count_allows() {
@@ -112,5 +114,38 @@ crate::lab_tests! {
         lab.sh("volume a ext4 64M; mounted a.mnt first -o bind,ro; mounted a.mnt 'the second' --bind; umount a.mnt; resize a 256M");
         assert_eq!(lab.verdict("volgrow grow 'the second'").is("grown", "").after(), 256 * MIB);
         lab.verdict("resize a 512M; umount first; setpriv --bounding-set -sys_admin volgrow grow a").is("grown", "");
+    }
+
+    fn ext4_stops_where_resize2fs_will_add_no_more_descriptors() {
+        let lab = Lab::guest();
+        lab.sh("disk a 16M; mkfs.ext4 -q -b 1024 -g 512 -O ^resize_inode a; mounted a mnt -o noinit_itable; resize a 8G");
+        lab.verdict("volgrow grow mnt").is("grown", "FormatLimitReached");
+        assert!(lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached").layers().is_empty());
+
+        // The kernel has turned meta_bg on by now, which is all that a later resize2fs asks for.
+        lab.sh("shim resize2fs 'echo \"resize2fs 1.47.2 (1-Jan-2025)\" >&2; exit 1'");
+        lab.verdict("shimmed volgrow plan mnt").is("growable", "");
+    }
+
+    fn ext4_with_bigalloc_grows_online() {
+        let lab = Lab::guest();
+        lab.sh("disk a 1G; format a ext4 -O bigalloc -C 65536 2>/dev/null; mounted a mnt; start_writer mnt");
+        assert_eq!(lab.verdict("resize a $((5 * 2**30 + 12288)); volgrow grow mnt").is("grown", "").after(), 5 * GIB);
+        lab.verdict("volgrow grow mnt").is("unchanged", "");
+        lab.sh("stop_writer; verify a mnt");
+    }
+
+    fn xfs_that_has_grown_a_thousand_times_over_warns_of_its_groups() {
+        let lab = Lab::here();
+        lab.verdict("volume a xfs; resize a 100G; volgrow grow a").is("grown", "");
+        let grown = lab.verdict("resize a 1000G; volgrow grow a");
+        assert_eq!(grown.is("grown", "ManyAllocationGroups").says("4000 allocation groups").after(), 1000 * GIB);
+    }
+
+    fn a_btrfs_too_small_for_the_kernel_to_resize_waits_for_a_larger_disk() {
+        let lab = Lab::here();
+        lab.sh("disk a 64M; format a btrfs --mixed; mounted a mnt");
+        lab.verdict("resize a 128M; volgrow plan mnt").is("refused", "FormatLimitReached").says("256 MiB");
+        lab.verdict("resize a 256M; volgrow grow mnt").is("grown", "");
     }
 }

@@ -129,7 +129,7 @@ crate::lab_tests! {
     fn no_step_is_planned_that_lvm_would_refuse() {
         let lab = with_volume("disk a 256M; disk b 64M; group vg a b; lvcreate -qq -L 200M -n data vg $(readlink a)");
         let free_before = free(&lab);
-        for (size, restrict) in [(512, "pvchange -qq -x n $(readlink a)"), (768, "lvchange -qq --alloc contiguous vg/data"), (1024, "detach b")] {
+        for (size, restrict) in [(512, "lvchange -qq --alloc contiguous vg/data"), (768, "pvchange -qq -x n $(readlink a)"), (1024, "detach b")] {
             lab.verdict(&format!("{restrict}; resize a {size}M; volgrow plan mnt")).is("refused", "VolumeGroupRestricted");
             let refused = lab.verdict("volgrow grow mnt");
             assert!(refused.is("refused", "VolumeGroupRestricted").layers().is_empty());

@@ -38,14 +38,14 @@ crate::lab_tests! {
         lab.watch("--watch mnt");
         let reopen = "stop_writer; rm writer.stop; umount mnt; vgchange -qq -an vg; cryptsetup close first";
         let resume = format!("cryptsetup open --key-file key a first; vgchange -qq -ay vg; mount {LV} mnt; start_writer mnt");
-        let (minor, passes) = ("stat -L -c %Lr /dev/mapper/first", "grep -c NodeFilesystem agent.log");
+        let (minor, unmounts_seen) = ("stat -L -c %Lr /dev/mapper/first", "grep -c NotBlockBacked agent.log");
         let old_minor = lab.sh(minor);
         // Another device takes the old number meanwhile.
         lab.sh(&format!("{reopen}; dmsetup create placeholder --notable; {resume}; dmsetup remove placeholder"));
         assert_ne!(lab.sh(minor), old_minor);
         lab.until(&format!("metrics {} | grep 'phase=\"Ready\"'", lab.address("agent", "health")));
         lab.sh(&format!("{reopen}; {resume}"));
-        assert_eq!((lab.sh(minor), lab.number(passes)), (old_minor, 2));
+        assert_eq!((lab.sh(minor), lab.number(unmounts_seen)), (old_minor, 2));
 
         lab.sh("resize a 512M");
         lab.until_df("mnt", 456 * MIB);

@@ -17,7 +17,7 @@ fn with_tuned_disks(kernel: Kernel) -> Lab {
     let lab = Lab::guest_on(kernel);
     lab.sh(&format!(
         "scsi_disk a 34M; nvme_disks 34M n other
-        for disk in a n; do partition $disk 'label: gpt' 'first-lba: 34' 1MiB,32MiB; udevadm settle; format ${{disk}}1 ext4 -E lazy_itable_init=0
+        for disk in a n; do partition $disk 'label: gpt' 'first-lba: 34' 2048,65536; udevadm settle; format ${{disk}}1 ext4 -E lazy_itable_init=0
             mounted ${{disk}}1 $disk.mnt -o noatime,noinit_itable; done; sync; udevadm settle
         {TUNE_SCSI}; {TUNE_NVME}"
     ));
