@@ -31,7 +31,7 @@ agent:
   growIdle: false
   allowNodeFilesystem: false
   interval: 60s
-  # "0" turns it off.
+  # How often SCSI and NVMe disks are asked for their size. "0" turns it off.
   rescanInterval: 30s
   maxParallel: 8
   # What requests and autogrow leave free in each volume group and thin pool, such as 10Gi.
