@@ -1,7 +1,7 @@
 //! What the controller knows of the cluster, and which deletions it saw happen.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -12,6 +12,7 @@ use k8s_openapi::api::{
     core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
 };
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     runtime::watcher::{Config, Event},
@@ -46,6 +47,8 @@ pub struct Picture {
     /// By UID: each as it last was, and when word of its going arrived. A stalled watch makes that late.
     pub gone_sets: HashMap<String, (Set, Instant)>,
     pub gone_claims: HashMap<String, (Pvc, Instant)>,
+    /// By the claim's UID: when its PV was released. The PV forgets that once it is reserved.
+    pub releases: HashMap<String, Timestamp>,
 }
 
 #[derive(Default)]
@@ -72,9 +75,7 @@ pub fn updates(client: &Client) -> impl Stream<Item = Update> + use<> {
         events.map(move |event| Box::new(move |picture: &mut Picture| apply(picture, event)) as Update).boxed()
     }
     select_all([
-        follow::<PersistentVolume>(client, |picture, event| {
-            picture.volumes.apply(event, |volume| (volume.name_any(), volume.into()))
-        }),
+        follow(client, Picture::volume_changed),
         follow(client, Picture::claim_changed),
         follow(client, Picture::set_changed),
         follow(client, |picture, event| picture.classes.apply(event, class)),
@@ -132,6 +133,21 @@ impl Picture {
             && self.autoscalers.is_synced()
     }
 
+    fn volume_changed(&mut self, event: Event<PersistentVolume>) {
+        if let Event::Apply(volume) | Event::InitApply(volume) = &event {
+            self.note_release(&volume.clone().into());
+        }
+        self.volumes.apply(event, |volume| (volume.name_any(), volume.into()));
+    }
+
+    pub fn note_release(&mut self, volume: &Pv) {
+        if let (Some((_, Some(claim_uid))), Some(since), true) =
+            (&volume.claim, volume.phase_since, volume.is_released())
+        {
+            self.releases.entry(claim_uid.clone()).or_insert(since);
+        }
+    }
+
     fn claim_changed(&mut self, event: Event<PersistentVolumeClaim>) {
         // The watch lost its place, so what went since cannot be told from what was seen to go.
         if matches!(event, Event::Init) {
@@ -165,6 +181,9 @@ impl Picture {
     pub fn forget_old_deletions(&mut self) {
         self.gone_sets.retain(|_, (_, at)| at.elapsed() < MEMORY);
         self.gone_claims.retain(|_, (_, at)| at.elapsed() < MEMORY);
+        let claims = self.claims.values().map(|claim| &claim.uid);
+        let known: HashSet<_> = claims.chain(self.gone_claims.keys()).collect();
+        self.releases.retain(|uid, _| known.contains(uid));
     }
 
     /// The living set that has a template for this claim, and the claim's ordinal.

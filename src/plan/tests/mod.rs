@@ -137,6 +137,7 @@ fn the_random_stacks_reach_every_kind_of_step_and_limit() {
         Reason::KeyRequired,
         Reason::WaitingForDisk,
         Reason::UnsupportedLayer,
+        Reason::ManyAllocationGroups,
     ];
     assert_eq!(reasons, expected.into());
 }

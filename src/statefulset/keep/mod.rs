@@ -209,11 +209,7 @@ impl Case<'_> {
     ///
     /// A set has no such record. If word of it comes late it seems to have outlived its claims, which reserves nothing.
     fn went_at(&self, claim: &Pvc, heard_at: Instant) -> Instant {
-        let volume = claim.volume.as_ref().and_then(|name| self.picture.volumes.get(name));
-        let Some(released_at) = volume.filter(|volume| volume.is_released()).and_then(|volume| volume.phase_since)
-        else {
-            return heard_at;
-        };
+        let Some(&released_at) = self.picture.releases.get(&claim.uid) else { return heard_at };
         // Kubernetes cuts its times down to whole seconds.
         let age = self.now.time.duration_since(released_at) - SignedDuration::from_secs(1);
         match self.now.instant.checked_sub(age.try_into().unwrap_or_default()) {

@@ -64,8 +64,14 @@ impl World {
         let claim = self.picture.claims.get(&key(ordinal)).unwrap().clone();
         self.picture.gone_claims.insert(claim.uid.clone(), (claim.clone(), self.now.instant));
         self.picture.claims.apply(Event::Delete(claim), |claim| (claim.key.clone(), claim));
+        self.release(ordinal)
+    }
+
+    fn release(&mut self, ordinal: i32) -> &mut Self {
         let volume = self.picture.volumes.get_mut(&format!("pv{ordinal}")).unwrap();
         (volume.phase, volume.phase_since) = ("Released".into(), Some(self.now.time));
+        let volume = volume.clone();
+        self.picture.note_release(&volume);
         self
     }
 
@@ -168,11 +174,7 @@ fn deletions_that_a_stalled_watch_delivers_together_are_judged_by_their_own_time
 #[test]
 fn a_claim_that_is_heard_of_after_its_set_did_not_outlast_it() {
     let mut world = World::new();
-    let volume = world.picture.volumes.get_mut(&"pv1".to_owned()).unwrap();
-    (volume.phase, volume.phase_since) = ("Released".into(), Some(world.now.time));
-    let released_at = volume.phase_since;
-    world.pass(60).delete_set().pass(1).delete_claim(0).delete_claim(1).delete_claim(2);
-    world.picture.volumes.get_mut(&"pv1".to_owned()).unwrap().phase_since = released_at;
+    world.release(1).pass(60).delete_set().pass(1).delete_claim(0).delete_claim(1).delete_claim(2);
     assert_eq!(world.reserved(), [0, 2]);
 }
 
