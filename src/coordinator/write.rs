@@ -154,7 +154,11 @@ impl Writer {
             }
             None => events::about::<PersistentVolume>(None, &volume.name, &volume.uid),
         };
-        self.call("event", volume, events::post(&self.client, object, notice)).await
+        match self.call("event", volume, events::post(&self.client, object, notice)).await {
+            // An API server that has just started forbids everything until it has read its roles.
+            Err(Failure::Refused(why)) if why.contains("cannot create resource") => Err(Failure::Passing),
+            answer => answer,
+        }
     }
 
     async fn call<T>(
