@@ -63,7 +63,8 @@ impl Cluster {
     }
 
     pub fn start_controller(&self, flags: &str) {
-        let command = format!("volgrow statefulset-controller --health-listen 127.0.0.1:0 {flags}");
+        // A test stops this process, and the kernel hangs up on an orphaned process group with a stopped member.
+        let command = format!("setsid volgrow statefulset-controller --health-listen 127.0.0.1:0 {flags}");
         self.sh(&format!(
             "rm -f controller.log; KUBECONFIG=plane/statefulset-controller.kubeconfig start controller exec {command}"
         ));
