@@ -102,7 +102,7 @@ impl<'a> Hold<'a> {
             }
             (_, Layer::Lvm(volume)) => {
                 let arguments = lvm_arguments(device, volume, step).ok_or_else(mismatch)?;
-                let result = self.change_lvm(host, held, volume, step, &arguments);
+                let result = self.change_lvm(host, volume, step, &arguments);
                 if let (Err(_), Ok(Some(Mapping::Lvm { group, .. }))) = (&result, mapper::identify(host, block)) {
                     lvm::forget(host, &group);
                 }
@@ -112,20 +112,13 @@ impl<'a> Hold<'a> {
         }
     }
 
-    fn change_lvm(
-        &self,
-        host: &Host,
-        held: Vec<&File>,
-        volume: &LogicalVolume,
-        step: &Step,
-        arguments: &[String],
-    ) -> host::Result<()> {
+    fn change_lvm(&self, host: &Host, volume: &LogicalVolume, step: &Step, arguments: &[String]) -> host::Result<()> {
         let suspends = matches!(step.action, Action::LogicalVolume(_) | Action::Allocation);
         if !suspends {
-            return lvm::change(host, &volume.group_paths(), &held, arguments);
+            return lvm::change(host, &volume.group_paths(), None, arguments);
         }
         let note = Note::create(host, &self.device.block, Purpose::Extend(step.to))?;
-        let result = lvm::change(host, &volume.group_paths(), &[held, vec![&note.file]].concat(), arguments);
+        let result = lvm::change(host, &volume.group_paths(), Some(&note), arguments);
         // The tool alone may have been killed, as the kernel does when memory runs out.
         recover::finish(host, note).and(result)
     }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Access, Target, explain, idle, recover};
+use super::{Access, Target, explain, idle};
 use crate::{
     host::{
         self, Host, filesystem, luks,
@@ -30,22 +30,11 @@ pub fn discover(host: &Host, target: &Target, policy: &Policy) -> Result<Stack, 
     discover_in(host, target, policy, View::Unlocked)
 }
 
-/// Like [`discover`], but it first resumes a volume that volgrow itself left suspended.
-pub fn discover_to_grow(host: &Host, target: &Target, policy: &Policy) -> Result<Stack, Finding> {
-    match discover(host, target, policy) {
-        Err(finding) if finding.reason == Reason::DeviceSuspended => {
-            recover::resume_if_ours(host, target);
-            discover(host, target, policy)
-        }
-        measured => measured,
-    }
-}
-
 pub(super) fn discover_in(host: &Host, target: &Target, policy: &Policy, view: View) -> Result<Stack, Finding> {
     let failed = |error| explain(error, Reason::MeasureFailed);
     // This comes first, because a read through a suspended device waits for ever.
     if let Some(block) = stays_suspended(target).map_err(failed)? {
-        return Err(suspended(&block));
+        return Err(suspended(host, &block));
     }
     target.verify(host)?;
     let measured = stack(host, &target.access, view).map_err(failed)?;
@@ -83,12 +72,20 @@ fn stays_suspended(target: &Target) -> host::Result<Option<Block>> {
     Ok(None)
 }
 
-fn suspended(block: &Block) -> Finding {
+fn suspended(host: &Host, block: &Block) -> Finding {
     let name = block.display_name();
-    let is_luks = block.text("dm/uuid").is_some_and(|uuid| uuid.starts_with("CRYPT-LUKS"));
-    let for_luks = if is_luks { ", or cryptsetup's luksResume if its key was wiped" } else { "" };
+    let uuid = block.text("dm/uuid").unwrap_or_default();
+    let has_waiting_table = mapper::inactive_size(host, block).is_ok_and(|size| size > Bytes(0));
+    let cure = if uuid.starts_with("LVM-") && has_waiting_table {
+        // A plain resume would switch to a table that LVM may never have committed.
+        format!("`dmsetup clear {name}`, `dmsetup resume {name}` and `lvchange --refresh {name}`")
+    } else if uuid.starts_with("CRYPT-LUKS") {
+        format!("`dmsetup resume {name}`, or cryptsetup's luksResume if its key was wiped")
+    } else {
+        format!("`dmsetup resume {name}`")
+    };
     let message = format!(
-        "{name} is suspended, so all I/O to the volume waits. If whatever suspended it has finished, run `dmsetup resume {name}`{for_luks}. Where that was volgrow, its agent or its grow command resumes it."
+        "{name} is suspended, so all I/O to the volume waits. If whatever suspended it has finished, run {cure}. Where that was volgrow, its agent or its grow command resumes it."
     );
     Finding::new(Reason::DeviceSuspended, message)
 }

@@ -3,8 +3,8 @@
 use super::{Access, Target, explain};
 use crate::{
     host::{
-        self, Host, device::OpenDevice, filesystem, private_mount, superblock, superblock::Superblock, sysfs::Block,
-        tool::Run,
+        self, Host, device::OpenDevice, filesystem, mapper, private_mount, superblock, superblock::Superblock,
+        sysfs::Block, tool::Run,
     },
     model::{DeviceId, Filesystem, Finding, Format, Reason, Tool},
 };
@@ -19,8 +19,17 @@ pub(super) fn measure(host: &Host, block: &Block) -> host::Result<Filesystem> {
 
 /// Whether a device can be read, and holds none of the filesystems that volgrow knows.
 pub(super) fn is_blank(host: &Host, id: DeviceId) -> bool {
-    let found = Block::new(id).and_then(|block| superblock::probe(&OpenDevice::direct(host, &block)?));
-    matches!(found, Ok(None))
+    let probe = || {
+        let block = Block::new(id)?;
+        for lower in block.with_all_below()? {
+            // A read through it would wait for ever.
+            if mapper::is_suspended(&lower)? {
+                return Ok(false);
+            }
+        }
+        Ok::<_, host::Error>(superblock::probe(&OpenDevice::direct(host, &block)?)?.is_none())
+    };
+    probe().unwrap_or(false)
 }
 
 /// Runs `work` on a private mount of the device, provided that nothing holds it and it is clean.

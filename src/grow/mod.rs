@@ -11,9 +11,9 @@ mod run;
 
 use std::io;
 
-pub use discover::{discover, discover_to_grow};
+pub use discover::discover;
 pub use locate::{Access, Location, Locator, NodeRules, Target, Trust};
-pub use recover::finish_abandoned_steps;
+pub use recover::{discover_to_grow, finish_abandoned_steps};
 pub use run::{Observer, Pass, Scope, run};
 
 use crate::{

@@ -12,7 +12,8 @@ use crate::{
         suspension::{Note, Purpose},
         sysfs::Block,
     },
-    model::LogicalVolume,
+    model::{Finding, LogicalVolume, Reason, Stack},
+    plan::Policy,
 };
 
 /// Finishes each step on this node whose volgrow process has died.
@@ -32,8 +33,18 @@ pub fn finish_abandoned_steps(host: &Host) {
     }
 }
 
-/// For a volume that was found suspended: resumes it if that is volgrow's doing.
-pub fn resume_if_ours(host: &Host, target: &Target) {
+/// Like [`discover::discover`], but it first resumes a volume that volgrow itself left suspended.
+pub fn discover_to_grow(host: &Host, target: &Target, policy: &Policy) -> Result<Stack, Finding> {
+    match discover::discover(host, target, policy) {
+        Err(finding) if finding.reason == Reason::DeviceSuspended => {
+            resume_if_ours(host, target);
+            discover::discover(host, target, policy)
+        }
+        measured => measured,
+    }
+}
+
+fn resume_if_ours(host: &Host, target: &Target) {
     finish_abandoned_steps(host);
     let adopt_all = || discover::inventory(target)?.iter().rev().try_for_each(|block| adopt(host, block));
     if let Err(error) = adopt_all() {
@@ -84,6 +95,8 @@ pub(super) fn finish(host: &Host, note: Note) -> host::Result<()> {
         }
     }
     mapper::resume_unchanged(host, &block)?;
+    // The wait for LVM's lock may be long, and a suspension meanwhile is that of whoever holds it.
+    note.record(&block, Purpose::Extend(block.size()?))?;
 
     let refreshed = load_committed_size(host, &block, &note);
     // If that failed, the next plan has the same step. The note is needed only while the device is suspended.
@@ -96,7 +109,8 @@ pub(super) fn finish(host: &Host, note: Note) -> host::Result<()> {
 fn load_committed_size(host: &Host, block: &Block, note: &Note) -> host::Result<()> {
     match volume(host, block)? {
         Some(volume) if volume.size > block.size()? => {
-            lvm::change(host, &volume.group_paths(), &[&note.file], &["lvchange", "--refresh", &volume.name])
+            note.record(block, Purpose::Extend(volume.size))?;
+            lvm::change(host, &volume.group_paths(), Some(note), &["lvchange", "--refresh", &volume.name])
         }
         _ => Ok(()),
     }

@@ -262,6 +262,10 @@ impl Copy {
             boot_records: Vec::new(),
             unfinished: false,
             flaw: None,
+            boot_entry: None,
+            unusable_end: disk
+                .size
+                .times(disk.count.saturating_sub(self.array_sectors(disk) + 1) - self.usable_end(disk)),
         }
     }
 }

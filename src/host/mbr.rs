@@ -4,7 +4,7 @@ use super::{
     Fields, Result,
     sectors::{Edit, Sectors},
 };
-use crate::model::{Damage, Entry, Scheme, Table};
+use crate::model::{Bytes, Damage, Entry, Scheme, Table};
 
 const MAX_LOGICAL: usize = 256;
 const PROTECTIVE_TYPE: u8 = 0xee;
@@ -72,6 +72,15 @@ impl BootRecord {
         self.slots.iter().find(|slot| slot.kind == PROTECTIVE_TYPE).map(|slot| slot.sectors)
     }
 
+    /// The number of the protective entry, if it has the boot flag.
+    pub fn boot_entry(&self) -> Option<u32> {
+        self.slots
+            .iter()
+            .zip(1..)
+            .find(|(slot, _)| slot.kind == PROTECTIVE_TYPE && slot.bootable)
+            .map(|(_, number)| number)
+    }
+
     pub fn is_hybrid(&self) -> bool {
         self.protected_sectors().is_some() && self.slots.iter().filter(|slot| slot.kind != 0).count() > 1
     }
@@ -130,6 +139,8 @@ pub fn read(disk: &Sectors, record: &BootRecord) -> Result<Result<Table, Damage>
         boot_records,
         unfinished: false,
         flaw: None,
+        boot_entry: None,
+        unusable_end: Bytes(0),
     }))
 }
 

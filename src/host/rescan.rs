@@ -227,10 +227,11 @@ impl SilentDisk {
         for attempt in 0..MAX_RESCANS {
             self.write("device/rescan", "1")?;
             // The disk may have gone away since it answered. The kernel then takes it to have no
-            // size, or no cache to flush, and keeps that belief until the next rescan.
-            let has_no_size = self.block.size()? == Bytes(0);
-            let doubts_cache = attempt == 0 && tunings.iter().any(Tuning::lost_write_cache);
-            if !has_no_size && !doubts_cache {
+            // size, or no cache to flush, and keeps that belief until the next rescan. Or it skips this one.
+            let size = self.block.size()?;
+            let has_no_size = size == Bytes(0);
+            let is_in_doubt = attempt == 0 && (size == known || tunings.iter().any(Tuning::lost_write_cache));
+            if !has_no_size && !is_in_doubt {
                 break;
             }
             had_no_size |= has_no_size;

@@ -7,7 +7,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io,
+    io::{self, Seek, SeekFrom},
     os::unix::fs::{FileExt, MetadataExt},
     path::PathBuf,
 };
@@ -30,7 +30,7 @@ pub enum Purpose {
 /// A note, locked. It stays on disk unless [`Self::remove`] is called.
 #[derive(Debug)]
 pub struct Note {
-    pub file: File,
+    file: File,
     path: PathBuf,
     device: DeviceId,
 }
@@ -99,6 +99,12 @@ impl Note {
         };
         let purpose = if size == 0 { Purpose::Recover } else { Purpose::Extend(Bytes(size)) };
         Ok((block.attribute("dm/uuid")?.as_deref() == Some(uuid)).then_some((block, purpose)))
+    }
+
+    /// Another descriptor that holds the lock. It stands at the note's end, so a tool reads nothing from it.
+    pub fn share(&self) -> Result<File> {
+        let share = || self.file.try_clone().and_then(|mut file| file.seek(SeekFrom::End(0)).map(|_| file));
+        share().doing(self.path.display())
     }
 
     pub fn remove(self) -> Result<()> {

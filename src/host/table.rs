@@ -37,7 +37,9 @@ pub(super) fn parse(disk: &Sectors, partition: u32) -> Result<Result<Table, Dama
             let table = gpt::read(disk, u64::MAX, partition)?;
             Ok(table.map(|table| Table { flaw: table.flaw.or(Some(Flaw::Hybrid)), ..table }))
         }
-        Some(protected) => gpt::read(disk, protected, partition),
+        Some(protected) => {
+            Ok(gpt::read(disk, protected, partition)?.map(|table| Table { boot_entry: record.boot_entry(), ..table }))
+        }
         None if gpt::has_signature(disk)? => Ok(Err(Damage::Ambiguous("is an MBR with a GPT behind it"))),
         None => mbr::read(disk, &record),
     }
@@ -80,7 +82,7 @@ pub fn lengthen(host: &Host, disk: &Block, planned: &Table, partition: u32, leng
 
 /// The usable end moves with the disk's, which may have grown again meanwhile.
 fn is_same(table: &Table, other: &Table) -> bool {
-    Table { usable_end: other.usable_end, ..table.clone() } == *other
+    Table { usable_end: other.usable_end, unusable_end: other.unusable_end, ..table.clone() } == *other
 }
 
 /// Writes from the first sector that differs to the last, in one go, and notes what was there.

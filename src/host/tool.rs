@@ -142,9 +142,13 @@ impl<'a> Run<'a> {
         Ok(self)
     }
 
-    pub fn input_from(mut self, path: &Path) -> Result<Self> {
-        self.input = Some(File::open(path).doing(format_args!("open {}", path.display()))?);
-        Ok(self)
+    pub fn input_from(self, path: &Path) -> Result<Self> {
+        Ok(self.input_file(File::open(path).doing(format_args!("open {}", path.display()))?))
+    }
+
+    pub fn input_file(mut self, file: File) -> Self {
+        self.input = Some(file);
+        self
     }
 
     /// Runs it to its end, however long that takes: a tool killed halfway is worse than a slow one.

@@ -76,6 +76,10 @@ pub struct Table {
     /// A write of this table was cut short, and must be done again.
     pub unfinished: bool,
     pub flaw: Option<Flaw>,
+    /// The entry of a GPT's protective MBR that has the boot flag, without which some BIOSes skip the disk.
+    pub boot_entry: Option<u32>,
+    /// What lies between a GPT's last usable sector and its backup.
+    pub unusable_end: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

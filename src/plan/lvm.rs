@@ -47,7 +47,7 @@ pub(super) fn plan(
 fn restriction(volume: &LogicalVolume, steps: &[Step]) -> Option<String> {
     if !volume.group_is_whole && !steps.is_empty() {
         return Some(format!(
-            "A physical volume of the group {0} is missing, so LVM changes nothing in it. Attach that disk again. If it is gone for good, run `vgreduce --removemissing {0}`.",
+            "A physical volume of the group {0} is missing or suspended, so LVM changes nothing in it. Attach or resume that device. Only if it is gone for good, run `vgreduce --removemissing {0}`.",
             volume.group_name()
         ));
     }

@@ -45,11 +45,15 @@ fn misalignment(device: &Device, crypt: &Crypt, below: Bytes) -> Option<String> 
         return None;
     }
     let cure = match &backing.layer {
-        Layer::Partition(Partition { number, mapped: false, table: Ok(table), .. }) => format!(
-            "Enlarge its disk by 2 MiB or more, or cut the unused sectors off with `{}` and `partx -u --nr {number} {}`.",
-            partition_advice::set_length(&backing.below[0], *number, aligned.count(table.sector_size)),
-            backing.below[0].name
-        ),
+        Layer::Partition(Partition { number, mapped: false, table: Ok(table), .. }) => {
+            let disk = &backing.below[0];
+            let cure = format!(
+                "Enlarge its disk by 2 MiB or more, or cut the unused sectors off with `{}` and `partx -u --nr {number} {}`.",
+                partition_advice::set_length(disk, *number, aligned.count(table.sector_size)),
+                disk.name
+            );
+            partition_advice::keeping_boot_flag(cure, disk, table)
+        }
         _ => "Enlarge it to a whole number of MiB.".to_owned(),
     };
     Some(format!(

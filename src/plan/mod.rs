@@ -174,7 +174,13 @@ fn attempt(stack: &Stack, policy: &Policy) -> Plan {
         _ => Plan {
             steps: draft.steps,
             refused: draft.limit.is_some(),
-            finding: draft.limit.or(draft.warning),
+            // A device that will not open again matters more than a growth that stops short.
+            finding: draft
+                .warning
+                .clone()
+                .filter(|found| found.reason == Reason::MisalignedDevice)
+                .or(draft.limit)
+                .or(draft.warning),
             projected,
             capacity,
             settled,

@@ -30,6 +30,7 @@ pub(super) fn plan(
     let size_up_to = |end: Bytes| end.saturating_sub(partition.start).floor(Bytes::MIB);
     // The entry is larger than the kernel's partition where a growth was cut short between them.
     let recorded = sector.times(entry.sectors);
+    let edit_by_hand = |message| advice::keeping_boot_flag(message, disk, table);
     let mut reach = size_up_to(sector.times(end)).max(recorded);
 
     let in_the_way: Vec<_> =
@@ -40,18 +41,23 @@ pub(super) fn plan(
     }
     match table.flaw {
         Some(flaw) if reach > recorded => {
-            draft.limit(Reason::PartitionTableDamaged, advice::flawed(device, partition, flaw, reach.count(sector)));
+            draft.limit(
+                Reason::PartitionTableDamaged,
+                edit_by_hand(advice::flawed(device, partition, flaw, reach.count(sector))),
+            );
             reach = recorded;
         }
         Some(Flaw::BadBackup) => {
             let message = advice::flawed(device, partition, Flaw::BadBackup, entry.sectors);
-            draft.warn(Reason::PartitionTableDamaged, message);
+            draft.warn(Reason::PartitionTableDamaged, edit_by_hand(message));
         }
         Some(Flaw::Hybrid) | None => {}
     }
     let gap = widest_gap(&behind, disk_end);
     if sector.times(gap.end - gap.start) > Table::NOTABLE_GAP {
-        draft.limit(Reason::PartitionBlocked, advice::blocked(device, partition, table, entry, gap));
+        draft.limit(Reason::PartitionBlocked, edit_by_hand(advice::blocked(device, partition, table, entry, gap)));
+    } else if behind.is_empty() && table.unusable_end > Table::NOTABLE_GAP {
+        draft.limit(Reason::PartitionTableDamaged, edit_by_hand(advice::unusable_end(disk, table)));
     } else if behind.is_empty() && sector.times(disk_end - table_end) > Table::NOTABLE_GAP {
         draft.limit(Reason::FormatLimitReached, advice::past_mbr_limit(disk, sector.times(MBR_END + 1)));
     }
@@ -83,7 +89,8 @@ fn checked_entry<'a>(device: &Device, partition: &'a Partition) -> Result<(&'a T
         !entry.extended && sector.times(entry.start) == partition.start && sector.times(entry.sectors) >= device.size
     };
     let entry = table.entry(partition.number).filter(agrees);
-    Ok((table, entry.ok_or_else(|| damaged(advice::differs_from_kernel(device, partition, table)))?))
+    let differs = || advice::keeping_boot_flag(advice::differs_from_kernel(device, partition, table), disk, table);
+    Ok((table, entry.ok_or_else(|| damaged(differs()))?))
 }
 
 /// Everything in use behind `entry`, as (start, end), in order.

@@ -16,10 +16,32 @@ pub(super) fn set_length(disk: &Device, number: u32, sectors: u64) -> String {
     format!("echo ,{sectors} | {SFDISK} -N {number} {}", disk.name)
 }
 
+/// Partitioning tools clear the protective MBR's boot flag. This adds what sets it again to a message that has one run.
+pub(super) fn keeping_boot_flag(message: String, disk: &Device, table: &Table) -> String {
+    match table.boot_entry {
+        Some(number) if message.contains("sfdisk --no") || message.contains("`sgdisk") => {
+            format!(
+                "{message} That clears the disk's boot flag: set it again with `{SFDISK} --activate {} {number}`.",
+                disk.name
+            )
+        }
+        _ => message,
+    }
+}
+
+pub(super) fn unusable_end(disk: &Device, table: &Table) -> String {
+    format!(
+        "The GPT on {0} keeps partitions out of the disk's last {1}, as one does that was copied from a smaller disk. Unless that space is in use, run `sgdisk -e {0}`.",
+        disk.name, table.unusable_end
+    )
+}
+
 pub(super) fn damaged(device: &Device, partition: &Partition, damage: Damage) -> String {
     let disk = &device.below[0];
     match damage {
-        Damage::Partial(fault) => rebuild(disk, fault),
+        Damage::Partial(fault) => {
+            rebuild(disk, fault) + " That clears a boot flag in the protective MBR, if it has one."
+        }
         Damage::Ambiguous(fault) => ambiguous(disk, fault),
         Damage::Lost(fault) => format!(
             "The partition table on {} {fault}. Do not reboot: only the kernel still knows the partitions. Restore the table from a backup, or write a new one with the starts and sizes in /sys/class/block. {} starts at byte {} and has {} bytes.",
@@ -133,6 +155,15 @@ pub(super) fn blocked(device: &Device, partition: &Partition, table: &Table, own
     );
     if blockers.is_empty() || blockers.len() > MAX_NAMED {
         return format!("{fact} Move their data elsewhere and delete them, or grow the last of them instead.");
+    }
+    let first_logical =
+        blockers.iter().filter(|entry| table.container_of(entry).is_some()).map(|entry| entry.number).min();
+    let would_be_renumbered =
+        |entry: &Entry| !blockers.contains(&entry) && first_logical.is_some_and(|first| entry.number > first);
+    if table.entries.iter().any(would_be_renumbered) {
+        return format!(
+            "{fact} Deleting that gives other logical partitions new numbers, so move its data elsewhere, and delete it with fdisk while none of them is in use."
+        );
     }
 
     // Deleting a logical partition renumbers those after it, so the highest goes first.

@@ -3,7 +3,7 @@
 mod cache;
 pub(super) mod report;
 
-use std::{ffi::OsStr, fs::File};
+use std::ffi::OsStr;
 
 #[cfg(any(test, fuzzing))]
 pub(super) use cache::metadata_offset;
@@ -11,6 +11,7 @@ pub use cache::{Cache, forget, volume};
 
 use super::{
     Error, Host, Result,
+    suspension::Note,
     tool::{self, Run, Version},
 };
 use crate::model::Tool;
@@ -18,14 +19,16 @@ use crate::model::Tool;
 /// The first release that can be told which devices to read.
 const HAS_DEVICES_OPTION: Version = Version(2, 3, 12);
 
-/// Every setting in lvm.conf that shapes a command's output, or makes it give up on a lock.
+/// Every setting in lvm.conf that shapes a command's output, makes it give up on a lock, or lets it
+/// wait for ever on a suspended device.
 const PINNED_SETTINGS: &str = r#"
     report { compact_output=0 compact_output_cols="" buffered=1 aligned=1 prefixes=0 columns_as_rows=0
         list_item_separator="," binary_values_as_numeric=0 mark_hidden_devices=1 two_word_unknown_device=0
         vgs_sort_full="vg_name" pvs_sort_full="pv_uuid" lvs_sort_full="lv_name"
         segs_sort_full="lv_uuid,seg_start" pvsegs_sort_full="pv_uuid,pvseg_start" }
     log { report_command_log=0 verbose=0 silent=0 command_names=0 prefix="  " }
-    global { wait_for_locks=1 }"#;
+    global { wait_for_locks=1 }
+    devices { ignore_suspended_devices=1 }"#;
 
 /// How a group is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,13 +41,16 @@ pub enum View {
 }
 
 /// Runs a command that changes a group whose physical volumes are `devices`.
-pub fn change(host: &Host, devices: &[String], held: &[&File], arguments: &[impl AsRef<OsStr>]) -> Result<()> {
-    match run(host, devices, held, arguments, "") {
+///
+/// LVM closes every descriptor but the standard three. So it gets `note` as its input, and keeps that
+/// locked for as long as it lives.
+pub fn change(host: &Host, devices: &[String], note: Option<&Note>, arguments: &[impl AsRef<OsStr>]) -> Result<()> {
+    match run(host, devices, note, arguments, "") {
         // LVM archives the old metadata before it writes anything, and gives up if it cannot.
         // A full root filesystem is a common reason to grow, so it must not prevent growth.
         Err(Error::Tool { stderr, .. }) if is_archive_failure(&stderr) => {
             tracing::warn!(error = stderr, "LVM cannot archive its metadata, so it runs without doing that");
-            run(host, devices, held, arguments, "backup { archive=0 }").map(drop)
+            run(host, devices, note, arguments, "backup { archive=0 }").map(drop)
         }
         result => result.map(drop),
     }
@@ -63,22 +69,25 @@ fn read_group(host: &Host, uuid: &str, devices: &[String], view: View) -> Result
         arguments.extend(["--readonly", "--foreign", "--shared"]);
     }
     arguments.extend(report::COLUMNS.into_iter().flat_map(|(part, columns)| ["--configreport", part, "-o", columns]));
-    report::parse(&run(host, devices, &[], &arguments, "backup { archive=0 backup=0 }")?, uuid)
+    report::parse(&run(host, devices, None, &arguments, "backup { archive=0 backup=0 }")?, uuid)
 }
 
 /// Runs a command that reads only `devices`, so that a dead disk elsewhere cannot hang it.
 fn run(
     host: &Host,
     devices: &[String],
-    held: &[&File],
+    note: Option<&Note>,
     arguments: &[impl AsRef<OsStr>],
     settings: &str,
 ) -> Result<String> {
     // LVM records its command line in the metadata, where a line break does not belong.
     let settings: Vec<_> = PINNED_SETTINGS.split_whitespace().chain(settings.split_whitespace()).collect();
-    let mut command = Run::new(host, Tool::Lvm, held).args(arguments).arg("--config").arg(settings.join(" "));
+    let mut command = Run::new(host, Tool::Lvm, &[]).args(arguments).arg("--config").arg(settings.join(" "));
     if !devices.is_empty() && tool::version(host, Tool::Lvm, &["version"])? >= HAS_DEVICES_OPTION {
         command = command.arg(format!("--devices={}", devices.join(",")));
+    }
+    if let Some(note) = note {
+        command = command.input_file(note.share()?);
     }
     command.output()
 }

@@ -134,6 +134,8 @@ impl Builder {
             boot_records,
             unfinished: false,
             flaw: None,
+            boot_entry: None,
+            unusable_end: Bytes(0),
         };
         let partition = Partition {
             number: own.number,

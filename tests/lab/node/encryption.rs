@@ -98,6 +98,7 @@ crate::lab_tests! {
             cryptsetup luksFormat -q --sector-size 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a1
             cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
             format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt; resize a 1G; growpart $(readlink a) 1"));
+        lab.verdict("volgrow plan mnt").is("refused", "MisalignedDevice");
         let grown = lab.verdict("volgrow grow mnt --luks-key-file key");
         lab.sh(&grown.is("grown", "MisalignedDevice").says("will not open again").advice());
         lab.verdict("volgrow grow mnt --luks-key-file key").is("unchanged", "");

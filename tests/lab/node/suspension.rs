@@ -110,4 +110,33 @@ crate::lab_tests! {
         lab.sh(&refused.advice());
         lab.until_df("mnt", 968 * MIB);
     }
+
+    fn an_lvextend_that_outlives_volgrow_is_left_to_finish() {
+        let lab = with_volume(VOLUME);
+        lab.sh(&format!(
+            "shim lvm '[ $1 != lvextend ] || exec strace -D -qq -o /dev/null -e inject=io_submit:delay_enter=2s /usr/sbin/lvm \"$@\"; real'
+            resize a 1G; start grow exec env PATH=$PWD/shims:$PATH volgrow grow mnt
+            until [ $(<$(sysfs {LV})/dm/suspended) = 1 ]; do [ ! -e grow.exit ]; nap 0.02; done; signal grow KILL; finish grow"
+        ));
+        lab.try_sh("flock --nonblock --conflict-exit-code 75 /run/volgrow/steps-v1/* true").is(75, "");
+        lab.sh("agent --watch mnt");
+        lab.until_df("mnt", 968 * MIB);
+        lab.sh("not grep 'cut short' agent.log");
+    }
+
+    fn a_table_that_lvm_never_committed_is_not_what_the_advice_resumes() {
+        let lab = with_volume(VOLUME);
+        lab.sh("dmsetup table vg-data | sed 's/^0 409600/0 491520/' | dmsetup reload vg-data; dmsetup suspend vg-data; undo 'dmsetup resume vg-data'");
+        lab.sh(&lab.verdict("volgrow grow mnt").is("refused", "DeviceSuspended").advice());
+        assert_eq!(lab.size(LV), 200 * MIB);
+        lab.sh("await_write");
+    }
+
+    fn a_suspended_device_beside_the_volume_hangs_nothing() {
+        let lab = with_volume("disk a 256M; disk b 64M; luks b other luks1; group vg a /dev/mapper/other; lvcreate -qq -L 200M -n data vg $(readlink a)");
+        lab.sh("udevadm settle; dmsetup suspend other; undo 'dmsetup resume other'; resize a 1G");
+        lab.verdict("timeout -s KILL 60 volgrow grow mnt").is("refused", "VolumeGroupRestricted").says("suspended");
+        lab.verdict("timeout -s KILL 60 volgrow plan /dev/mapper/other").is("refused", "NotMounted");
+        lab.verdict("dmsetup resume other; volgrow grow mnt").is("grown", "");
+    }
 }

@@ -126,4 +126,17 @@ crate::lab_tests! {
         assert_eq!(lab.number("partx --noheadings --bytes --output SIZE --nr 2 $(readlink a)"), lab.size("a2"));
         assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").layers(), ["filesystem"]);
     }
+
+    fn following_the_advice_keeps_the_boot_flag() {
+        for trouble in [
+            "wipe 2097151; resize a 2G",
+            "resize a 2G; sfdisk --dump a 2>/dev/null | sfdisk -q --no-reread --no-tell-kernel --wipe-partitions never a",
+        ] {
+            let lab = Lab::here();
+            let refused = lab.verdict(&format!("{VOLUME} {trouble}; poke 446 '\\200'; volgrow grow mnt"));
+            lab.sh(&refused.is("refused", "PartitionTableDamaged").advice());
+            assert_grown_and_whole(&lab);
+            assert_eq!(lab.sh("od -An -tx1 -j446 -N1 a.img"), "80", "{trouble}");
+        }
+    }
 }
