@@ -10,7 +10,7 @@ use crate::{
     cluster::{self, Status},
     host::{from_bytes, mounts::MountTable},
     model::*,
-    plan::{Cause, Demand, Gauge, Policy, Supply, plan},
+    plan::{Cause, Demand, Gauge, Constraints, Supply, plan},
     rpc::v1,
     statefulset::{Record, Rule},
 };
@@ -110,7 +110,7 @@ fn disk(size: Bytes) -> Device {
 fn plan_for(filesystem: Option<Filesystem>, top: Device) {
     let stack = Stack { filesystem, devices: vec![top], lacking: Vec::new() };
     let demand = Demand { size: Bytes::GIB.times(3), cause: Cause::Shortage, ceiling: None, node: String::new() };
-    for step in plan(&stack, &Policy { demand: Some(demand), ..Policy::default() }).steps {
+    for step in plan(&stack, &Constraints { demand: Some(demand), ..Constraints::default() }).steps {
         assert!(step.to > step.from || step.layer() == "lvm-tag", "{step}");
         assert!(step.to <= stack.disk_size() || step.layer().starts_with("lvm"), "{step}");
     }

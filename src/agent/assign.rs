@@ -12,7 +12,7 @@ use crate::{
     grow::{Access, Location, Locator, Target, Trust},
     host::Host,
     model::{DeviceId, Finding, Mode, ModeLimits, Reason, Sources},
-    plan::{Cause, Demand, Policy, Supply},
+    plan::{Cause, Demand, Constraints, Supply},
 };
 
 pub struct Whereabouts {
@@ -94,7 +94,7 @@ pub fn assign(settings: &Settings, volumes: &[Volume], found: &[Whereabouts]) ->
             request: volume.request,
             target: location.clone().and_then(|location| check_signposts(location, &neighbours)),
             idle_device: *idle_device,
-            policy: Policy {
+            policy: Constraints {
                 foreign: others.map(|(device, _)| *device).collect(),
                 driver_owned: volume.is_csi(),
                 demand: unmet_request(settings, volume, sources).filter(|_| role != Role::Sharer),
@@ -155,7 +155,7 @@ fn check_signposts(
     location: Location,
     neighbours: &HashMap<DeviceId, Vec<(&Volume, &Location)>>,
 ) -> Result<Target, Finding> {
-    for signpost in &location.signposts {
+    for signpost in &location.links {
         let holds = |(_, other): &&(_, &Location)| {
             other.contents.as_ref().is_some_and(|contents| signpost.path.starts_with(&contents.path))
         };

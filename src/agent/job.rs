@@ -3,7 +3,7 @@
 use crate::{
     grow::{Pass, Target},
     model::{Action, Autogrow, Bytes, DeviceId, Finding, Mode, Shortage, Stack, text::digest},
-    plan::{Cause, Demand, Policy, Supply, plan},
+    plan::{Cause, Demand, Constraints, Supply, plan},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct Job {
     /// The device of a volume that is not mounted.
     pub idle_device: Option<DeviceId>,
     /// With the claim's request as its demand, while that is unmet.
-    pub policy: Policy,
+    pub policy: Constraints,
     /// `Err` means off, and says why.
     pub mode: Result<Mode, Finding>,
     pub role: Role,
@@ -63,17 +63,17 @@ impl Job {
     }
 
     /// `None` where the node cannot end a shortage itself.
-    pub fn policy_against(&self, shortage: Option<Shortage>) -> Option<Policy> {
+    pub fn policy_against(&self, shortage: Option<Shortage>) -> Option<Constraints> {
         let watch = self.autogrow.as_ref().filter(|watch| watch.supply == Supply::Node)?;
         let ceiling = Some(watch.rule.ceiling.clone());
         let demand = Demand { size: shortage?.wanted, cause: Cause::Shortage, ceiling, node: self.node.clone() };
-        Some(Policy { demand: Some(demand), ..self.policy.clone() })
+        Some(Constraints { demand: Some(demand), ..self.policy.clone() })
     }
 
     /// A request that is large enough goes before a shortage, but one that cannot be met does not hold it up.
-    pub fn policy_for(&self, stack: &Stack, shortage: Option<Shortage>) -> Policy {
+    pub fn policy_for(&self, stack: &Stack, shortage: Option<Shortage>) -> Constraints {
         let Some(against) = self.policy_against(shortage) else { return self.policy.clone() };
-        let size = |policy: &Policy| policy.demand.as_ref().map(|demand| demand.size);
+        let size = |policy: &Constraints| policy.demand.as_ref().map(|demand| demand.size);
         let allocates = |policy| plan(stack, policy).steps.iter().any(|step| step.action == Action::Allocation);
         if size(&self.policy) >= size(&against) && (allocates(&self.policy) || !allocates(&against)) {
             return self.policy.clone();

@@ -21,7 +21,7 @@ use crate::{
     model::{
         Backoff, Bytes, DeviceId, Finding, Growth, Hardware, Mode, Phase, Reason, Report, Shortage, Sizes, Stack, Step,
     },
-    plan::Policy,
+    plan::Constraints,
 };
 
 /// No event tells that a filesystem was grown by hand or given some room, or that a group has free extents.
@@ -138,20 +138,20 @@ pub fn run(attempt: &Attempt, memory: &mut Memory, request: Option<Option<&str>>
 }
 
 /// Takes a fresh sample, and plans for whatever demand there now is.
-fn weigh(job: &Job, memory: &mut Memory, pass: Pass) -> (Pass, Policy, Option<Shortage>) {
+fn weigh(job: &Job, memory: &mut Memory, pass: Pass) -> (Pass, Constraints, Option<Shortage>) {
     let shortage = memory.sampler.in_pass(job, pass.plan.capacity);
     let policy = job.policy_for(&pass.stack, shortage);
     (Pass { plan: crate::plan::plan(&pass.stack, &policy), ..pass }, policy, shortage)
 }
 
 /// What this pass may write, if anything.
-fn leave(job: &Job, policy: Policy, shortage: Option<Shortage>, is_approved: bool) -> Option<(Policy, Scope)> {
+fn leave(job: &Job, policy: Constraints, shortage: Option<Shortage>, is_approved: bool) -> Option<(Constraints, Scope)> {
     match job.mode {
         _ if !job.role.may_write() => None,
         Ok(Mode::Auto) => Some((policy, Scope::Everything)),
         Ok(Mode::Manual) if is_approved => Some((policy, Scope::AsPlanned)),
         Ok(Mode::Manual) if job.autogrow.as_ref()?.unattended => {
-            Some((Policy { demand_only: true, ..job.policy_against(shortage)? }, Scope::Everything))
+            Some((Constraints { demand_only: true, ..job.policy_against(shortage)? }, Scope::Everything))
         }
         _ => None,
     }

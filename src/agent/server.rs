@@ -48,7 +48,7 @@ impl agent_server::Agent for Service {
         let (entries, names) = (self.0.board.entries(), request.into_inner().names);
         let wanted: Vec<_> = match names.len() {
             0 => entries.values().collect(),
-            1..=rpc::MOST_VOLUMES_PER_NODE => names.iter().filter_map(|name| entries.get(name)).collect(),
+            1..=rpc::MAX_VOLUMES_PER_NODE => names.iter().filter_map(|name| entries.get(name)).collect(),
             _ => return Err(Status::resource_exhausted("more names than a node may have volumes")),
         };
         Ok(Response::new(v1::ListVolumesResponse { volumes: wanted.into_iter().filter_map(describe).collect() }))

@@ -22,7 +22,7 @@ use crate::{
 
 /// A pass that takes longer is waiting, not working, and gives up its slot.
 const SLOW: Duration = Duration::from_secs(2);
-const MOST_REQUESTS_WAITING: usize = 8;
+const MAX_REQUESTS_WAITING: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
@@ -87,7 +87,7 @@ impl Handle {
 }
 
 pub fn spawn(context: &Arc<Context>, volume: &Volume) -> Arc<Handle> {
-    let (requests, inbox) = mpsc::channel(MOST_REQUESTS_WAITING);
+    let (requests, inbox) = mpsc::channel(MAX_REQUESTS_WAITING);
     let handle = Arc::new(Handle {
         name: volume.name.clone(),
         uid: volume.uid.clone(),

@@ -32,7 +32,7 @@ pub struct Arguments {
     /// Let autogrow raise the requests of CSI claims. This needs the right to patch claims
     #[arg(long, env = "VOLGROW_RAISE_REQUESTS", value_parser = BoolishValueParser::new())]
     raise_requests: bool,
-    /// Also heed pvc-autoresizer's annotations on CSI claims. Implies --raise-requests; agents need this flag too
+    /// Also honour pvc-autoresizer's annotations on CSI claims. Implies --raise-requests; agents need this flag too
     #[arg(long, env = "VOLGROW_PVC_AUTORESIZER_ANNOTATIONS", value_parser = BoolishValueParser::new())]
     pvc_autoresizer_annotations: bool,
     #[command(flatten)]

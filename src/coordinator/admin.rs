@@ -20,7 +20,7 @@ use crate::{
     telemetry::causes,
 };
 
-const MOST_CALLS: usize = 32;
+const MAX_CALLS: usize = 32;
 const LIST_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Service {
@@ -85,7 +85,7 @@ impl agent_server::Agent for Service {
             // An agent speaks for its own volumes only.
             volumes.into_iter().filter(|volume| names.contains(&volume.name)).collect::<Vec<_>>()
         });
-        Ok(Response::new(v1::ListVolumesResponse { volumes: calls.buffer_unordered(MOST_CALLS).concat().await }))
+        Ok(Response::new(v1::ListVolumesResponse { volumes: calls.buffer_unordered(MAX_CALLS).concat().await }))
     }
 
     async fn inspect(&self, request: Request<v1::InspectRequest>) -> Result<Response<v1::InspectResponse>, Status> {

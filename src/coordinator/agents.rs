@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
-use crate::{model::Report, rpc::MOST_VOLUMES_PER_NODE};
+use crate::{model::Report, rpc::MAX_VOLUMES_PER_NODE};
 
 /// One report stream. A later one from the same node has a higher number, and supersedes it.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct Session {
 pub enum Rejection {
     #[error("another agent has since connected for this node")]
     Superseded,
-    #[error("a node may have at most {MOST_VOLUMES_PER_NODE} volumes")]
+    #[error("a node may have at most {MAX_VOLUMES_PER_NODE} volumes")]
     TooManyVolumes,
 }
 
@@ -48,7 +48,7 @@ impl Agents {
             agent.reports.remove(name);
         }
         let added = reports.iter().filter(|report| !agent.reports.contains_key(&report.name)).count();
-        if agent.reports.len() + added > MOST_VOLUMES_PER_NODE {
+        if agent.reports.len() + added > MAX_VOLUMES_PER_NODE {
             return Err(Rejection::TooManyVolumes);
         }
         agent.reports.extend(reports.into_iter().map(|report| (report.name.clone(), report)));

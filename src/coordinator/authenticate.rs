@@ -15,7 +15,7 @@ use crate::{
 
 const LONGEST_TOKEN: usize = 16 << 10;
 /// Anyone can open a stream, so this bounds what they can make the API server do.
-const MOST_REVIEWS: usize = 16;
+const MAX_REVIEWS: usize = 16;
 
 pub struct Authenticator {
     reviews: Api<TokenReview>,
@@ -28,7 +28,7 @@ pub struct Authenticator {
 impl Authenticator {
     pub fn new(client: Client, namespace: &str, interval: Duration) -> Self {
         let account = format!("system:serviceaccount:{namespace}:{AGENT_ACCOUNT}");
-        Self { reviews: Api::all(client), account, slots: Semaphore::new(MOST_REVIEWS), interval }
+        Self { reviews: Api::all(client), account, slots: Semaphore::new(MAX_REVIEWS), interval }
     }
 
     pub async fn check(&self, token: &str, node: &str) -> Result<(), Status> {

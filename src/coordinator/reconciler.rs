@@ -34,7 +34,7 @@ use crate::{
     telemetry::Health,
 };
 
-const MOST_WRITERS: usize = 32;
+const MAX_WRITERS: usize = 32;
 const RAISE_RETRY: Duration = Duration::from_secs(20);
 
 pub enum Message {
@@ -90,7 +90,7 @@ pub async fn run(
         let synced = state.is_synced();
         health.set_ready(synced && can_serve());
         while synced
-            && writing.len() < MOST_WRITERS
+            && writing.len() < MAX_WRITERS
             && let Some(name) = state.queue.take()
         {
             match state.start(&name, &writer) {

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     model::{Report, jittered, text::printable},
     rpc::{
-        self, InvalidMessage, Listener, MOST_VOLUMES_PER_NODE,
+        self, InvalidMessage, Listener, MAX_VOLUMES_PER_NODE,
         v1::{ReportRequest, ReportResponse, coordinator_server},
     },
 };
@@ -155,7 +155,7 @@ impl Stream {
 
     async fn take(&mut self, request: ReportRequest) -> Result<(), Status> {
         let ReportRequest { volumes, removed, credentials, .. } = request;
-        if volumes.len() > MOST_VOLUMES_PER_NODE {
+        if volumes.len() > MAX_VOLUMES_PER_NODE {
             return Err(refusal(Rejection::TooManyVolumes));
         }
         if let Some(credentials) = credentials {

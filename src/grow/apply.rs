@@ -19,7 +19,7 @@ use crate::{
     model::{Action, Device, Finding, Format, Layer, LogicalVolume, Reason, Stack, Step, Tool},
 };
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What is held for the length of one step, and no longer.
 pub(super) struct Hold<'a> {
@@ -45,7 +45,7 @@ impl<'a> Hold<'a> {
             (_, Some(device)) => device.below.iter().map(|lower| lower.id).collect(),
         };
         beneath.sort_unstable();
-        let locks = beneath.into_iter().map(|id| open(id)?.lock(LOCK_PATIENCE)).collect::<host::Result<_>>()?;
+        let locks = beneath.into_iter().map(|id| open(id)?.lock(LOCK_TIMEOUT)).collect::<host::Result<_>>()?;
         let mount = match &target.access {
             Access::Mounted(mount) => Some((mount.open()?, mount)),
             Access::Raw(_) | Access::Idle(_) => None,

@@ -19,18 +19,18 @@ use crate::{
         Action, Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Raid, RaidMember, Reason,
         Stack, Unsupported,
     },
-    plan::{Policy, plan},
+    plan::{Constraints, plan},
 };
 
 /// LVM and multipathd suspend a device for a moment whenever they change it.
 const SUSPENSION_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// `policy` tells which steps are to come, since a key is tried only if one of them needs it.
-pub fn discover(host: &Host, target: &Target, policy: &Policy) -> Result<Stack, Finding> {
-    discover_in(host, target, policy, View::Unlocked)
+/// `constraints` tells which steps are to come, since a key is tried only if one of them needs it.
+pub fn discover(host: &Host, target: &Target, constraints: &Constraints) -> Result<Stack, Finding> {
+    discover_in(host, target, constraints, View::Unlocked)
 }
 
-pub(super) fn discover_in(host: &Host, target: &Target, policy: &Policy, view: View) -> Result<Stack, Finding> {
+pub(super) fn discover_in(host: &Host, target: &Target, constraints: &Constraints, view: View) -> Result<Stack, Finding> {
     let failed = |error| explain(error, Reason::MeasureFailed);
     // This comes first, because a read through a suspended device waits for ever.
     if let Some(block) = stays_suspended(target).map_err(failed)? {
@@ -38,20 +38,20 @@ pub(super) fn discover_in(host: &Host, target: &Target, policy: &Policy, view: V
     }
     target.verify(host)?;
     let measured = stack(host, &target.access, view).map_err(failed)?;
-    if a_needed_key_is_rejected(host, &measured, policy).map_err(failed)? {
+    if a_needed_key_is_rejected(host, &measured, constraints).map_err(failed)? {
         return stack(host, &target.access, view).map_err(failed);
     }
     Ok(measured)
 }
 
 /// Tries the keys that the plan would use, so that it promises no step which cryptsetup would refuse.
-fn a_needed_key_is_rejected(host: &Host, stack: &Stack, policy: &Policy) -> host::Result<bool> {
+fn a_needed_key_is_rejected(host: &Host, stack: &Stack, constraints: &Constraints) -> host::Result<bool> {
     let mut any = false;
     for device in stack.all_devices() {
         let Layer::Crypt(Crypt { key: key @ (CryptKey::File(_) | CryptKey::Token), .. }) = &device.layer else {
             continue;
         };
-        if plan(stack, policy).steps.iter().any(|step| step.device == device.id && step.action == Action::Crypt) {
+        if plan(stack, constraints).steps.iter().any(|step| step.device == device.id && step.action == Action::Crypt) {
             any |= luks::is_rejected(host, device.id, &Block::new(device.below[0].id)?, key)?;
         }
     }

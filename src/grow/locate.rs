@@ -66,7 +66,7 @@ pub struct Location {
     /// The volume's directory: `/` if it has the whole filesystem.
     pub contents: Option<Place>,
     /// The symlinks and the device node that led here.
-    pub signposts: Vec<Place>,
+    pub links: Vec<Place>,
     pub on_node_filesystem: bool,
     /// For a device that is not mounted itself: what lies on it, and what to name instead.
     above: Option<String>,
@@ -187,7 +187,7 @@ impl<'a> Locator<'a> {
     }
 
     fn location(&self, resolved: &Resolved, access: Access, contents: Option<Place>) -> Location {
-        let signposts = resolved.links.iter().map(|(link, _)| link).chain(resolved.device.map(|_| &resolved.path));
+        let links = resolved.links.iter().map(|(link, _)| link).chain(resolved.device.map(|_| &resolved.path));
         Location {
             target: Target {
                 access,
@@ -196,7 +196,7 @@ impl<'a> Locator<'a> {
             },
             direct: resolved.device.is_some() || resolved.mount.is_some_and(|mount| mount.point == resolved.path),
             contents,
-            signposts: signposts.filter_map(|path| Some(place(self.mounts.containing(path)?, path))).collect(),
+            links: links.filter_map(|path| Some(place(self.mounts.containing(path)?, path))).collect(),
             on_node_filesystem: false,
             above: None,
         }

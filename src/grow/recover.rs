@@ -13,7 +13,7 @@ use crate::{
         sysfs::Block,
     },
     model::{Finding, LogicalVolume, Reason, Stack},
-    plan::Policy,
+    plan::Constraints,
 };
 
 /// Finishes each step on this node whose volgrow process has died.
@@ -34,11 +34,11 @@ pub fn finish_abandoned_steps(host: &Host) {
 }
 
 /// Like [`discover::discover`], but it first resumes a volume that volgrow itself left suspended.
-pub fn discover_to_grow(host: &Host, target: &Target, policy: &Policy) -> Result<Stack, Finding> {
-    match discover::discover(host, target, policy) {
+pub fn discover_to_grow(host: &Host, target: &Target, constraints: &Constraints) -> Result<Stack, Finding> {
+    match discover::discover(host, target, constraints) {
         Err(finding) if finding.reason == Reason::DeviceSuspended => {
             resume_if_ours(host, target);
-            discover::discover(host, target, policy)
+            discover::discover(host, target, constraints)
         }
         measured => measured,
     }

@@ -6,7 +6,7 @@ use super::{Access, Target, apply::Hold, discover::discover_in, explain, idle};
 use crate::{
     host::{Host, lvm::View},
     model::{Action, Finding, Reason, Stack, Step},
-    plan::{Plan, Policy, plan},
+    plan::{Plan, Constraints, plan},
 };
 
 /// Far more than any stack has steps. It bounds a pass whose plan keeps changing while its disks do not.
@@ -39,18 +39,18 @@ pub struct Pass {
 
 impl Pass {
     /// A pass that has only measured.
-    pub fn measured(stack: Stack, policy: &Policy) -> Self {
-        Self { plan: plan(&stack, policy), stack, done: Vec::new(), error: None }
+    pub fn measured(stack: Stack, constraints: &Constraints) -> Self {
+        Self { plan: plan(&stack, constraints), stack, done: Vec::new(), error: None }
     }
 
     /// An allocation may have spread the volume over more of its group's PVs.
-    fn update(&mut self, stack: Stack, policy: &Policy, allocated: bool) -> Result<(), Finding> {
+    fn update(&mut self, stack: Stack, constraints: &Constraints, allocated: bool) -> Result<(), Finding> {
         if stack.identity() != self.stack.identity() && !(allocated && stack.extends(&self.stack)) {
             let message =
                 "The path now leads to other devices than were planned for, so they were left alone. Try again.";
             return Err(Finding::new(Reason::VolumeChanged, message));
         }
-        self.plan = plan(&stack, policy);
+        self.plan = plan(&stack, constraints);
         self.stack = stack;
         Ok(())
     }
@@ -66,12 +66,12 @@ impl Pass {
 pub fn run(
     host: &Host,
     target: &Target,
-    policy: &Policy,
+    constraints: &Constraints,
     mut pass: Pass,
     scope: Scope,
     observer: &dyn Observer,
 ) -> Pass {
-    let steps = |target: &Target, pass: &mut Pass| take_steps(host, target, policy, pass, scope, observer);
+    let steps = |target: &Target, pass: &mut Pass| take_steps(host, target, constraints, pass, scope, observer);
     let result = match target.access {
         _ if pass.plan.steps.is_empty() => Ok(()),
         Access::Idle(device) => idle::while_mounted(host, target, device, |mounted| steps(mounted, &mut pass)),
@@ -83,7 +83,7 @@ pub fn run(
 fn take_steps(
     host: &Host,
     target: &Target,
-    policy: &Policy,
+    constraints: &Constraints,
     pass: &mut Pass,
     scope: Scope,
     observer: &dyn Observer,
@@ -99,7 +99,7 @@ fn take_steps(
         let hold = Hold::take(host, target, &pass.stack, &step).map_err(|error| explain(error, Reason::StepFailed))?;
         // The wait for the lock may have been long, and its last holder may have taken this step.
         let view = if step.is_lvm() { View::Locked } else { View::Unlocked };
-        pass.update(discover_in(host, target, policy, view)?, policy, false)?;
+        pass.update(discover_in(host, target, constraints, view)?, constraints, false)?;
         if approved.as_ref().is_some_and(|approved| !approved.covers(&step, &pass.stack)) {
             return Ok(());
         }
@@ -111,8 +111,8 @@ fn take_steps(
         }
         let (started, planned_on) = (Instant::now(), pass.stack.clone());
         let applied = hold.apply(host, &pass.stack, &step);
-        let measured = discover_in(host, target, policy, view)
-            .and_then(|stack| pass.update(stack, policy, step.action == Action::Allocation));
+        let measured = discover_in(host, target, constraints, view)
+            .and_then(|stack| pass.update(stack, constraints, step.action == Action::Allocation));
         drop(hold);
 
         let took_effect = measured.is_ok() && step.took_effect(&pass.stack);

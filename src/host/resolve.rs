@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::DeviceId;
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug)]
 pub struct Resolved<'a> {
@@ -64,7 +64,7 @@ pub fn resolve<'a>(
         let metadata = at.path.symlink_metadata()?;
         at.device = device::block_id(&metadata);
         if metadata.is_symlink() {
-            if at.links.len() == MOST_LINKS {
+            if at.links.len() == MAX_LINKS {
                 return Err(nix::errno::Errno::ELOOP.into());
             }
             let target = at.path.read_link()?;

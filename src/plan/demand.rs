@@ -8,7 +8,7 @@ use crate::model::{
 };
 
 /// A message has room for this many disks.
-const MOST_DISKS_NAMED: usize = 4;
+const MAX_DISKS_NAMED: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Demand {
@@ -76,8 +76,8 @@ pub(super) fn allocate(
     size: Bytes,
     mut free: Vec<u64>,
 ) -> Bytes {
-    let policy = draft.policy;
-    let (Some(demand), Some((_, headers))) = (&policy.demand, draft.supplier.filter(|(id, _)| *id == device.id)) else {
+    let constraints = draft.constraints;
+    let (Some(demand), Some((_, headers))) = (&constraints.demand, draft.supplier.filter(|(id, _)| *id == device.id)) else {
         return size;
     };
     let copies = draft.copies;
@@ -97,7 +97,7 @@ pub(super) fn allocate(
         }
     };
     let unit = extent.times(stripes);
-    let usable = spare.saturating_sub(policy.reserve).floor(unit);
+    let usable = spare.saturating_sub(constraints.reserve).floor(unit);
     let usable = placeable.map_or(usable, |extents| usable.min(unit.times(extents)));
 
     let wanted = size_for(demand.size.ceil(Bytes::MIB)).saturating_sub(size).ceil(unit);
@@ -106,8 +106,8 @@ pub(super) fn allocate(
     let gain = if needed <= usable || demand.cause == Cause::Shortage { needed.min(usable) } else { Bytes(0) };
 
     if gain < needed {
-        let lacking = (needed + policy.reserve).saturating_sub(spare).max(needed.saturating_sub(usable)).ceil(unit);
-        draft.limit(Reason::NoFreeExtents, out_of_extents(demand, device, volume, spare, policy.reserve, lacking));
+        let lacking = (needed + constraints.reserve).saturating_sub(spare).max(needed.saturating_sub(usable)).ceil(unit);
+        draft.limit(Reason::NoFreeExtents, out_of_extents(demand, device, volume, spare, constraints.reserve, lacking));
     } else if let Some(ceiling) = &demand.ceiling
         && needed < wanted
         && !demand.is_met_by(capacity_at(size + gain))
@@ -149,7 +149,7 @@ fn out_of_extents(
 
 /// For a volume with no supplier, whose steps will leave it with `capacity`.
 pub(super) fn wait_for_disk(draft: &mut Draft, stack: &Stack, capacity: Bytes) {
-    let Some(demand) = draft.policy.demand.as_ref().filter(|demand| !demand.is_met_by(capacity)) else { return };
+    let Some(demand) = draft.constraints.demand.as_ref().filter(|demand| !demand.is_met_by(capacity)) else { return };
     let has_lvm = stack.all_devices().any(|device| matches!(device.layer, Layer::Lvm(_)));
     let cure = match &stack.devices[..] {
         _ if has_lvm => "extend the logical volume by hand, since it is not directly under the filesystem".to_owned(),
@@ -170,8 +170,8 @@ fn enlarge<'a>(disks: impl Iterator<Item = (&'a Device, Bytes)>) -> String {
     let mut parts: Vec<_> = disks
         .map(|(disk, size)| format!("disk {} to at least {}", disk.label(), quantity::format(size.ceil(Bytes::MIB))))
         .collect();
-    if parts.len() > MOST_DISKS_NAMED {
-        parts.truncate(MOST_DISKS_NAMED - 1);
+    if parts.len() > MAX_DISKS_NAMED {
+        parts.truncate(MAX_DISKS_NAMED - 1);
         parts.push("its other disks alike".to_owned());
     }
     format!("enlarge {}", parts.join(" and "))

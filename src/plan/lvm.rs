@@ -29,7 +29,7 @@ pub(super) fn plan(
     let mut reach = Vec::new();
     for ((physical, lower), room) in volume.physical.iter().zip(&device.below).zip(below) {
         check_fits("The LVM physical volume", extent.times(physical.extents), lower)?;
-        let room = if draft.policy.demand_only { Bytes(0) } else { *room };
+        let room = if draft.constraints.demand_only { Bytes(0) } else { *room };
         reach.push(room.saturating_sub(physical.overhead).count(extent).max(physical.extents));
     }
     if draft.halted {
@@ -81,7 +81,7 @@ fn plan_volume(draft: &mut Draft, device: &Device, volume: &LogicalVolume, reach
     // Extents that were tagged while it was the only volume stay its own, even if another has been made since.
     let is_owed = volume.only_volume || !volume.intent.0.is_empty();
     let stripes = match volume.layout {
-        LvLayout::Striped(stripes) if is_owed && !draft.policy.driver_owned => Some(stripes),
+        LvLayout::Striped(stripes) if is_owed && !draft.constraints.driver_owned => Some(stripes),
         _ => None,
     };
     let mut owed = if stripes.is_some() { owed(volume, reach) } else { Vec::new() };

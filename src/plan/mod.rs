@@ -20,7 +20,7 @@ pub use shortage::{Gauge, Supply};
 use crate::model::{Action, Bytes, Device, DeviceId, Finding, Layer, Reason, Stack, Step, text::digest};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Policy {
+pub struct Constraints {
     /// Devices that are other volumes, in Block mode. Their contents are not ours to write.
     pub foreign: Vec<DeviceId>,
     /// A CSI driver keeps the books on its LVs, so none is extended.
@@ -58,7 +58,7 @@ impl Plan {
 /// A plan in the making. A layer returns `Err` to forbid every write, and calls `limit` where it
 /// stops short but the other layers can carry on.
 struct Draft<'a> {
-    policy: &'a Policy,
+    constraints: &'a Constraints,
     /// The LV that can meet a demand, and the headers above it.
     supplier: Option<(DeviceId, Bytes)>,
     /// How many bytes of device the filesystem takes for each byte of data.
@@ -98,7 +98,7 @@ impl Draft<'_> {
     fn device(&mut self, device: &Device) -> Result<Bytes, Finding> {
         let planned_before = self.steps.len();
         let below = device.below.iter().map(|lower| self.device(lower)).collect::<Result<Vec<_>, _>>()?;
-        if self.policy.demand_only && self.supplier.is_some_and(|(id, _)| id == device.id) {
+        if self.constraints.demand_only && self.supplier.is_some_and(|(id, _)| id == device.id) {
             self.steps.truncate(planned_before);
         }
         match &device.layer {
@@ -115,18 +115,18 @@ impl Draft<'_> {
     }
 
     fn stack(&mut self, stack: &Stack) -> Result<Bytes, Finding> {
-        if let Some(device) = stack.all_devices().find(|device| self.policy.foreign.contains(&device.id)) {
+        if let Some(device) = stack.all_devices().find(|device| self.constraints.foreign.contains(&device.id)) {
             let message = format!("{} is another PV, in Block mode. Give each device to one PV only.", device.name);
             return Err(Finding::new(Reason::SharedDevice, message));
         }
         // The layers above would fill an LV that someone has made larger than the ceiling.
-        let ceiling = self.policy.demand.as_ref().and_then(|demand| demand.ceiling.as_ref());
+        let ceiling = self.constraints.demand.as_ref().and_then(|demand| demand.ceiling.as_ref());
         let is_within = |(lv, headers)| {
             stack
                 .device(lv)
                 .is_some_and(|lv| ceiling.is_none_or(|ceiling| lv.size <= ceiling.size.times(self.copies) + headers))
         };
-        self.halted = self.policy.demand_only && !self.supplier.is_some_and(is_within);
+        self.halted = self.constraints.demand_only && !self.supplier.is_some_and(is_within);
         let sizes = stack.devices.iter().map(|device| self.device(device)).collect::<Result<Vec<_>, _>>()?;
         let projected = match &stack.filesystem {
             Some(mounted) => filesystem::plan(self, mounted, &stack.devices, &sizes)?,
@@ -139,11 +139,11 @@ impl Draft<'_> {
     }
 }
 
-pub fn plan(stack: &Stack, policy: &Policy) -> Plan {
-    let planned = attempt(stack, policy);
+pub fn plan(stack: &Stack, constraints: &Constraints) -> Plan {
+    let planned = attempt(stack, constraints);
     if planned.refused && planned.steps.iter().any(|step| step.action == Action::Allocation) {
         // Extents cannot be taken back, so none is taken that the layers above could not use.
-        let without = attempt(stack, &Policy { demand: None, ..policy.clone() });
+        let without = attempt(stack, &Constraints { demand: None, ..constraints.clone() });
         if without.projected == planned.projected {
             return Plan { steps: without.steps, ..planned };
         }
@@ -151,7 +151,7 @@ pub fn plan(stack: &Stack, policy: &Policy) -> Plan {
     planned
 }
 
-fn attempt(stack: &Stack, policy: &Policy) -> Plan {
+fn attempt(stack: &Stack, constraints: &Constraints) -> Plan {
     let (capacity, settled) = filesystem::capacity(stack);
     let unchanged = |finding, refused| Plan {
         steps: Vec::new(),
@@ -161,9 +161,9 @@ fn attempt(stack: &Stack, policy: &Policy) -> Plan {
         capacity,
         settled,
     };
-    let supplier = demand::supplier(stack).filter(|_| !policy.driver_owned).map(|(lv, headers)| (lv.id, headers));
+    let supplier = demand::supplier(stack).filter(|_| !constraints.driver_owned).map(|(lv, headers)| (lv.id, headers));
     let copies = stack.filesystem.as_ref().map_or(1, |mounted| mounted.copies());
-    let mut draft = Draft { policy, supplier, copies, steps: Vec::new(), limit: None, warning: None, halted: false };
+    let mut draft = Draft { constraints, supplier, copies, steps: Vec::new(), limit: None, warning: None, halted: false };
     let projected = match draft.stack(stack) {
         Ok(projected) => projected,
         Err(finding) => return Plan { settled: false, ..unchanged(finding, true) },

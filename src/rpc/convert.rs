@@ -8,8 +8,8 @@ use crate::model::{
 };
 
 const LONGEST_NAME: usize = 253;
-const MOST_DISKS: usize = 16;
-const MOST_GROWTHS: usize = 64;
+const MAX_DISKS: usize = 16;
+const MAX_GROWTHS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 #[error("volume {name:?} has an invalid {field}")]
@@ -97,7 +97,7 @@ impl TryFrom<v1::Volume> for Report {
         if volume.name.is_empty() || volume.name.len() > LONGEST_NAME || volume.uid.len() > LONGEST_NAME {
             return Err(invalid("name or UID"));
         }
-        if volume.growths.len() > MOST_GROWTHS {
+        if volume.growths.len() > MAX_GROWTHS {
             return Err(invalid("number of growths"));
         }
         let mode = match volume.mode() {
@@ -122,7 +122,7 @@ impl TryFrom<v1::Volume> for Report {
         let sizes = |sizes: &v1::Sizes| {
             let filesystem = (printable(&sizes.filesystem, 16), size(sizes.filesystem_bytes)?);
             Ok(Sizes {
-                disks: sizes.disks.iter().take(MOST_DISKS).map(|disk| printable(disk, 128)).collect(),
+                disks: sizes.disks.iter().take(MAX_DISKS).map(|disk| printable(disk, 128)).collect(),
                 disk: size(sizes.disk_bytes)?,
                 device: size(sizes.device_bytes)?,
                 filesystem: (!sizes.filesystem.is_empty()).then_some(filesystem),

@@ -13,7 +13,7 @@ pub mod v1 {
     tonic::include_proto!("volgrow.v1");
 }
 
-pub const MOST_VOLUMES_PER_NODE: usize = 10_000;
+pub const MAX_VOLUMES_PER_NODE: usize = 10_000;
 pub const LARGEST_REQUEST: usize = 4 << 20;
 pub const LARGEST_RESPONSE: usize = 64 << 20;
 

@@ -26,8 +26,8 @@ use super::{GRPC_PORT, tls::ClientTls};
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 const DEADLINE: Duration = Duration::from_secs(10);
-const MOST_HANDSHAKES: usize = 1024;
-const MOST_STREAMS_PER_CONNECTION: u32 = 16;
+const MAX_HANDSHAKES: usize = 1024;
+const MAX_STREAMS_PER_CONNECTION: u32 = 16;
 
 /// Read afresh for each connection, so that certificates are renewed with no restart. Connections
 /// are dropped while it is `None`.
@@ -105,7 +105,7 @@ impl Listener {
         let routes =
             routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
         let server = Server::builder()
-            .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION)
+            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .http2_keepalive_timeout(Some(DEADLINE))
             .add_routes(routes);
@@ -120,7 +120,7 @@ impl Listener {
                 shaken.inspect_err(|error| tracing::debug!(%error, "TLS handshake refused")).ok()
             }
         });
-        let secured = handshakes.buffer_unordered(MOST_HANDSHAKES).filter_map(std::future::ready).map(io::Result::Ok);
+        let secured = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(std::future::ready).map(io::Result::Ok);
         Ok(server.serve_with_incoming_shutdown(secured, shutdown.cancelled()).await?)
     }
 }

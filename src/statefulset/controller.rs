@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     keep,
-    picture::{self, Picture},
+    snapshot::{self, Snapshot},
     proportional::{Delays, Scaler},
     record,
 };
@@ -39,7 +39,7 @@ const QUIET: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
 /// Events expire after an hour, and one that still holds is then posted again.
 const REMIND: Duration = Duration::from_secs(1800);
-const MOST_WRITES: usize = 32;
+const MAX_WRITES: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -72,7 +72,7 @@ pub async fn run(delays: Delays, health_listen: Option<SocketAddr>, shutdown: Ca
     if let Some(address) = health_listen {
         telemetry::serve(address, health.clone(), registry).await?;
     }
-    let (mut updates, mut picture) = (picture::updates(&writer.client), Picture::default());
+    let (mut updates, mut snapshot) = (snapshot::updates(&writer.client), Snapshot::default());
     let mut controller =
         Controller { writer, scaler: Scaler::new(delays), tried: HashMap::new(), writing: FuturesUnordered::new() };
     let mut due = Instant::now();
@@ -80,7 +80,7 @@ pub async fn run(delays: Delays, health_listen: Option<SocketAddr>, shutdown: Ca
         tokio::select! {
             () = shutdown.cancelled() => return Ok(()),
             Some(update) = updates.next() => {
-                update(&mut picture);
+                update(&mut snapshot);
                 due = due.min(Instant::now() + QUIET);
             }
             Some((write, succeeded)) = controller.writing.next() => {
@@ -88,10 +88,10 @@ pub async fn run(delays: Delays, health_listen: Option<SocketAddr>, shutdown: Ca
             }
             () = tokio::time::sleep_until(due.into()) => {
                 health.beat();
-                health.set_ready(picture.is_synced());
-                if picture.is_synced() {
-                    picture.forget_old_deletions();
-                    controller.look(&picture);
+                health.set_ready(snapshot.is_synced());
+                if snapshot.is_synced() {
+                    snapshot.forget_old_deletions();
+                    controller.look(&snapshot);
                 }
                 due = Instant::now() + TICK;
             }
@@ -100,11 +100,11 @@ pub async fn run(delays: Delays, health_listen: Option<SocketAddr>, shutdown: Ca
 }
 
 impl Controller {
-    fn look(&mut self, picture: &Picture) {
+    fn look(&mut self, snapshot: &Snapshot) {
         let now = keep::Now { instant: Instant::now(), time: record::now() };
         self.tried.retain(|_, again| *again > now.instant);
-        for volume in picture.volumes.values() {
-            let keep::Decision { patch, notice } = keep::decide(picture, volume, now);
+        for volume in snapshot.volumes.values() {
+            let keep::Decision { patch, notice } = keep::decide(snapshot, volume, now);
             let api = || Api::<PersistentVolume>::all(self.writer.client.clone());
             let write = patch.map(|patch| {
                 let (api, name) = (api(), volume.name.clone());
@@ -114,7 +114,7 @@ impl Controller {
             let object = || events::about::<PersistentVolume>(None, &volume.name, &volume.uid);
             self.start("volume", object, &volume.version, write, notice);
         }
-        for (set, decision) in self.scaler.decide(picture, now.instant) {
+        for (set, decision) in self.scaler.decide(snapshot, now.instant) {
             let write = decision.replicas.map(|replicas| {
                 let (api, name) =
                     (Api::<StatefulSet>::namespaced(self.writer.client.clone(), &set.namespace), set.name.clone());
@@ -144,7 +144,7 @@ impl Controller {
             (None, Some(notice)) => notice.id.clone(),
             (None, None) => return,
         };
-        if self.writing.len() >= MOST_WRITES || self.tried.contains_key(&id) {
+        if self.writing.len() >= MAX_WRITES || self.tried.contains_key(&id) {
             return;
         }
         self.tried.insert(id.clone(), Instant::now() + REMIND);

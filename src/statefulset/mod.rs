@@ -1,14 +1,14 @@
 //! StatefulSets on static volumes. docs/statefulsets.md tells what for.
 //!
 //! The commands (`resize`, `pin`, `reattach`) read the cluster once, plan, and write with the user's
-//! own rights. The `controller` keeps a `picture` of it, and writes what `keep` and `proportional`
+//! own rights. The `controller` keeps a `snapshot` of it, and writes what `keep` and `proportional`
 //! decide. Nothing here deletes a volume or a claim.
 
 pub mod controller;
 mod inventory;
 mod keep;
 mod objects;
-mod picture;
+mod snapshot;
 pub mod pin;
 mod proportional;
 pub mod reattach;

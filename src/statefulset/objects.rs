@@ -43,12 +43,12 @@ pub struct Pvc {
     /// The PV that it names, whether or not binding is complete.
     pub volume: Option<String>,
     pub is_deleting: bool,
-    pub wish: Wish,
+    pub requirements: Requirements,
 }
 
 /// What a claim, or a template for claims, asks of a volume.
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
+pub struct Requirements {
     /// `None` means the default class.
     pub class: Option<String>,
     pub size: Bytes,
@@ -66,7 +66,7 @@ pub struct Set {
     pub created: Timestamp,
     pub is_deleting: bool,
     pub ordinals: Range<i32>,
-    pub templates: Vec<(String, Wish)>,
+    pub templates: Vec<(String, Requirements)>,
     /// Every replica is there and ready, and no others.
     pub is_all_ready: bool,
     pub deletes_claims_when_scaled: bool,
@@ -74,7 +74,7 @@ pub struct Set {
 }
 
 /// Any tenant can write a larger number, and loops must end.
-pub const MOST_REPLICAS: i32 = 10_000;
+pub const MAX_REPLICAS: i32 = 10_000;
 
 pub fn claim_name(template: &str, set: &str, ordinal: i32) -> String {
     format!("{template}-{set}-{ordinal}")
@@ -140,19 +140,19 @@ impl Pv {
     }
 
     /// What Kubernetes checks even of a reserved volume.
-    pub fn is_enough_for(&self, wish: &Wish) -> bool {
-        self.capacity >= Some(wish.size)
-            && self.is_block == wish.is_block
-            && wish.access_modes.iter().all(|mode| self.access_modes.contains(mode))
+    pub fn is_enough_for(&self, requirements: &Requirements) -> bool {
+        self.capacity >= Some(requirements.size)
+            && self.is_block == requirements.is_block
+            && requirements.access_modes.iter().all(|mode| self.access_modes.contains(mode))
     }
 
-    pub fn has_labels_for(&self, wish: &Wish) -> bool {
+    pub fn has_labels_for(&self, requirements: &Requirements) -> bool {
         let matches = |selector| Selector::try_from(selector).is_ok_and(|selector| selector.matches(&self.labels));
-        wish.selector.clone().is_none_or(matches)
+        requirements.selector.clone().is_none_or(matches)
     }
 }
 
-impl From<&PersistentVolumeClaim> for Wish {
+impl From<&PersistentVolumeClaim> for Requirements {
     fn from(claim: &PersistentVolumeClaim) -> Self {
         let spec = claim.spec.clone().unwrap_or_default();
         let beta_class = claim.annotations().get("volume.beta.kubernetes.io/storage-class").cloned();
@@ -174,7 +174,7 @@ impl Pvc {
             key: key.clone(),
             uid: claim.uid().unwrap_or_default(),
             is_deleting: claim.metadata.deletion_timestamp.is_some(),
-            wish: Wish::from(&claim),
+            requirements: Requirements::from(&claim),
             volume: claim.spec.and_then(|spec| spec.volume_name).filter(|name| !name.is_empty()),
         };
         (key, slim)
@@ -217,13 +217,13 @@ impl Set {
 
     /// Its ordinals, for a loop.
     pub fn first_ordinals(&self) -> Range<i32> {
-        self.ordinals.start..self.ordinals.start + self.replicas().min(MOST_REPLICAS)
+        self.ordinals.start..self.ordinals.start + self.replicas().min(MAX_REPLICAS)
     }
 
     /// One replica's claims.
-    pub fn claims(&self, ordinal: i32) -> impl Iterator<Item = (ClaimKey, &Wish)> {
-        self.templates.iter().map(move |(template, wish)| {
-            (ClaimKey { namespace: self.namespace.clone(), name: claim_name(template, &self.name, ordinal) }, wish)
+    pub fn claims(&self, ordinal: i32) -> impl Iterator<Item = (ClaimKey, &Requirements)> {
+        self.templates.iter().map(move |(template, requirements)| {
+            (ClaimKey { namespace: self.namespace.clone(), name: claim_name(template, &self.name, ordinal) }, requirements)
         })
     }
 

@@ -50,10 +50,10 @@ pub fn plan<'a>(
     // A claim that exists binds at once, and that cannot be taken back if a later pin fails.
     open.sort_by_key(|key| inventory.claims.contains_key(key));
     for key in open {
-        let wish = inventory.claims.get(&key).map(|claim| &claim.wish);
+        let requirements = inventory.claims.get(&key).map(|claim| &claim.requirements);
         let sibling = sibling_node(inventory, &key);
         let crowding = |volume: &Pv| chosen.iter().filter(|other| node(other.volume) == node(volume)).count();
-        let fitting = (0..free.len()).filter(|index| wish.is_none_or(|wish| free[*index].is_enough_for(wish)));
+        let fitting = (0..free.len()).filter(|index| requirements.is_none_or(|requirements| free[*index].is_enough_for(requirements)));
         let best = fitting.min_by_key(|index| (Some(node(free[*index])) != sibling, crowding(free[*index])));
         let unfit =
             || Halt::Refused(format!("no matching volume has the size and modes that the claim {key} asks for"));

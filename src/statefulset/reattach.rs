@@ -108,7 +108,7 @@ pub async fn plan<'a>(inventory: &'a Inventory, request: Request<'_>) -> Result<
             Halt::Refused(format!("{} could each be {key}; reattach the right one by its own name", each.join(" and ")))
         })?;
         inventory.holder(&key, |name| name == volume.name)?;
-        if inventory.claims.get(&key).is_some_and(|claim| !volume.is_enough_for(&claim.wish)) {
+        if inventory.claims.get(&key).is_some_and(|claim| !volume.is_enough_for(&claim.requirements)) {
             return Err(Halt::Refused(format!(
                 "pv/{} lacks the size or modes that the claim {key} asks for",
                 volume.name

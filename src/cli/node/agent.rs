@@ -15,7 +15,7 @@ use crate::{
         values::{period, url},
     },
     model::{Bytes, Mode, ModeLimits, quantity, values},
-    rpc::{self, MOST_VOLUMES_PER_NODE},
+    rpc::{self, MAX_VOLUMES_PER_NODE},
 };
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub struct Arguments {
     /// What requests and autogrow leave free in each volume group and thin pool, such as 10Gi
     #[arg(long, env = "VOLGROW_LVM_RESERVE", default_value = "0", value_name = "SIZE", value_parser = size_or_none)]
     lvm_reserve: Bytes,
-    /// Also heed pvc-autoresizer's annotations on CSI claims. The coordinator needs this flag too
+    /// Also honour pvc-autoresizer's annotations on CSI claims. The coordinator needs this flag too
     #[arg(long, env = "VOLGROW_PVC_AUTORESIZER_ANNOTATIONS", value_parser = BoolishValueParser::new())]
     pvc_autoresizer_annotations: bool,
     /// How often every volume is measured even if no event comes
@@ -133,5 +133,5 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let config = agent::Config { source, settings, listen, tls, health_listen: server.health_listen };
     // Every volume may be stuck at once, each on a thread.
     let mut runtime = Builder::new_current_thread();
-    until_signalled(runtime.max_blocking_threads(MOST_VOLUMES_PER_NODE), |shutdown| agent::run(host, config, shutdown))
+    until_signalled(runtime.max_blocking_threads(MAX_VOLUMES_PER_NODE), |shutdown| agent::run(host, config, shutdown))
 }

@@ -15,10 +15,10 @@ use crate::{
     grow::{self, Locator, NodeRules, Pass, Scope, Trust},
     host::{Host, rescan},
     model::{Finding, Reason},
-    plan::Policy,
+    plan::Constraints,
 };
 
-const MOST_AT_ONCE: usize = 8;
+const MAX_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
             paths.map(|(index, path)| (index, outcome(path))).collect::<Vec<_>>()
         };
         thread::scope(|scope| {
-            let workers: Vec<_> = (0..arguments.paths.len().min(MOST_AT_ONCE)).map(|_| scope.spawn(work)).collect();
+            let workers: Vec<_> = (0..arguments.paths.len().min(MAX_AT_ONCE)).map(|_| scope.spawn(work)).collect();
             let results = workers
                 .into_iter()
                 .map(|worker| worker.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause)));
@@ -82,20 +82,20 @@ fn one(host: &Arc<Host>, rules: &NodeRules, path: &Path, verb: Verb, progress: &
         std::path::absolute(path).map_err(|error| Finding::new(Reason::NotMounted, format!("{path:?}: {error}")))?;
     let location = Locator::new(host, rules)?.filesystem(&absolute, Trust::Everything)?;
     let target = location.require_formatted(host, path)?.require_direct(host, path)?.target;
-    let policy = Policy::default();
+    let constraints = Constraints::default();
     if verb == Verb::Plan {
-        return Ok(Outcome::planned(path, Pass::measured(grow::discover(host, &target, &policy)?, &policy)));
+        return Ok(Outcome::planned(path, Pass::measured(grow::discover(host, &target, &constraints)?, &constraints)));
     }
     // A disk that has lost its size cannot be measured until it has been rescanned.
-    let before = grow::discover_to_grow(host, &target, &policy);
+    let before = grow::discover_to_grow(host, &target, &constraints);
     let disks = grow::silent_disks(&target)?;
     let stack = if disks.is_empty() {
         before.clone()?
     } else {
         rescan::refresh_and_wait(host, disks);
-        grow::discover(host, &target, &policy)?
+        grow::discover(host, &target, &constraints)?
     };
     let before = before.unwrap_or_else(|_| stack.clone());
-    let pass = grow::run(host, &target, &policy, Pass::measured(stack, &policy), Scope::Everything, progress);
+    let pass = grow::run(host, &target, &constraints, Pass::measured(stack, &constraints), Scope::Everything, progress);
     Ok(Outcome::ran(path, &before, pass))
 }

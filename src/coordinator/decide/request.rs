@@ -11,7 +11,8 @@ use crate::{
     model::{Bytes, Finding, Mode, ModeLimits, Reason, Shortage, quantity},
 };
 
-const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+/// How long a raise may keep failing before the status says so.
+const RAISE_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 
 pub enum Next {
     Record(LastRequest),
@@ -63,7 +64,7 @@ pub fn next(subject: Subject, shortage: Shortage, rights: Rights, now: Timestamp
     let Some(last) = subject.volume.status.as_ref().and_then(|status| status.last_request) else { return Some(record) };
     if !last.made && last.to_bytes <= rule.ceiling.size && last.to_bytes > has {
         let obstacle = "its request could not be raised. The claim's events say why; a quota is the usual cause.";
-        let is_overdue = now.duration_since(last.at) > PATIENCE;
+        let is_overdue = now.duration_since(last.at) > RAISE_TIMEOUT;
         return Some(Next::Raise(last.to_bytes, is_overdue.then(|| finding(Reason::ExpansionNotAllowed, obstacle))));
     }
     if !last.made {

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::{simulate, stacks};
 use crate::{
     model::*,
-    plan::{Cause, Demand, Policy, demand::supplier, plan},
+    plan::{Cause, Demand, Constraints, demand::supplier, plan},
 };
 
 /// As `lvextend` would. It panics where that would fail.
@@ -38,13 +38,13 @@ fn spare(stack: &Stack) -> Bytes {
     }
 }
 
-fn run(stack: &mut Stack, policy: &Policy) -> Vec<Step> {
-    let steps = plan(stack, policy).steps;
+fn run(stack: &mut Stack, constraints: &Constraints) -> Vec<Step> {
+    let steps = plan(stack, constraints).steps;
     steps.iter().for_each(|step| simulate(stack, step));
     steps
 }
 
-fn policy(stack: &Stack, seed: u64) -> Policy {
+fn constraints(stack: &Stack, seed: u64) -> Constraints {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut some = || Bytes(random.u64(0..1 << 36) >> random.u32(0..10));
     let (size, ceiling, reserve) = (stack.device_size() + some(), stack.device_size() + some(), some());
@@ -54,7 +54,7 @@ fn policy(stack: &Stack, seed: u64) -> Policy {
         ceiling: random.bool().then(|| Ceiling { size: ceiling, source: String::new() }),
         node: "node".into(),
     };
-    Policy { demand: Some(demand), reserve: if random.bool() { reserve } else { Bytes(0) }, ..Policy::default() }
+    Constraints { demand: Some(demand), reserve: if random.bool() { reserve } else { Bytes(0) }, ..Constraints::default() }
 }
 
 proptest! {
@@ -63,17 +63,17 @@ proptest! {
     #[test]
     fn a_demand_is_met_or_explained_and_stays_within_its_bounds(seed: u64) {
         let mut stack = stacks::random(seed);
-        let policy = policy(&stack, seed);
-        let demand = policy.demand.as_ref().unwrap();
-        let allocated = run(&mut stack, &policy).iter().any(|step| step.action == Action::Allocation);
+        let constraints = constraints(&stack, seed);
+        let demand = constraints.demand.as_ref().unwrap();
+        let allocated = run(&mut stack, &constraints).iter().any(|step| step.action == Action::Allocation);
 
         // LVM may have taken extents that a striped volume was owed.
-        prop_assert!(run(&mut stack, &policy).iter().all(|step| step.layer() == "lvm-tag"));
-        let after = plan(&stack, &policy);
+        prop_assert!(run(&mut stack, &constraints).iter().all(|step| step.layer() == "lvm-tag"));
+        let after = plan(&stack, &constraints);
         prop_assert_eq!(after.steps, []);
         prop_assert!(after.refused || !capacity::is_overstated(after.capacity, demand.size));
         if allocated {
-            prop_assert!(spare(&stack) >= policy.reserve);
+            prop_assert!(spare(&stack) >= constraints.reserve);
             prop_assert!(stack.device_size() <= demand.size + Bytes::mib(49), "one extent on each stripe");
             prop_assert!(demand.ceiling.iter().all(|ceiling| stack.device_size() <= ceiling.size));
         }
@@ -82,8 +82,8 @@ proptest! {
     #[test]
     fn a_drivers_lv_is_never_extended(seed: u64) {
         let mut stack = stacks::random(seed);
-        let policy = Policy { driver_owned: true, ..policy(&stack, seed) };
-        prop_assert!(run(&mut stack, &policy).iter().all(|step| !matches!(step.layer(), "lvm-lv" | "lvm-tag")));
+        let constraints = Constraints { driver_owned: true, ..constraints(&stack, seed) };
+        prop_assert!(run(&mut stack, &constraints).iter().all(|step| !matches!(step.layer(), "lvm-lv" | "lvm-tag")));
     }
 
     #[test]
@@ -91,8 +91,8 @@ proptest! {
         let mut stack = stacks::random(seed);
         let below = |stack: &Stack| supplier(stack).map_or(stack.devices.clone(), |(lv, _)| lv.below.clone());
         let before = below(&stack);
-        let policy = Policy { demand_only: true, ..policy(&stack, seed) };
-        prop_assert!(run(&mut stack, &policy).iter().all(|step| step.layer() != "lvm-pv"));
+        let constraints = Constraints { demand_only: true, ..constraints(&stack, seed) };
+        prop_assert!(run(&mut stack, &constraints).iter().all(|step| step.layer() != "lvm-pv"));
         prop_assert_eq!(below(&stack), before);
     }
 }
@@ -105,7 +105,7 @@ fn a_demand_alone_does_not_fill_an_lv_that_is_past_the_ceiling() {
     let steps = |ceiling| {
         let ceiling = Some(Ceiling { size: ceiling, source: String::new() });
         let demand = Some(Demand { size: Bytes::GIB.times(2), cause: Cause::Shortage, ceiling, node: String::new() });
-        plan(&stack, &Policy { demand, demand_only: true, ..Policy::default() }).steps.len()
+        plan(&stack, &Constraints { demand, demand_only: true, ..Constraints::default() }).steps.len()
     };
     assert_eq!((steps(stack.device_size()), steps(Bytes::GIB.times(2))), (1, 0));
 }
@@ -114,7 +114,7 @@ fn a_demand_alone_does_not_fill_an_lv_that_is_past_the_ceiling() {
 fn the_random_demands_reach_every_outcome() {
     let plans: Vec<_> = (0..3000)
         .map(|seed| (stacks::random(seed), seed))
-        .map(|(stack, seed)| plan(&stack, &policy(&stack, seed)))
+        .map(|(stack, seed)| plan(&stack, &constraints(&stack, seed)))
         .collect();
     assert!(plans.iter().filter(|plan| plan.steps.iter().any(|step| step.action == Action::Allocation)).count() > 30);
     for reason in [Reason::NoFreeExtents, Reason::PolicyLimitReached, Reason::WaitingForDisk] {

@@ -97,13 +97,13 @@ proptest! {
     #[test]
     fn a_plan_only_grows_and_leaves_nothing_to_plan(seed: u64) {
         let before = stacks::random(seed);
-        let planned = plan(&before, &Policy::default());
+        let planned = plan(&before, &Constraints::default());
         let mut stack = before.clone();
         planned.steps.iter().for_each(|step| simulate(&mut stack, step));
 
         prop_assert_eq!(stack.size(), planned.projected);
         prop_assert_eq!(free_extents(&stack), free_extents(&before));
-        let after = plan(&stack, &Policy::default());
+        let after = plan(&stack, &Constraints::default());
         prop_assert_eq!(after.steps, []);
         prop_assert!(after.capacity <= stack.disk_size());
     }
@@ -112,8 +112,8 @@ proptest! {
     fn planning_afresh_after_a_crash_at_any_step_ends_the_same(seed: u64) {
         let mut whole = stacks::random(seed);
         let mut interrupted = whole.clone();
-        plan(&whole, &Policy::default()).steps.iter().for_each(|step| simulate(&mut whole, step));
-        while let Some(step) = plan(&interrupted, &Policy::default()).steps.first() {
+        plan(&whole, &Constraints::default()).steps.iter().for_each(|step| simulate(&mut whole, step));
+        while let Some(step) = plan(&interrupted, &Constraints::default()).steps.first() {
             simulate(&mut interrupted, step);
         }
         prop_assert_eq!(interrupted, whole);
@@ -122,7 +122,7 @@ proptest! {
 
 #[test]
 fn the_random_stacks_reach_every_kind_of_step_and_limit() {
-    let plans: Vec<_> = (0..3000).map(|seed| plan(&stacks::random(seed), &Policy::default())).collect();
+    let plans: Vec<_> = (0..3000).map(|seed| plan(&stacks::random(seed), &Constraints::default())).collect();
     for layer in ["partition", "multipath", "crypt", "lvm-tag", "lvm-pv", "lvm-lv", "filesystem"] {
         assert!(
             plans.iter().filter(|plan| plan.steps.iter().any(|step| step.layer() == layer)).count() > 50,
@@ -146,12 +146,12 @@ fn the_random_stacks_reach_every_kind_of_step_and_limit() {
 fn ext4_without_64bit_stops_one_block_short_of_two_to_the_32() {
     let mut stack =
         stacks::on_a_disk(Format::Ext(Ext { is_64bit: false, ..stacks::ext4(Bytes::GIB) }), Bytes(20 << 40));
-    let planned = plan(&stack, &Policy::default());
+    let planned = plan(&stack, &Constraints::default());
     assert_eq!(
         (planned.projected, planned.finding.unwrap().reason),
         (Bytes(4096).times(u32::MAX.into()), Reason::FormatLimitReached)
     );
     simulate(&mut stack, &planned.steps[0]);
-    let after = plan(&stack, &Policy::default());
+    let after = plan(&stack, &Constraints::default());
     assert_eq!((after.capacity, after.settled, after.refused), (planned.projected, true, true));
 }

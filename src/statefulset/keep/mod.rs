@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     KEEP, KEPT,
     objects::{Pv, Pvc, Set},
-    picture::Picture,
+    snapshot::Snapshot,
     record::{Membership, Record, Standing},
 };
 use crate::{
@@ -42,14 +42,14 @@ pub struct Now {
 }
 
 struct Case<'a> {
-    picture: &'a Picture,
+    snapshot: &'a Snapshot,
     volume: &'a Pv,
     now: Now,
 }
 
-pub fn decide(picture: &Picture, volume: &Pv, now: Now) -> Decision {
-    let case = Case { picture, volume, now };
-    let on_class = volume.class.as_ref().and_then(|class| picture.classes.get(class)?.keep.as_deref());
+pub fn decide(snapshot: &Snapshot, volume: &Pv, now: Now) -> Decision {
+    let case = Case { snapshot, volume, now };
+    let on_class = volume.class.as_ref().and_then(|class| snapshot.classes.get(class)?.keep.as_deref());
     let setting = volume.keep.as_deref().map(|text| (text, "PV")).or(on_class.map(|text| (text, "StorageClass")));
     let wanted = setting.map(|(text, place)| {
         values::switch(text)
@@ -125,17 +125,17 @@ impl Case<'_> {
 
     /// The very claim that the volume was bound to, while that exists.
     fn claim(&self, record: &Record, key: &ClaimKey) -> Option<&Pvc> {
-        self.picture.claims.get(key).filter(|claim| record.claim.as_ref().is_some_and(|owner| owner.uid == claim.uid))
+        self.snapshot.claims.get(key).filter(|claim| record.claim.as_ref().is_some_and(|owner| owner.uid == claim.uid))
     }
 
     fn with_its_claim(&self, mut record: Record, key: &ClaimKey) -> Record {
         let claim = self.claim(&record, key);
-        let living = self.picture.set_of(key).filter(|(set, _)| {
+        let living = self.snapshot.set_of(key).filter(|(set, _)| {
             // A claim on its way out does not join a set that has only just been installed.
             let is_own = record.set.as_ref().is_none_or(|own| own.uid == set.uid);
             claim.is_some_and(|claim| is_own || !claim.is_deleting)
         });
-        let gone = record.set.as_ref().and_then(|own| self.picture.gone_sets.get(&own.uid));
+        let gone = record.set.as_ref().and_then(|own| self.snapshot.gone_sets.get(&own.uid));
         let state = match (living, gone) {
             (Some((set, ordinal)), _) => {
                 record.set =
@@ -155,7 +155,7 @@ impl Case<'_> {
             _ => record.state,
         };
         if claim.is_some() && record.namespace_uid.is_none() {
-            record.namespace_uid = self.picture.namespace_uid(&key.namespace).cloned();
+            record.namespace_uid = self.snapshot.namespace_uid(&key.namespace).cloned();
         }
         record.in_state(state, self.now.time)
     }
@@ -163,7 +163,7 @@ impl Case<'_> {
     fn after_its_claim(&self, record: Record, key: &ClaimKey) -> Decision {
         let verdict = match record.state {
             Standing::Member => self.went_with_its_set(&record, key),
-            Standing::SetDeleted if self.picture.set_of(key).is_some() && self.claim_went_at(&record).is_none() => {
+            Standing::SetDeleted if self.snapshot.set_of(key).is_some() && self.claim_went_at(&record).is_none() => {
                 Some(Err("its StatefulSet was installed again while the controller was away"))
             }
             Standing::SetDeleted => Some(Ok(())),
@@ -183,25 +183,25 @@ impl Case<'_> {
 
     /// Why the volume must not wait for a claim of this name.
     fn obstacle(&self, record: &Record, key: &ClaimKey) -> Option<&'static str> {
-        let namespace = self.picture.namespace_uid(&key.namespace);
+        let namespace = self.snapshot.namespace_uid(&key.namespace);
         if namespace.is_none() || namespace != record.namespace_uid.as_ref() {
             return Some("its namespace was deleted");
         }
         let is_other = |name: &String| *name != self.volume.name;
-        let is_replaced = self.picture.claims.get(key).is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
+        let is_replaced = self.snapshot.claims.get(key).is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
         let is_pinned_elsewhere =
-            || self.picture.volumes.values().any(|other| is_other(&other.name) && other.reserved_for() == Some(key));
+            || self.snapshot.volumes.values().any(|other| is_other(&other.name) && other.reserved_for() == Some(key));
         if is_replaced || (record.state != Standing::Reserved && is_pinned_elsewhere()) {
             return Some("its claim's name has another volume now");
         }
-        let (set, ordinal) = self.picture.set_of(key).filter(|_| record.state == Standing::Reserved)?;
+        let (set, ordinal) = self.snapshot.set_of(key).filter(|_| record.state == Standing::Reserved)?;
         let is_passed_over = !set.ordinals.contains(&ordinal)
             && self.now.time.duration_since(set.created.max(record.since)) > LONGEST_INSTALL;
         is_passed_over.then_some("its StatefulSet came back with fewer replicas, so that data is now stale")
     }
 
     fn claim_went_at(&self, record: &Record) -> Option<Instant> {
-        let (claim, heard_at) = self.picture.gone_claims.get(&record.claim.as_ref()?.uid)?;
+        let (claim, heard_at) = self.snapshot.gone_claims.get(&record.claim.as_ref()?.uid)?;
         Some(self.went_at(claim, *heard_at))
     }
 
@@ -209,7 +209,7 @@ impl Case<'_> {
     ///
     /// A set has no such record. If word of it comes late it seems to have outlived its claims, which reserves nothing.
     fn went_at(&self, claim: &Pvc, heard_at: Instant) -> Instant {
-        let Some(&released_at) = self.picture.releases.get(&claim.uid) else { return heard_at };
+        let Some(&released_at) = self.snapshot.releases.get(&claim.uid) else { return heard_at };
         // Kubernetes cuts its times down to whole seconds.
         let age = self.now.time.duration_since(released_at) - SignedDuration::from_secs(1);
         match self.now.instant.checked_sub(age.try_into().unwrap_or_default()) {
@@ -222,8 +222,8 @@ impl Case<'_> {
     fn went_with_its_set(&self, record: &Record, key: &ClaimKey) -> Option<Result<(), &'static str>> {
         let unseen = Some(Err("the controller did not see it go with its StatefulSet"));
         let uid = &record.set.as_ref()?.uid;
-        let living = self.picture.set_of(key).map(|(set, _)| set).filter(|set| set.uid == *uid);
-        let (set, set_went_at) = match (self.picture.gone_sets.get(uid), living) {
+        let living = self.snapshot.set_of(key).map(|(set, _)| set).filter(|set| set.uid == *uid);
+        let (set, set_went_at) = match (self.snapshot.gone_sets.get(uid), living) {
             (Some((set, at)), _) => (set, Some(*at)),
             (None, Some(set)) => (set, None),
             (None, None) => return unseen,
@@ -234,7 +234,7 @@ impl Case<'_> {
         }
 
         let gone = self
-            .picture
+            .snapshot
             .gone_claims
             .values()
             .filter(|(claim, _)| claim.volume.is_some() && has_replica_for(set, &claim.key));
@@ -243,7 +243,7 @@ impl Case<'_> {
         let burst_end = later.iter().fold(went_at, |end, at| if *at - end <= ONE_DELETION { *at } else { end });
         let mut peers = set.first_ordinals().flat_map(|ordinal| set.claims(ordinal));
         let has_survivors = later.last().is_some_and(|last| *last > burst_end)
-            || peers.any(|(peer, _)| self.picture.claims.get(&peer).is_some_and(|claim| claim.volume.is_some()));
+            || peers.any(|(peer, _)| self.snapshot.claims.get(&peer).is_some_and(|claim| claim.volume.is_some()));
         let lived_on = set_went_at.unwrap_or(self.now.instant).saturating_duration_since(burst_end);
         if lived_on > if has_survivors { ONE_DELETION } else { LONGEST_UNINSTALL } {
             return Some(Err("its claim was deleted while its StatefulSet lived on, so that data is stale"));

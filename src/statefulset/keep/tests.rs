@@ -3,10 +3,10 @@
 use kube::runtime::watcher::Event;
 
 use super::*;
-use crate::{cluster::Volume, statefulset::objects::Wish};
+use crate::{cluster::Volume, statefulset::objects::Requirements};
 
 struct World {
-    picture: Picture,
+    snapshot: Snapshot,
     now: Now,
 }
 
@@ -17,8 +17,8 @@ fn key(ordinal: i32) -> ClaimKey {
 impl World {
     fn new() -> Self {
         let mut world =
-            Self { picture: Picture::default(), now: Now { instant: Instant::now(), time: Timestamp::UNIX_EPOCH } };
-        world.picture.namespaces.apply(Event::Apply(()), |()| ("ns".into(), Some("ns-uid".into())));
+            Self { snapshot: Snapshot::default(), now: Now { instant: Instant::now(), time: Timestamp::UNIX_EPOCH } };
+        world.snapshot.namespaces.apply(Event::Apply(()), |()| ("ns".into(), Some("ns-uid".into())));
         world.install("first", 3);
         for ordinal in 0..3 {
             let (name, uid) = (format!("pv{ordinal}"), format!("claim{ordinal}"));
@@ -31,15 +31,15 @@ impl World {
                 keep: Some("true".into()),
                 ..Pv::default()
             };
-            world.picture.claims.apply(Event::Apply(claim), |claim| (claim.key.clone(), claim));
-            world.picture.volumes.apply(Event::Apply(volume), |volume| (volume.name.clone(), volume));
+            world.snapshot.claims.apply(Event::Apply(claim), |claim| (claim.key.clone(), claim));
+            world.snapshot.volumes.apply(Event::Apply(volume), |volume| (volume.name.clone(), volume));
         }
         world.pass(1);
         world
     }
 
     fn install(&mut self, uid: &str, replicas: i32) -> &mut Self {
-        let templates = vec![("data".into(), Wish::default())];
+        let templates = vec![("data".into(), Requirements::default())];
         let set = Set {
             namespace: "ns".into(),
             name: "db".into(),
@@ -49,42 +49,42 @@ impl World {
             created: self.now.time,
             ..Set::default()
         };
-        self.picture.sets.apply(Event::Apply(set), |set| (("ns".into(), "db".into()), set));
+        self.snapshot.sets.apply(Event::Apply(set), |set| (("ns".into(), "db".into()), set));
         self
     }
 
     fn delete_set(&mut self) -> &mut Self {
-        let set = self.picture.sets.values().next().unwrap().clone();
-        self.picture.gone_sets.insert(set.uid.clone(), (set.clone(), self.now.instant));
-        self.picture.sets.apply(Event::Delete(set), |set| (("ns".into(), "db".into()), set));
+        let set = self.snapshot.sets.values().next().unwrap().clone();
+        self.snapshot.gone_sets.insert(set.uid.clone(), (set.clone(), self.now.instant));
+        self.snapshot.sets.apply(Event::Delete(set), |set| (("ns".into(), "db".into()), set));
         self
     }
 
     fn delete_claim(&mut self, ordinal: i32) -> &mut Self {
-        let claim = self.picture.claims.get(&key(ordinal)).unwrap().clone();
-        self.picture.gone_claims.insert(claim.uid.clone(), (claim.clone(), self.now.instant));
-        self.picture.claims.apply(Event::Delete(claim), |claim| (claim.key.clone(), claim));
+        let claim = self.snapshot.claims.get(&key(ordinal)).unwrap().clone();
+        self.snapshot.gone_claims.insert(claim.uid.clone(), (claim.clone(), self.now.instant));
+        self.snapshot.claims.apply(Event::Delete(claim), |claim| (claim.key.clone(), claim));
         self.release(ordinal)
     }
 
     fn release(&mut self, ordinal: i32) -> &mut Self {
-        let volume = self.picture.volumes.get_mut(&format!("pv{ordinal}")).unwrap();
+        let volume = self.snapshot.volumes.get_mut(&format!("pv{ordinal}")).unwrap();
         (volume.phase, volume.phase_since) = ("Released".into(), Some(self.now.time));
         let volume = volume.clone();
-        self.picture.note_release(&volume);
+        self.snapshot.note_release(&volume);
         self
     }
 
     /// Word of every deletion so far arrives only now.
     fn end_stall(&mut self) -> &mut Self {
-        self.picture.gone_claims.values_mut().for_each(|(_, heard_at)| *heard_at = self.now.instant);
-        self.picture.gone_sets.values_mut().for_each(|(_, heard_at)| *heard_at = self.now.instant);
+        self.snapshot.gone_claims.values_mut().for_each(|(_, heard_at)| *heard_at = self.now.instant);
+        self.snapshot.gone_sets.values_mut().for_each(|(_, heard_at)| *heard_at = self.now.instant);
         self
     }
 
     fn restart(&mut self) -> &mut Self {
-        self.picture.gone_sets.clear();
-        self.picture.gone_claims.clear();
+        self.snapshot.gone_sets.clear();
+        self.snapshot.gone_claims.clear();
         self
     }
 
@@ -98,11 +98,11 @@ impl World {
     fn pass(&mut self, seconds: u64) -> &mut Self {
         for _ in 0..seconds {
             for name in ["pv0", "pv1", "pv2"].map(str::to_owned) {
-                let Some(patch) = decide(&self.picture, self.picture.volumes.get(&name).unwrap(), self.now).patch
+                let Some(patch) = decide(&self.snapshot, self.snapshot.volumes.get(&name).unwrap(), self.now).patch
                 else {
                     continue;
                 };
-                let volume = self.picture.volumes.get_mut(&name).unwrap();
+                let volume = self.snapshot.volumes.get_mut(&name).unwrap();
                 volume.policy = patch["spec"]["persistentVolumeReclaimPolicy"].as_str().unwrap().into();
                 volume.kept = patch["metadata"]["annotations"][KEPT].as_str().map(|text| Record::parse(text).ok_or(()));
                 if let Some(claim) = patch["spec"].get("claimRef") {
@@ -117,9 +117,9 @@ impl World {
 
     fn reserved(&mut self) -> Vec<i32> {
         self.pass(2);
-        assert!(self.picture.volumes.values().all(|volume| volume.policy == "Retain" && volume.claim.is_some()));
+        assert!(self.snapshot.volumes.values().all(|volume| volume.policy == "Retain" && volume.claim.is_some()));
         (0..3)
-            .filter(|ordinal| self.picture.volumes.values().any(|volume| volume.reserved_for() == Some(&key(*ordinal))))
+            .filter(|ordinal| self.snapshot.volumes.values().any(|volume| volume.reserved_for() == Some(&key(*ordinal))))
             .collect()
     }
 }

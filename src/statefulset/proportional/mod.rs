@@ -12,15 +12,15 @@ use std::{
 use self::rule::{Rule, Size};
 use super::{
     PROPORTIONAL,
-    objects::{MOST_REPLICAS, Set},
-    picture::{Machine, Picture},
+    objects::{MAX_REPLICAS, Set},
+    snapshot::{Machine, Snapshot},
 };
 use crate::{
     cluster::events::Notice,
     model::text::{digest, printable},
 };
 
-const WRITE_PATIENCE: Duration = Duration::from_secs(5);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub struct Delays {
@@ -67,15 +67,15 @@ impl Scaler {
         Self { delays, trends: HashMap::new(), unseen: None }
     }
 
-    pub fn decide<'a>(&mut self, picture: &'a Picture, now: Instant) -> Vec<(&'a Set, Decision)> {
+    pub fn decide<'a>(&mut self, snapshot: &'a Snapshot, now: Instant) -> Vec<(&'a Set, Decision)> {
         let mut earlier = std::mem::take(&mut self.trends);
-        let sizes = (size(picture.nodes.values().filter(|node| node.is_schedulable)), size(picture.nodes.values()));
+        let sizes = (size(snapshot.nodes.values().filter(|node| node.is_schedulable)), size(snapshot.nodes.values()));
         self.unseen.take_if(|(version, at)| {
-            now.saturating_duration_since(*at) > WRITE_PATIENCE
-                || picture.sets.values().all(|set| set.version != *version)
+            now.saturating_duration_since(*at) > WRITE_TIMEOUT
+                || snapshot.sets.values().all(|set| set.version != *version)
         });
         let decide = |set: &'a Set| {
-            let decision = self.one(picture, set, set.proportional.as_deref()?, sizes, earlier.remove(&set.uid), now);
+            let decision = self.one(snapshot, set, set.proportional.as_deref()?, sizes, earlier.remove(&set.uid), now);
             // Such sets take turns, since the next must see which volumes the last one took.
             if decision.replicas > Some(set.replicas()) && !set.templates.is_empty() {
                 if self.unseen.is_some() {
@@ -86,12 +86,12 @@ impl Scaler {
             }
             Some((set, decision))
         };
-        picture.sets.values().filter(|set| !set.is_deleting).filter_map(decide).collect()
+        snapshot.sets.values().filter(|set| !set.is_deleting).filter_map(decide).collect()
     }
 
     fn one(
         &mut self,
-        picture: &Picture,
+        snapshot: &Snapshot,
         set: &Set,
         text: &str,
         sizes: (Size, Size),
@@ -111,14 +111,14 @@ impl Scaler {
         let targets_it = |target: &Option<(String, String)>| {
             target.as_ref().is_some_and(|(namespace, name)| (namespace, name) == (&set.namespace, &set.name))
         };
-        if let Some(((_, name), _)) = picture.autoscalers.iter().filter(|(_, target)| targets_it(target)).min() {
+        if let Some(((_, name), _)) = snapshot.autoscalers.iter().filter(|(_, target)| targets_it(target)).min() {
             let message = format!("The HorizontalPodAutoscaler {name} targets this set, so {PROPORTIONAL} is ignored.");
             return tell(set, None, true, "LeftToAutoscaler", message);
         }
         let (present, wanted) = (set.replicas(), rule.replicas(sizes.0, sizes.1));
-        if wanted > MOST_REPLICAS {
+        if wanted > MAX_REPLICAS {
             let message =
-                format!("{PROPORTIONAL} calls for more than {MOST_REPLICAS} replicas, so they stay as they are.");
+                format!("{PROPORTIONAL} calls for more than {MAX_REPLICAS} replicas, so they stay as they are.");
             return tell(set, None, true, "InvalidPolicy", message);
         }
         let (basis, direction) = ((present, text.to_owned()), wanted.cmp(&present));
@@ -131,7 +131,7 @@ impl Scaler {
         let (target, waited) = (trend.target, now.saturating_duration_since(trend.since));
         self.trends.insert(set.uid.clone(), trend);
         match direction {
-            Ordering::Greater if waited >= self.delays.up => scale_up(picture, set, target),
+            Ordering::Greater if waited >= self.delays.up => scale_up(snapshot, set, target),
             Ordering::Less if waited >= self.delays.down => scale_down(set, &rule, target),
             _ => Decision::default(),
         }
@@ -143,8 +143,8 @@ fn scaled(set: &Set, replicas: i32) -> Decision {
     tell(set, Some(replicas), false, "Scaled", message)
 }
 
-fn scale_up(picture: &Picture, set: &Set, target: i32) -> Decision {
-    match if set.templates.is_empty() { target } else { storage::reachable(picture, set, target) } {
+fn scale_up(snapshot: &Snapshot, set: &Set, target: i32) -> Decision {
+    match if set.templates.is_empty() { target } else { storage::reachable(snapshot, set, target) } {
         replicas if replicas > set.replicas() => scaled(set, replicas),
         replicas => {
             let message = format!(

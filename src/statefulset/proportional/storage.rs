@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::{
     cluster::{ClaimKey, Nodes, Placement},
     statefulset::{
-        objects::{Pv, Set, Wish},
-        picture::Picture,
+        objects::{Pv, Set, Requirements},
+        snapshot::Snapshot,
     },
 };
 
@@ -14,7 +14,7 @@ use crate::{
 type Node = Option<String>;
 
 struct Pool<'a> {
-    picture: &'a Picture,
+    snapshot: &'a Snapshot,
     nodes: Nodes,
     /// Smallest first, as Kubernetes chooses.
     free: Vec<(&'a Pv, Node)>,
@@ -22,11 +22,11 @@ struct Pool<'a> {
 }
 
 /// The most replicas, up to `wanted`, that would all find their volumes.
-pub fn reachable(picture: &Picture, set: &Set, wanted: i32) -> i32 {
-    let mut pool = Pool::new(picture);
+pub fn reachable(snapshot: &Snapshot, set: &Set, wanted: i32) -> i32 {
+    let mut pool = Pool::new(snapshot);
     // Claims that are waiting, or that sets have yet to make, come first.
     let mut counted = HashSet::new();
-    for other in picture.sets.values().filter(|other| !other.is_deleting && !other.templates.is_empty()) {
+    for other in snapshot.sets.values().filter(|other| !other.is_deleting && !other.templates.is_empty()) {
         for claims in other.first_ordinals().map(|ordinal| other.claims(ordinal).collect::<Vec<_>>()) {
             let is_served = pool.serve(&claims);
             if !is_served && other.uid == set.uid {
@@ -38,9 +38,9 @@ pub fn reachable(picture: &Picture, set: &Set, wanted: i32) -> i32 {
             }
         }
     }
-    for claim in picture.claims.values().filter(|claim| claim.volume.is_none() && !counted.contains(&claim.key)) {
+    for claim in snapshot.claims.values().filter(|claim| claim.volume.is_none() && !counted.contains(&claim.key)) {
         if set.ordinal_of(&claim.key).is_none() {
-            pool.serve(&[(claim.key.clone(), &claim.wish)]);
+            pool.serve(&[(claim.key.clone(), &claim.requirements)]);
         }
     }
     let is_served = |count: &i32| {
@@ -51,14 +51,14 @@ pub fn reachable(picture: &Picture, set: &Set, wanted: i32) -> i32 {
 }
 
 impl<'a> Pool<'a> {
-    fn new(picture: &'a Picture) -> Self {
-        let nodes = picture.nodes.iter().map(|(name, node)| (name, &node.labels)).collect();
+    fn new(snapshot: &'a Snapshot) -> Self {
+        let nodes = snapshot.nodes.iter().map(|(name, node)| (name, &node.labels)).collect();
         // Binding writes the PV and then the claim, and either watch may show its half first.
-        let taken = picture.volumes.values().filter(|volume| !volume.is_released());
+        let taken = snapshot.volumes.values().filter(|volume| !volume.is_released());
         let reserved = taken.filter_map(|volume| Some((&volume.claim.as_ref()?.0, volume))).collect();
-        let named: HashSet<_> = picture.claims.values().filter_map(|claim| claim.volume.as_ref()).collect();
-        let mut pool = Self { picture, nodes, free: Vec::new(), reserved };
-        let free = picture.volumes.values().filter(|volume| volume.is_free() && !named.contains(&volume.name));
+        let named: HashSet<_> = snapshot.claims.values().filter_map(|claim| claim.volume.as_ref()).collect();
+        let mut pool = Self { snapshot, nodes, free: Vec::new(), reserved };
+        let free = snapshot.volumes.values().filter(|volume| volume.is_free() && !named.contains(&volume.name));
         pool.free = free.filter_map(|volume| Some((volume, pool.node_of(volume)?))).collect();
         pool.free.sort_by_key(|(volume, _)| (volume.capacity, &volume.name));
         pool
@@ -67,44 +67,44 @@ impl<'a> Pool<'a> {
     /// `None` if no new pod could reach it.
     fn node_of(&self, volume: &Pv) -> Option<Node> {
         match self.nodes.place(&volume.affinity) {
-            Placement::On(node) => self.picture.nodes.get(&node)?.is_schedulable.then_some(Some(node)),
+            Placement::On(node) => self.snapshot.nodes.get(&node)?.is_schedulable.then_some(Some(node)),
             Placement::Nowhere if !volume.affinity.is_empty() => None,
             _ => Some(None),
         }
     }
 
     /// A replica that comes back has its old volumes, wherever those are.
-    fn can_be_reached(&self, claims: &[(ClaimKey, &Wish)]) -> bool {
+    fn can_be_reached(&self, claims: &[(ClaimKey, &Requirements)]) -> bool {
         let nodes = claims.iter().filter_map(|(key, _)| self.reserved.get(key)).map(|volume| self.node_of(volume));
         nodes.collect::<Option<Vec<_>>>().is_some_and(|nodes| nodes.iter().flatten().collect::<HashSet<_>>().len() <= 1)
     }
 
     /// Takes the volumes for one pod's claims, all on one node, if they are there.
-    fn serve(&mut self, claims: &[(ClaimKey, &Wish)]) -> bool {
+    fn serve(&mut self, claims: &[(ClaimKey, &Requirements)]) -> bool {
         let (mut open, mut fixed) = (Vec::new(), BTreeSet::new());
-        for (key, wish) in claims {
-            let claim = self.picture.claims.get(key);
-            let wish = claim.map_or(*wish, |claim| &claim.wish);
-            let bound = claim.and_then(|claim| self.picture.volumes.get(claim.volume.as_ref()?));
-            let default = || self.picture.classes.iter().find(|(_, class)| class.is_default).map(|(name, _)| name);
-            let class = wish.class.as_ref().or_else(default).filter(|name| !name.is_empty());
-            match bound.or_else(|| self.reserved.get(key).copied().filter(|volume| volume.is_enough_for(wish))) {
+        for (key, requirements) in claims {
+            let claim = self.snapshot.claims.get(key);
+            let requirements = claim.map_or(*requirements, |claim| &claim.requirements);
+            let bound = claim.and_then(|claim| self.snapshot.volumes.get(claim.volume.as_ref()?));
+            let default = || self.snapshot.classes.iter().find(|(_, class)| class.is_default).map(|(name, _)| name);
+            let class = requirements.class.as_ref().or_else(default).filter(|name| !name.is_empty());
+            match bound.or_else(|| self.reserved.get(key).copied().filter(|volume| volume.is_enough_for(requirements))) {
                 Some(volume) => fixed.extend(self.node_of(volume).flatten()),
                 None if class
-                    .and_then(|class| self.picture.classes.get(class))
+                    .and_then(|class| self.snapshot.classes.get(class))
                     .is_some_and(|class| class.provisions) => {}
-                None => open.push((wish, class)),
+                None => open.push((requirements, class)),
             }
         }
         let choose = |node: Option<&String>| {
             let mut chosen = Vec::new();
-            for (wish, class) in &open {
+            for (requirements, class) in &open {
                 let fits = |(index, (volume, own)): &(usize, &(&Pv, Node))| {
                     !chosen.contains(index)
                         && (own.is_none() || own.as_ref() == node)
                         && volume.class.as_ref().filter(|name| !name.is_empty()) == *class
-                        && volume.is_enough_for(wish)
-                        && volume.has_labels_for(wish)
+                        && volume.is_enough_for(requirements)
+                        && volume.has_labels_for(requirements)
                 };
                 let (index, _) = self.free.iter().enumerate().find(fits)?;
                 chosen.push(index);

@@ -16,7 +16,7 @@ use super::rehearse;
 use crate::{
     cluster::{Claim, Class, Halt, Volume, if_allowed, patch_options, required},
     model::{Bytes, quantity},
-    statefulset::objects::Wish,
+    statefulset::objects::Requirements,
 };
 
 pub struct Raise {
@@ -30,7 +30,7 @@ impl Raise {
         let mut raise = Self { api: Api::default_namespaced(client.clone()), claims: Vec::new(), size };
         let mut by_quota_key = BTreeMap::<String, Bytes>::new();
         for claim in claims {
-            let (class, claim) = (Wish::from(&claim).class.unwrap_or_default(), Claim::from(claim));
+            let (class, claim) = (Requirements::from(&claim).class.unwrap_or_default(), Claim::from(claim));
             let (name, has) = (&claim.key.name, claim.request.max(claim.capacity).unwrap_or_default());
             if size < has && claim.request != Some(size) {
                 return Err(Halt::Refused(format!(

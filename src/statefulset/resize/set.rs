@@ -27,9 +27,9 @@ const UID_KEY: &str = "uid";
 const TIME_KEY: &str = "savedAt";
 /// After this, a missing set has more likely been uninstalled than left deleted.
 const LONGEST_INTERRUPTION: SignedDuration = SignedDuration::from_hours(24);
-const DELETION_PATIENCE: Duration = Duration::from_secs(120);
+const DELETION_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each change of the set's status fails the delete's precondition.
-const MOST_ATTEMPTS: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
 pub struct Replacement {
     sets: Api<DynamicObject>,
@@ -157,7 +157,7 @@ impl Replacement {
         };
         if let Some(set) = deleted {
             // It stays until the garbage collector has taken its name off its pods and claims.
-            let deadline = Instant::now() + DELETION_PATIENCE;
+            let deadline = Instant::now() + DELETION_TIMEOUT;
             while required(self.sets.get_opt(&self.name))
                 .await?
                 .is_some_and(|live| live.uid().as_ref() == Some(&self.uid))
@@ -183,7 +183,7 @@ impl Replacement {
 
     /// Deletes only the very version that it saved.
     async fn save_and_delete(&self) -> Result<DynamicObject, Halt> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let set = required(self.sets.get(&self.name)).await?;
             if set.uid().as_ref() != Some(&self.uid) {
                 break;
@@ -247,7 +247,7 @@ fn choose_template(set: &Set, wanted: Option<&str>) -> Result<(String, Bytes), H
         set.templates.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name)).collect();
     let names = set.templates.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
     match matching[..] {
-        [(name, wish)] => Ok((name.clone(), wish.size)),
+        [(name, requirements)] => Ok((name.clone(), requirements.size)),
         _ if names.is_empty() => {
             Err(Halt::Refused(format!("the StatefulSet {} has no volumeClaimTemplates", set.name)))
         }

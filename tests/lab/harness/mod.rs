@@ -23,7 +23,7 @@ pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 const PRELUDE: &str = concat!(include_str!("../prelude.sh"), include_str!("../targets.sh"));
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Lab {
     pub dir: String,
@@ -254,7 +254,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = attempt() {
             return value;
         }
-        assert!(started.elapsed() < PATIENCE, "timed out waiting for: {what}");
+        assert!(started.elapsed() < TIMEOUT, "timed out waiting for: {what}");
         thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)));
     }
 }

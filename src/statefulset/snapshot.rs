@@ -34,7 +34,7 @@ const MEMORY: Duration = Duration::from_secs(1800);
 pub type SetKey = (String, String);
 
 #[derive(Default)]
-pub struct Picture {
+pub struct Snapshot {
     pub volumes: Mirror<String, Pv>,
     pub claims: Mirror<ClaimKey, Pvc>,
     pub sets: Mirror<SetKey, Set>,
@@ -64,24 +64,24 @@ pub struct Machine {
     pub millicores: u64,
 }
 
-pub type Update = Box<dyn FnOnce(&mut Picture) + Send>;
+pub type Update = Box<dyn FnOnce(&mut Snapshot) + Send>;
 
 pub fn updates(client: &Client) -> impl Stream<Item = Update> + use<> {
-    fn follow<K>(client: &Client, apply: fn(&mut Picture, Event<K>)) -> futures::stream::BoxStream<'static, Update>
+    fn follow<K>(client: &Client, apply: fn(&mut Snapshot, Event<K>)) -> futures::stream::BoxStream<'static, Update>
     where
         K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
     {
         let events = cluster::watch(Api::<K>::all(client.clone()), Config::default());
-        events.map(move |event| Box::new(move |picture: &mut Picture| apply(picture, event)) as Update).boxed()
+        events.map(move |event| Box::new(move |snapshot: &mut Snapshot| apply(snapshot, event)) as Update).boxed()
     }
     select_all([
-        follow(client, Picture::volume_changed),
-        follow(client, Picture::claim_changed),
-        follow(client, Picture::set_changed),
-        follow(client, |picture, event| picture.classes.apply(event, class)),
-        follow(client, |picture, event| picture.namespaces.apply(event, namespace)),
-        follow(client, |picture, event| picture.nodes.apply(event, machine)),
-        follow(client, |picture, event| picture.autoscalers.apply(event, autoscaler)),
+        follow(client, Snapshot::volume_changed),
+        follow(client, Snapshot::claim_changed),
+        follow(client, Snapshot::set_changed),
+        follow(client, |snapshot, event| snapshot.classes.apply(event, class)),
+        follow(client, |snapshot, event| snapshot.namespaces.apply(event, namespace)),
+        follow(client, |snapshot, event| snapshot.nodes.apply(event, machine)),
+        follow(client, |snapshot, event| snapshot.autoscalers.apply(event, autoscaler)),
     ])
 }
 
@@ -122,7 +122,7 @@ fn autoscaler(autoscaler: HorizontalPodAutoscaler) -> (SetKey, Option<SetKey>) {
     (own.clone(), target.filter(|target| target.kind == "StatefulSet").map(|target| (own.0, target.name)))
 }
 
-impl Picture {
+impl Snapshot {
     pub fn is_synced(&self) -> bool {
         self.volumes.is_synced()
             && self.claims.is_synced()
