@@ -3,12 +3,13 @@
 use std::{
     error::Error,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use rustls::{ServerConfig, sign::CertifiedKey};
 use tokio::sync::watch;
 
@@ -77,13 +78,13 @@ impl Credentials {
         }
         let identity = certificates::self_signed()?;
         let certificate = identity.end_entity_cert()?.to_vec();
-        *self.identity.lock().unwrap_or_else(PoisonError::into_inner) = Some(identity);
+        *self.identity.lock() = Some(identity);
         self.reload()?;
         Ok(Some(v1::Credentials { token, certificate }))
     }
 
     fn reload(&self) -> Result<(), tls::Error> {
-        let identity = self.identity.lock().unwrap_or_else(PoisonError::into_inner);
+        let identity = self.identity.lock();
         if let (Some(identity), Some(trust)) = (&*identity, &*self.trust.borrow()) {
             self.server.send_replace(Some(trust.agent_server(identity.clone())?));
         }

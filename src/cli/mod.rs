@@ -92,7 +92,7 @@ impl From<Halt> for Stop {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let _ = crate::rpc::tls::provider().install_default();
+    let _ = crate::rpc::certificates::provider().install_default();
     let is_plugin =
         std::env::args_os().next().is_some_and(|name| name.as_encoded_bytes().ends_with(b"kubectl-volgrow"));
     let command = Arguments::command().bin_name(if is_plugin { "kubectl volgrow" } else { "volgrow" });

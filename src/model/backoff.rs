@@ -2,27 +2,32 @@
 
 use std::time::Duration;
 
-/// Doubles from `first` to `longest`, with jitter so that a fleet does not retry in step.
-#[derive(Clone, Debug)]
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
+/// Doubles from a first delay to a longest one, and can start over.
+#[derive(Debug)]
 pub struct Backoff {
-    first: Duration,
-    longest: Duration,
-    next: Duration,
+    builder: ExponentialBuilder,
+    delays: ExponentialBackoff,
 }
 
 impl Backoff {
-    pub const fn new(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, next: first }
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
+        Self { builder, delays: builder.build() }
     }
 
+    /// The next delay, with jitter so that a fleet does not retry in step.
     pub fn next_delay(&mut self) -> Duration {
-        let delay = self.next;
-        self.next = (delay * 2).min(self.longest);
-        jittered(delay)
+        jittered(self.next_exact_delay())
+    }
+
+    pub fn next_exact_delay(&mut self) -> Duration {
+        self.delays.next().expect("the number of delays has no limit")
     }
 
     pub fn reset(&mut self) {
-        self.next = self.first;
+        self.delays = self.builder.build();
     }
 }
 

@@ -11,14 +11,32 @@ use rcgen::{
 };
 use rustls::{
     RootCertStore,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
 
-use super::tls::{Error, provider};
-
 /// Nodes' clocks differ.
 const BACKDATING: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Rustls(#[from] rustls::Error),
+    #[error("cannot read PEM: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("cannot make a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error(transparent)]
+    Name(#[from] rustls::pki_types::InvalidDnsNameError),
+    #[error("there is no CA certificate")]
+    NoAuthority,
+}
+
+pub fn provider() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler")]
+    rustls::crypto::ring::default_provider()
+}
 
 /// The three parts of a TLS Secret, as PEM.
 pub struct Bundle {

@@ -14,7 +14,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier,
@@ -24,27 +24,11 @@ use rustls::{
     version::TLS13,
 };
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Rustls(#[from] rustls::Error),
-    #[error("cannot read PEM: {0}")]
-    Pem(#[from] rustls::pki_types::pem::Error),
-    #[error("cannot make a certificate: {0}")]
-    Issue(#[from] rcgen::Error),
-    #[error(transparent)]
-    Name(#[from] rustls::pki_types::InvalidDnsNameError),
-    #[error("there is no CA certificate")]
-    NoAuthority,
-}
+pub use super::certificates::Error;
+use super::certificates::provider;
 
 /// A client's settings, with the name that it expects.
 pub type ClientTls = (Arc<ClientConfig>, ServerName<'static>);
-
-pub fn provider() -> CryptoProvider {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler")]
-    rustls::crypto::ring::default_provider()
-}
 
 /// How to recognise the coordinator.
 #[derive(Clone, Debug)]

@@ -2,11 +2,13 @@
 
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 #[derive(Clone)]
 pub struct Health {
@@ -24,7 +26,7 @@ impl Health {
     }
 
     pub fn beat(&self) {
-        *self.last_beat.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *self.last_beat.lock() = Instant::now();
     }
 
     pub fn set_ready(&self, ready: bool) {
@@ -32,7 +34,7 @@ impl Health {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.last_beat.lock().unwrap_or_else(PoisonError::into_inner).elapsed() < Self::WEDGED_AFTER
+        self.last_beat.lock().elapsed() < Self::WEDGED_AFTER
     }
 
     pub fn is_ready(&self) -> bool {

@@ -2,10 +2,12 @@
 
 use std::{
     io::{IsTerminal, Write, stderr},
-    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{grow::Observer, model::Step};
 
@@ -27,7 +29,7 @@ impl Progress {
     }
 
     fn steps(&self) -> MutexGuard<'_, Vec<(Step, Instant)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn draw_until(&self, finished: &mpsc::Receiver<()>) {
