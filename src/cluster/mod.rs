@@ -7,8 +7,11 @@ mod labels;
 mod mirror;
 mod objects;
 mod placement;
+mod queue;
 mod source;
 mod status;
+pub mod work;
+mod writer;
 
 pub use calls::{Halt, attempt, guard, if_allowed, patch_options, required};
 pub use client::{Error, client, config, watch, watch_one};
@@ -16,8 +19,10 @@ pub use labels::{DISK_LABELS, DiskLabels, disk_labels, node_label};
 pub use mirror::Mirror;
 pub use objects::{Claim, ClaimKey, Class, Condition, Volume, storage};
 pub use placement::{Labels, Nodes, Placement};
+pub use queue::Queue;
 pub use source::{Attached, Source};
 pub use status::{LastGrowth, LastRequest, Status};
+pub use writer::{WriteCounts, WriteFailure, Writer};
 
 /// Who volgrow's writes and events are from.
 pub const MANAGER: &str = "volgrow";

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use crate::model::Reason;
+use crate::{cluster::WriteCounts, model::Reason};
 
 #[derive(Clone, Default)]
 pub struct Metrics {
-    writes: Family<[(&'static str, &'static str); 2], Counter>,
+    pub writes: WriteCounts,
     agents_connected: Gauge,
     nodes_with_volumes: Gauge,
     nodes_reporting: Gauge,
@@ -34,10 +34,6 @@ impl Metrics {
         registry.register("volumes_overstated", "PVs that state more than was measured", metrics.overstated.clone());
         registry.register("coordinator_volumes_refused", "Refusals that no agent knows of", metrics.refused.clone());
         (metrics, registry)
-    }
-
-    pub fn wrote(&self, kind: &'static str, result: &'static str) {
-        self.writes.get_or_create(&[("kind", kind), ("result", result)]).inc();
     }
 
     pub fn count_nodes(&self, connected: &HashSet<String>, with_volumes: &HashSet<String>) {

@@ -11,7 +11,6 @@ mod authenticate;
 mod decide;
 mod identity;
 mod metrics;
-mod queue;
 mod reconciler;
 mod server;
 mod write;
@@ -79,7 +78,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
             Ok(())
         });
     }
-    let can_serve = || identity.as_ref().is_none_or(|identity| identity.borrow().is_some());
+    let can_serve = move || identity.as_ref().is_none_or(|identity| identity.borrow().is_some());
     // Nothing needs finishing: whichever coordinator comes next is told everything again.
     tokio::select! {
         Some(ended) = parts.join_next() => Ok(ended??),

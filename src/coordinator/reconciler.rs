@@ -1,11 +1,11 @@
-//! The coordinator's main loop. It alone owns the picture of the cluster, so that needs no lock.
+//! The coordinator's view of the cluster and of its agents, and which PVs each change calls for a look at.
 
 use std::{
     collections::{HashMap, HashSet},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, future::BoxFuture, stream::select_all};
 use k8s_openapi::{
     api::{
         core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
@@ -19,22 +19,21 @@ use kube::{
     runtime::watcher::{Config, Event},
 };
 use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     agents::{Agents, Rejection, Session},
     attachments::Attachments,
     decide::{Rights, Subject, Writes, date_on_arrival, decide, own_refusal},
     metrics::Metrics,
-    queue::Queue,
-    write::{Writer, Written},
+    write::{Written, write},
 };
 use crate::{
-    cluster::{self, Claim, ClaimKey, Class, Labels, Mirror, Nodes, Placement, Source, Volume, events::Notice},
+    cluster::{self, Claim, ClaimKey, Class, Labels, Mirror, Nodes, Placement, Queue, Source, Volume, Writer, events::Notice, work::{self, Controller}},
     model::{Reason, Report, capacity},
     telemetry::Health,
 };
 
-const MAX_WRITERS: usize = 32;
 const RAISE_RETRY: Duration = Duration::from_secs(20);
 
 pub enum Message {
@@ -53,9 +52,10 @@ pub enum Message {
     },
 }
 
-#[derive(Default)]
 struct State {
     rights: Rights,
+    metrics: Metrics,
+    can_serve: Box<dyn Fn() -> bool + Send>,
     classes: Mirror<String, Class>,
     attachments: Attachments,
     volumes: Mirror<String, Volume>,
@@ -64,58 +64,116 @@ struct State {
     /// An index over `node_labels`, dropped when they change.
     nodes: Option<Nodes>,
     agents: Agents,
+    /// What arrived before the cluster had been read. Each sender waits for its answer, so there are few.
+    early_messages: Vec<Message>,
     queue: Queue,
+    /// By PV: events that have yet to be posted.
     undelivered: HashMap<String, Vec<Notice>>,
+    next_tick: Instant,
+    next_raise_retry: Instant,
 }
 
 pub async fn run(
     client: Client,
     rights: Rights,
-    mut inbox: mpsc::Receiver<Message>,
+    inbox: mpsc::Receiver<Message>,
     metrics: Metrics,
     health: Health,
-    can_serve: impl Fn() -> bool,
+    can_serve: impl Fn() -> bool + Send + 'static,
 ) {
-    let mut volumes = cluster::watch(Api::<PersistentVolume>::all(client.clone()), Config::default()).boxed();
-    let mut claims = cluster::watch(Api::<PersistentVolumeClaim>::all(client.clone()), Config::default()).boxed();
-    let mut nodes = cluster::watch(Api::<PartialObjectMeta<Node>>::all(client.clone()), Config::default()).boxed();
-    let mut classes = cluster::watch(Api::<StorageClass>::all(client.clone()), Config::default()).boxed();
-    let mut attachments = cluster::watch(Api::<VolumeAttachment>::all(client.clone()), Config::default()).boxed();
-    let writer = Writer { client, metrics };
-    let mut writing = FuturesUnordered::new();
-    let mut state = State { rights, ..State::default() };
-    let mut tick = tokio::time::interval(Health::BEAT);
-    let mut raise_tick = tokio::time::interval(RAISE_RETRY);
-    loop {
-        let synced = state.is_synced();
-        health.set_ready(synced && can_serve());
-        while synced
-            && writing.len() < MAX_WRITERS
-            && let Some(name) = state.queue.take()
+    let updates = select_all([
+        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::volume_changed),
+        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::claim_changed),
+        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::node_changed),
+        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::class_changed),
+        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::attachment_changed),
+        work::updates(ReceiverStream::new(inbox), State::receive),
+    ]);
+    let writer = Writer { client, counts: metrics.writes.clone() };
+    let state = State {
+        rights,
+        metrics,
+        can_serve: Box::new(can_serve),
+        classes: Mirror::default(),
+        attachments: Attachments::default(),
+        volumes: Mirror::default(),
+        claims: Mirror::default(),
+        node_labels: Mirror::default(),
+        nodes: None,
+        agents: Agents::default(),
+        early_messages: Vec::new(),
+        queue: Queue::default(),
+        undelivered: HashMap::new(),
+        next_tick: Instant::now(),
+        next_raise_retry: Instant::now(),
+    };
+    work::run(state, updates, writer, health).await;
+}
+
+impl Controller for State {
+    type Outcome = Written;
+
+    fn queue(&mut self) -> &mut Queue {
+        &mut self.queue
+    }
+
+    fn is_synced(&self) -> bool {
+        self.volumes.is_synced()
+            && self.claims.is_synced()
+            && self.node_labels.is_synced()
+            && self.classes.is_synced()
+            && self.attachments.is_synced()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.is_synced() && (self.can_serve)()
+    }
+
+    fn next_tick(&self) -> Instant {
+        self.next_tick
+    }
+
+    fn tick(&mut self) {
+        let now = Instant::now();
+        self.next_tick = now + Health::BEAT;
+        if now >= self.next_raise_retry {
+            self.next_raise_retry = now + RAISE_RETRY;
+            self.look_at_waiting_raises();
+        }
+        self.take_stock();
+    }
+
+    fn start(&mut self, name: &str, writer: &Writer) -> Option<BoxFuture<'static, Written>> {
+        let name = name.to_owned();
+        let placement = self.placement(&name);
+        let waiting = self.undelivered.remove(&name).unwrap_or_default();
+        let volume = self.volumes.get(&name)?;
+        let subject = self.subject(volume);
+        let report = match &placement {
+            Placement::On(node) => self.agents.report(node, &name),
+            _ => None,
+        };
+        let writes = decide(subject, &placement, report, self.rights, Timestamp::now());
+        if writes == Writes::default() && waiting.is_empty() {
+            return None;
+        }
+        Some(write(writer.clone(), volume.clone(), subject.claim.cloned(), writes, waiting).boxed())
+    }
+
+    fn finish(&mut self, name: &str, written: Written) -> bool {
+        let name = name.to_owned();
+        if let Some(claim) = written.claim.filter(|claim| self.claims.get(&claim.key).is_some()) {
+            self.learn_claim(claim);
+        }
+        if let Some((volume, known)) = written.volume.zip(self.volumes.get_mut(&name))
+            && !is_older(&volume.version, &known.version)
         {
-            match state.start(&name, &writer) {
-                Some(write) => writing.push(write.map(|written| (name, written))),
-                None => state.queue.done(name),
-            }
+            *known = volume;
         }
-        tokio::select! {
-            Some(event) = volumes.next() => state.volume_changed(event),
-            Some(event) = claims.next() => state.claim_changed(event),
-            Some(event) = nodes.next() => state.node_changed(event),
-            Some(event) = classes.next() => {
-                state.classes.apply(event, Class::keyed);
-                state.look_at_all();
-            }
-            Some(event) = attachments.next() => state.attachment_changed(event),
-            Some(message) = inbox.recv(), if synced => state.receive(message),
-            Some((name, written)) = writing.next() => state.finish(name, written),
-            () = state.queue.retry_due() => {}
-            _ = raise_tick.tick() => state.look_at_waiting_raises(),
-            _ = tick.tick() => {
-                health.beat();
-                state.take_stock(&writer.metrics);
-            }
+        if !written.undelivered.is_empty() {
+            self.undelivered.entry(name).or_default().extend(written.undelivered);
         }
+        !written.failed
     }
 }
 
@@ -125,12 +183,9 @@ fn is_older(version: &str, known: &str) -> bool {
 }
 
 impl State {
-    fn is_synced(&self) -> bool {
-        self.volumes.is_synced()
-            && self.claims.is_synced()
-            && self.node_labels.is_synced()
-            && self.classes.is_synced()
-            && self.attachments.is_synced()
+    fn class_changed(&mut self, event: Event<StorageClass>) {
+        self.classes.apply(event, Class::keyed);
+        self.look_at_all();
     }
 
     fn attachment_changed(&mut self, event: Event<VolumeAttachment>) {
@@ -208,6 +263,9 @@ impl State {
         names.sort_by_cached_key(|name| self.placement(name));
         names.iter().for_each(|name| self.queue.add(name));
         self.volumes.values().for_each(|volume| self.queue.add(&volume.name));
+        for message in std::mem::take(&mut self.early_messages) {
+            self.receive(message);
+        }
     }
 
     fn placement(&mut self, name: &String) -> Placement {
@@ -237,6 +295,9 @@ impl State {
     }
 
     fn receive(&mut self, message: Message) {
+        if !self.is_synced() {
+            return self.early_messages.push(message);
+        }
         match message {
             Message::Reports { session, mut reports, removed, reply } => {
                 for report in &mut reports {
@@ -263,47 +324,6 @@ impl State {
         }
     }
 
-    /// The writes that a PV needs, if any.
-    fn start(&mut self, name: &String, writer: &Writer) -> Option<BoxFuture<'static, Written>> {
-        let placement = self.placement(name);
-        let Some(volume) = self.volumes.get(name) else {
-            self.undelivered.remove(name);
-            return None;
-        };
-        let subject = self.subject(volume);
-        let report = match &placement {
-            Placement::On(node) => self.agents.report(node, name),
-            _ => None,
-        };
-        let mut writes = decide(subject, &placement, report, self.rights, Timestamp::now());
-        for notice in self.undelivered.get(name).into_iter().flatten() {
-            if !writes.notices.contains(notice) {
-                writes.notices.push(notice.clone());
-            }
-        }
-        (writes != Writes::default()).then(|| {
-            let (writer, volume, claim) = (writer.clone(), volume.clone(), subject.claim.cloned());
-            async move { writer.write(&volume, claim.as_ref(), writes).await }.boxed()
-        })
-    }
-
-    fn finish(&mut self, name: String, written: Written) {
-        if let Some(claim) = written.claim.filter(|claim| self.claims.get(&claim.key).is_some()) {
-            self.learn_claim(claim);
-        }
-        if let Some((volume, known)) = written.volume.zip(self.volumes.get_mut(&name))
-            && !is_older(&volume.version, &known.version)
-        {
-            *known = volume;
-        }
-        if !written.undelivered.is_empty() {
-            self.undelivered.insert(name.clone(), written.undelivered);
-        } else if !written.failed {
-            self.undelivered.remove(&name);
-        }
-        if written.failed { self.queue.failed(name) } else { self.queue.done(name) }
-    }
-
     /// No event marks the end of a cool-down, or of what refused a raise.
     fn look_at_waiting_raises(&mut self) {
         for (name, status) in self.volumes.iter().filter_map(|(name, volume)| Some((name, volume.status.as_ref()?))) {
@@ -314,7 +334,7 @@ impl State {
         }
     }
 
-    fn take_stock(&mut self, metrics: &Metrics) {
+    fn take_stock(&mut self) {
         let labels: HashSet<_> = self.volumes.values().filter_map(|volume| volume.node_label.clone()).collect();
         self.agents.forget_disconnected(|node| labels.contains(&cluster::node_label(node)));
         let connected: HashSet<_> = self.agents.connected().map(|session| cluster::node_label(&session.node)).collect();
@@ -322,8 +342,8 @@ impl State {
             let measured = volume.status.as_ref().and_then(|status| status.capacity_bytes);
             measured.zip(volume.capacity).is_some_and(|(measured, stated)| capacity::is_overstated(measured, stated))
         };
-        metrics.count_nodes(&connected, &labels);
-        metrics.count_refused(self.volumes.values().filter_map(own_refusal));
-        metrics.count_overstated(self.volumes.values().filter(is_overstated).count());
+        self.metrics.count_nodes(&connected, &labels);
+        self.metrics.count_refused(self.volumes.values().filter_map(own_refusal));
+        self.metrics.count_overstated(self.volumes.values().filter(is_overstated).count());
     }
 }

@@ -4,19 +4,14 @@
 //! The claim comes next because the kubelet acts on a PV that is larger than its claim. The PV
 //! comes last because its status records that the events were made.
 
-use std::time::Duration;
-
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, api::Patch};
 use serde_json::{Value, json};
 
-use super::{decide::Writes, metrics::Metrics};
+use super::decide::Writes;
 use crate::{
     cluster::{
-        self, Claim, Volume,
+        self, Claim, Volume, WriteFailure, Writer,
         events::{self, Notice},
         guard,
     },
@@ -24,16 +19,7 @@ use crate::{
         Bytes, quantity,
         text::{digest, printable},
     },
-    telemetry::causes,
 };
-
-const DEADLINE: Duration = Duration::from_secs(15);
-
-#[derive(Clone)]
-pub struct Writer {
-    pub client: Client,
-    pub metrics: Metrics,
-}
 
 /// The objects as they stand after the writes that succeeded.
 #[derive(Default)]
@@ -45,97 +31,97 @@ pub struct Written {
     pub failed: bool,
 }
 
-#[derive(PartialEq)]
-enum Failure {
-    /// Someone else was first, and the watch is about to say what they did.
-    Overtaken,
-    /// With the API server's words.
-    Refused(String),
-    Passing,
+/// The writes for one PV and its claim, while they are being made.
+struct Update {
+    writer: Writer,
+    volume: Volume,
+    claim: Option<Claim>,
+    written: Written,
 }
 
-impl Writer {
-    pub async fn write(&self, volume: &Volume, claim: Option<&Claim>, mut writes: Writes) -> Written {
-        let mut written = Written::default();
-        let options = cluster::patch_options(false);
-        let withdrawn;
-        let mut volume = volume;
-        if let Some(label) = writes.node_label.take_if(|_| volume.node_label.is_some()) {
-            match self.patch_volume(volume, &Writes { node_label: Some(label), ..Writes::default() }).await {
-                Ok(updated) => written.volume = updated,
-                Err(_) => return Written { failed: true, ..written },
-            }
-            withdrawn = written.volume.clone();
-            volume = withdrawn.as_ref().unwrap_or(volume);
+/// `waiting` holds events that do not follow from `writes`, and that would be lost if they were not handed back.
+pub async fn write(
+    writer: Writer,
+    volume: Volume,
+    claim: Option<Claim>,
+    writes: Writes,
+    waiting: Vec<Notice>,
+) -> Written {
+    let mut update = Update { writer, volume, claim, written: Written { undelivered: waiting, ..Written::default() } };
+    let result = update.write_all(writes).await;
+    let failed = update.written.failed || result.is_err() || !update.written.undelivered.is_empty();
+    Written { failed, ..update.written }
+}
+
+impl Update {
+    async fn write_all(&mut self, mut writes: Writes) -> Result<(), WriteFailure> {
+        if let Some(label) = writes.node_label.take_if(|_| self.volume.node_label.is_some()) {
+            self.patch_volume(&Writes { node_label: Some(label), ..Writes::default() }).await?;
         }
-        if let Some((claim, patch)) = claim.and_then(|claim| Some((claim, claim_patch(claim, &writes)?))) {
-            let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.key.namespace);
-            // Strategic, so that the conditions of others are merged with ours and not replaced.
-            match self
-                .call("claim", volume, api.patch_status(&claim.key.name, &options, &Patch::Strategic(patch)))
-                .await
-            {
-                Ok(updated) => written.claim = Some(updated.into()),
-                Err(_) => return Written { failed: true, ..written },
-            }
+        self.patch_claim_status(&writes).await?;
+        if let Some(size) = writes.request {
+            writes.notices.extend(self.raise_request(size).await);
         }
-        if let Some((claim, size)) = written.claim.clone().as_ref().or(claim).zip(writes.request) {
-            writes.notices.extend(self.raise(volume, claim, size, &options, &mut written).await);
-        }
-        for notice in &writes.notices {
-            let on_claim = async { Some(self.announce(volume, Some(claim?), notice).await) };
-            let (on_volume, on_claim) = tokio::join!(self.announce(volume, None, notice), on_claim);
-            if on_volume == Err(Failure::Passing) || on_claim == Some(Err(Failure::Passing)) {
-                written.undelivered.push(notice.clone());
-                written.failed = true;
+        let mut notices = std::mem::take(&mut self.written.undelivered);
+        notices.retain(|notice| !writes.notices.contains(notice));
+        notices.append(&mut writes.notices);
+        for notice in notices {
+            if !self.announce(&notice).await {
+                self.written.undelivered.push(notice);
             }
         }
-        match self.patch_volume(volume, &writes).await {
-            Ok(updated) => {
-                if let Some(capacity) = writes.capacity {
-                    tracing::info!(volume = volume.name, capacity = quantity::format(capacity), "published");
-                }
-                written.volume = updated.or(written.volume);
-            }
-            Err(_) => written.failed = true,
+        self.patch_volume(&writes).await?;
+        if let Some(capacity) = writes.capacity {
+            tracing::info!(volume = self.volume.name, capacity = quantity::format(capacity), "published");
         }
-        written
+        Ok(())
     }
 
-    /// The PV as it then stands. `None` if `writes` has nothing for it.
-    async fn patch_volume(&self, volume: &Volume, writes: &Writes) -> Result<Option<Volume>, Failure> {
-        let Some(patch) = volume_patch(volume, writes) else { return Ok(None) };
-        let (api, options) = (Api::<PersistentVolume>::all(self.client.clone()), cluster::patch_options(false));
-        let updated = self.call("volume", volume, api.patch(&volume.name, &options, &Patch::Merge(patch))).await?;
-        Ok(Some(updated.into()))
+    async fn patch_volume(&mut self, writes: &Writes) -> Result<(), WriteFailure> {
+        let Some(patch) = volume_patch(&self.volume, writes) else { return Ok(()) };
+        let api = Api::<PersistentVolume>::all(self.writer.client.clone());
+        let (name, options) = (&self.volume.name, cluster::patch_options(false));
+        self.volume = self.writer.call("volume", name, api.patch(name, &options, &Patch::Merge(patch))).await?.into();
+        self.written.volume = Some(self.volume.clone());
+        Ok(())
     }
 
-    async fn raise(
-        &self,
-        volume: &Volume,
-        claim: &Claim,
-        size: Bytes,
-        options: &PatchParams,
-        written: &mut Written,
-    ) -> Option<Notice> {
-        let (api, size) = (
-            Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.key.namespace),
-            quantity::format(size),
-        );
+    async fn patch_claim_status(&mut self, writes: &Writes) -> Result<(), WriteFailure> {
+        let Some(claim) = &self.claim else { return Ok(()) };
+        let Some(patch) = claim_patch(claim, writes) else { return Ok(()) };
+        let api = Api::<PersistentVolumeClaim>::namespaced(self.writer.client.clone(), &claim.key.namespace);
+        // Strategic, so that the conditions of others are merged with ours and not replaced.
+        let (options, patch) = (cluster::patch_options(false), Patch::Strategic(patch));
+        let request = api.patch_status(&claim.key.name, &options, &patch);
+        let updated = self.writer.call("claim", &self.volume.name, request).await?;
+        self.learn_claim(updated);
+        Ok(())
+    }
+
+    fn learn_claim(&mut self, updated: PersistentVolumeClaim) {
+        self.claim = Some(updated.into());
+        self.written.claim.clone_from(&self.claim);
+    }
+
+    /// Returns the event that tells how it went, unless it has to be tried again.
+    async fn raise_request(&mut self, size: Bytes) -> Option<Notice> {
+        let (claim, size) = (self.claim.clone()?, quantity::format(size));
+        let api = Api::<PersistentVolumeClaim>::namespaced(self.writer.client.clone(), &claim.key.namespace);
         let mut patch = guard(&claim.uid, &claim.version);
         patch["spec"]["resources"]["requests"]["storage"] = json!(size);
-        let answer = self.call("request", volume, api.patch(&claim.key.name, options, &Patch::Merge(patch))).await;
+        let (options, patch) = (cluster::patch_options(false), Patch::Merge(patch));
+        let answer = self.writer.call("request", &self.volume.name, api.patch(&claim.key.name, &options, &patch)).await;
         let warning = answer.is_err();
         let (reason, outcome) = match answer {
             Ok(updated) => {
-                written.claim = Some(updated.into());
+                self.learn_claim(updated);
                 ("RequestRaised", format!("was raised to {size}."))
             }
-            Err(Failure::Refused(why)) => {
+            Err(WriteFailure::Refused(why)) => {
                 ("RequestRefused", format!("cannot be raised to {size}: {}", printable(&why, 700)))
             }
-            Err(_) => {
-                written.failed = true;
+            Err(WriteFailure::Conflict | WriteFailure::Transient) => {
+                self.written.failed = true;
                 return None;
             }
         };
@@ -147,44 +133,16 @@ impl Writer {
         })
     }
 
-    async fn announce(&self, volume: &Volume, claim: Option<&Claim>, notice: &Notice) -> Result<(), Failure> {
-        let object = match claim {
-            Some(Claim { key, uid, .. }) => {
-                events::about::<PersistentVolumeClaim>(Some(&key.namespace), &key.name, uid)
-            }
-            None => events::about::<PersistentVolume>(None, &volume.name, &volume.uid),
+    /// Posts an event on the PV and on its claim, and returns whether both are settled.
+    async fn announce(&self, notice: &Notice) -> bool {
+        let volume = events::about::<PersistentVolume>(None, &self.volume.name, &self.volume.uid);
+        let on_claim = async {
+            let Some(Claim { key, uid, .. }) = &self.claim else { return true };
+            let claim = events::about::<PersistentVolumeClaim>(Some(&key.namespace), &key.name, uid);
+            self.writer.announce(claim, notice).await
         };
-        match self.call("event", volume, events::post(&self.client, object, notice)).await {
-            // An API server that has just started forbids everything until it has read its roles.
-            Err(Failure::Refused(why)) if why.contains("cannot create resource") => Err(Failure::Passing),
-            answer => answer,
-        }
-    }
-
-    async fn call<T>(
-        &self,
-        kind: &'static str,
-        volume: &Volume,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Failure> {
-        let (failure, error) = match tokio::time::timeout(DEADLINE, request).await {
-            Ok(Ok(value)) => {
-                self.metrics.wrote(kind, "ok");
-                return Ok(value);
-            }
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
-                self.metrics.wrote(kind, "conflict");
-                return Err(Failure::Overtaken);
-            }
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 422) => {
-                (Failure::Refused(status.message.clone()), status.message)
-            }
-            Ok(Err(error)) => (Failure::Passing, causes(&error)),
-            Err(_) => (Failure::Passing, "the API server did not answer in time".to_owned()),
-        };
-        self.metrics.wrote(kind, "error");
-        tracing::warn!(volume = volume.name, kind, error, "cannot write");
-        Err(failure)
+        let (on_volume, on_claim) = tokio::join!(self.writer.announce(volume, notice), on_claim);
+        on_volume && on_claim
     }
 }
 

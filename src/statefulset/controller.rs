@@ -1,4 +1,4 @@
-//! The controller's loop: it looks at everything after each change, and once a second for what time alone brings.
+//! The StatefulSet controller. It decides on everything after each change, and once a second for what time alone brings.
 
 use std::{
     collections::HashMap,
@@ -6,40 +6,36 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{ObjectReference, PersistentVolume},
 };
-use kube::{Api, Client, api::Patch};
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family},
-    registry::Registry,
-};
-use serde_json::json;
+use kube::{Api, api::Patch};
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     keep,
-    snapshot::{self, Snapshot},
     proportional::{Delays, Scaler},
     record,
+    snapshot::{self, Snapshot},
 };
 use crate::{
     cluster::{
-        self, attempt,
+        self, Queue, WriteCounts, Writer,
         events::{self, Notice},
+        work,
     },
     telemetry::{self, Health},
 };
 
 const TICK: Duration = Duration::from_secs(1);
-/// Changes come in bursts.
+/// Changes come in bursts, so decisions wait this long after one.
 const QUIET: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_secs(5);
 /// Events expire after an hour, and one that still holds is then posted again.
 const REMIND: Duration = Duration::from_secs(1800);
-const MAX_WRITES: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,134 +45,158 @@ pub enum Error {
     Health(#[from] telemetry::ListenError),
 }
 
-type Writes = Family<[(&'static str, &'static str); 2], Counter>;
-
 struct Controller {
-    writer: Writer,
+    snapshot: Snapshot,
     scaler: Scaler,
-    /// Each write that was started, by its object's version or its event's ID, and when it may be tried again.
-    tried: HashMap<String, Instant>,
-    writing: FuturesUnordered<BoxFuture<'static, (String, bool)>>,
+    queue: Queue,
+    /// The latest decision for each queued object, by its UID.
+    pending: HashMap<String, Change>,
+    /// By [`Change::id`]: the changes that were made or are under way, and when they may be made again.
+    made: HashMap<String, Instant>,
+    next_tick: Instant,
 }
 
-#[derive(Clone)]
-struct Writer {
-    client: Client,
-    writes: Writes,
+/// What was decided for one object.
+struct Change {
+    object: ObjectReference,
+    version: String,
+    patch: Option<ObjectPatch>,
+    notice: Option<Notice>,
+}
+
+enum ObjectPatch {
+    Volume(Value),
+    Scale(Value),
 }
 
 pub async fn run(delays: Delays, health_listen: Option<SocketAddr>, shutdown: CancellationToken) -> Result<(), Error> {
-    let writer = Writer { client: cluster::client(&cluster::config().await?)?, writes: Writes::default() };
+    let writer = Writer { client: cluster::client(&cluster::config().await?)?, counts: WriteCounts::default() };
     let (health, mut registry) = (Health::new(), Registry::with_prefix("volgrow"));
-    registry.register("statefulset_api_writes", "Writes to the Kubernetes API", writer.writes.clone());
+    registry.register("statefulset_api_writes", "Writes to the Kubernetes API", writer.counts.clone());
     if let Some(address) = health_listen {
         telemetry::serve(address, health.clone(), registry).await?;
     }
-    let (mut updates, mut snapshot) = (snapshot::updates(&writer.client), Snapshot::default());
-    let mut controller =
-        Controller { writer, scaler: Scaler::new(delays), tried: HashMap::new(), writing: FuturesUnordered::new() };
-    let mut due = Instant::now();
-    loop {
-        tokio::select! {
-            () = shutdown.cancelled() => return Ok(()),
-            Some(update) = updates.next() => {
-                update(&mut snapshot);
-                due = due.min(Instant::now() + QUIET);
-            }
-            Some((write, succeeded)) = controller.writing.next() => {
-                controller.tried.insert(write, Instant::now() + if succeeded { REMIND } else { RETRY });
-            }
-            () = tokio::time::sleep_until(due.into()) => {
-                health.beat();
-                health.set_ready(snapshot.is_synced());
-                if snapshot.is_synced() {
-                    snapshot.forget_old_deletions();
-                    controller.look(&snapshot);
-                }
-                due = Instant::now() + TICK;
-            }
-        }
-    }
+    let updates = work::updates(snapshot::updates(&writer.client), |controller: &mut Controller, update| {
+        update(&mut controller.snapshot);
+        controller.next_tick = controller.next_tick.min(Instant::now() + QUIET);
+    });
+    let controller = Controller {
+        snapshot: Snapshot::default(),
+        scaler: Scaler::new(delays),
+        queue: Queue::default(),
+        pending: HashMap::new(),
+        made: HashMap::new(),
+        next_tick: Instant::now(),
+    };
+    shutdown.run_until_cancelled(work::run(controller, updates, writer, health)).await;
+    Ok(())
 }
 
 impl Controller {
-    fn look(&mut self, snapshot: &Snapshot) {
+    fn decide_all(&mut self) -> Vec<Change> {
         let now = keep::Now { instant: Instant::now(), time: record::now() };
-        self.tried.retain(|_, again| *again > now.instant);
-        for volume in snapshot.volumes.values() {
-            let keep::Decision { patch, notice } = keep::decide(snapshot, volume, now);
-            let api = || Api::<PersistentVolume>::all(self.writer.client.clone());
-            let write = patch.map(|patch| {
-                let (api, name) = (api(), volume.name.clone());
-                async move { api.patch(&name, &cluster::patch_options(false), &Patch::Merge(patch)).await.map(drop) }
-                    .boxed()
-            });
-            let object = || events::about::<PersistentVolume>(None, &volume.name, &volume.uid);
-            self.start("volume", object, &volume.version, write, notice);
+        let mut changes = Vec::new();
+        for volume in self.snapshot.volumes.values() {
+            let keep::Decision { patch, notice } = keep::decide(&self.snapshot, volume, now);
+            if patch.is_some() || notice.is_some() {
+                let object = events::about::<PersistentVolume>(None, &volume.name, &volume.uid);
+                let patch = patch.map(ObjectPatch::Volume);
+                changes.push(Change { object, version: volume.version.clone(), patch, notice });
+            }
         }
-        for (set, decision) in self.scaler.decide(snapshot, now.instant) {
-            let write = decision.replicas.map(|replicas| {
-                let (api, name) =
-                    (Api::<StatefulSet>::namespaced(self.writer.client.clone(), &set.namespace), set.name.clone());
+        for (set, decision) in self.scaler.decide(&self.snapshot, now.instant) {
+            let patch = decision.replicas.map(|replicas| {
                 let mut patch = cluster::guard(&set.uid, &set.version);
                 patch["spec"]["replicas"] = json!(replicas);
-                async move {
-                        api.patch_scale(&name, &cluster::patch_options(false), &Patch::Merge(patch)).await.map(drop)
-                    }
-                    .boxed()
+                ObjectPatch::Scale(patch)
             });
-            let object = || events::about::<StatefulSet>(Some(&set.namespace), &set.name, &set.uid);
-            self.start("scale", object, &set.version, write, decision.notice);
+            let object = events::about::<StatefulSet>(Some(&set.namespace), &set.name, &set.uid);
+            changes.push(Change { object, version: set.version.clone(), patch, notice: decision.notice });
         }
-    }
-
-    /// The notice follows the write, so that it never tells of one that failed.
-    fn start(
-        &mut self,
-        kind: &'static str,
-        object: impl Fn() -> ObjectReference,
-        version: &str,
-        write: Option<BoxFuture<'static, kube::Result<()>>>,
-        notice: Option<Notice>,
-    ) {
-        let id = match (&write, &notice) {
-            (Some(_), _) => format!("{:?} {version}", object().uid),
-            (None, Some(notice)) => notice.id.clone(),
-            (None, None) => return,
-        };
-        if self.writing.len() >= MAX_WRITES || self.tried.contains_key(&id) {
-            return;
-        }
-        self.tried.insert(id.clone(), Instant::now() + REMIND);
-        let (writer, object) = (self.writer.clone(), object());
-        self.writing.push(Box::pin(async move {
-            let name = object.name.clone().unwrap_or_default();
-            if let Some(write) = write
-                && writer.call(kind, &name, write).await != "ok"
-            {
-                return (id, false);
-            }
-            let Some(notice) = notice else { return (id, true) };
-            tracing::info!(name, reason = notice.reason, "{}", notice.message);
-            (id, writer.call("event", &name, events::post(&writer.client, object, &notice)).await != "error")
-        }));
+        changes
     }
 }
 
-impl Writer {
-    /// Returns the result as the metric names it.
-    async fn call(&self, kind: &'static str, name: &str, call: impl Future<Output = kube::Result<()>>) -> &'static str {
-        let failed = |error: String| {
-            tracing::warn!(kind, name, error, "cannot write");
-            "error"
+impl work::Controller for Controller {
+    /// The change's ID, and whether it was made.
+    type Outcome = (String, bool);
+
+    fn queue(&mut self) -> &mut Queue {
+        &mut self.queue
+    }
+
+    fn is_synced(&self) -> bool {
+        self.snapshot.is_synced()
+    }
+
+    fn next_tick(&self) -> Instant {
+        self.next_tick
+    }
+
+    fn tick(&mut self) {
+        let now = Instant::now();
+        self.next_tick = now + TICK;
+        if !self.snapshot.is_synced() {
+            return;
+        }
+        self.snapshot.forget_old_deletions();
+        self.made.retain(|_, again| *again > now);
+        self.pending.clear();
+        for change in self.decide_all() {
+            if change.id().is_some_and(|id| !self.made.contains_key(&id)) {
+                let uid = change.object.uid.clone().unwrap_or_default();
+                self.queue.add(&uid);
+                self.pending.insert(uid, change);
+            }
+        }
+    }
+
+    fn start(&mut self, uid: &str, writer: &Writer) -> Option<BoxFuture<'static, Self::Outcome>> {
+        let change = self.pending.remove(uid)?;
+        let id = change.id()?;
+        self.made.insert(id.clone(), Instant::now() + REMIND);
+        Some(change.make(writer.clone()).map(|succeeded| (id, succeeded)).boxed())
+    }
+
+    fn finish(&mut self, _uid: &str, (id, succeeded): Self::Outcome) -> bool {
+        if !succeeded {
+            self.made.remove(&id);
+        }
+        succeeded
+    }
+}
+
+impl Change {
+    /// The same until the object has changed, or there is something else to say. `None` if there is nothing to do.
+    fn id(&self) -> Option<String> {
+        match (&self.patch, &self.notice) {
+            (Some(_), _) => Some(format!("{} {}", self.object.uid.as_deref().unwrap_or_default(), self.version)),
+            (None, Some(notice)) => Some(notice.id.clone()),
+            (None, None) => None,
+        }
+    }
+
+    /// The event follows the patch, so that it never tells of one that failed.
+    async fn make(self, writer: Writer) -> bool {
+        let (name, options) = (self.object.name.clone().unwrap_or_default(), cluster::patch_options(false));
+        let is_patched = match self.patch {
+            Some(ObjectPatch::Volume(patch)) => {
+                let api = Api::<PersistentVolume>::all(writer.client.clone());
+                writer.call("volume", &name, api.patch(&name, &options, &Patch::Merge(patch))).await.is_ok()
+            }
+            Some(ObjectPatch::Scale(patch)) => {
+                let namespace = self.object.namespace.as_deref().unwrap_or_default();
+                let api = Api::<StatefulSet>::namespaced(writer.client.clone(), namespace);
+                writer.call("scale", &name, api.patch_scale(&name, &options, &Patch::Merge(patch))).await.is_ok()
+            }
+            None => true,
         };
-        let result = match attempt(call).await {
-            Ok(Ok(())) => "ok",
-            Ok(Err(status)) if matches!(status.code, 404 | 409) => "conflict",
-            Ok(Err(status)) => failed(status.message),
-            Err(halt) => failed(halt.to_string()),
-        };
-        self.writes.get_or_create(&[("kind", kind), ("result", result)]).inc();
-        result
+        match self.notice {
+            Some(notice) if is_patched => {
+                tracing::info!(name, reason = notice.reason, "{}", notice.message);
+                writer.announce(self.object, &notice).await
+            }
+            _ => is_patched,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! PVs that need a look: each at most once at a time, and failures again after a back-off.
+//! Objects that need to be reconciled: each at most once at a time, and failures again after a back-off.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
