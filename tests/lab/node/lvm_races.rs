@@ -17,6 +17,15 @@ crate::lab_tests! {
         assert_eq!((lab.sh("finish remove").as_str(), free(&lab)), ("0", 52 * MIB));
     }
 
+    fn a_view_from_between_another_commands_commits_is_not_decided_on() {
+        let lab = with_volume(VOLUME);
+        // This is the moment above, held still: only a reader that takes no lock sees the second volume.
+        lab.sh("lvcreate -qq -L 16M -n copy vg; resize a 1G
+            shim lvm 'case $* in version* | *--readonly*) ;; *) [ ! -e /dev/vg/copy ] || /usr/sbin/lvm lvremove -qqy vg/copy ;; esac; real'");
+
+        assert_eq!(lab.verdict("shimmed volgrow grow mnt").is("grown", "").after(), 968 * MIB);
+    }
+
     fn a_volume_that_is_made_in_mid_growth_does_not_cost_it() {
         let lab = with_volume(VOLUME);
         lab.sh("shim lvm 'real || exit; [ $1 != pvresize ] || /usr/sbin/lvm lvcreate -qq -L 20M -n other vg'; resize a 1G");
