@@ -10,7 +10,8 @@ use crate::{
     cluster::{self, Status},
     host::{from_bytes, mounts::MountTable},
     model::*,
-    plan::{Cause, Demand, Gauge, Constraints, Supply, plan},
+    plan::{Cause, Consent, Constraints, Demand, plan},
+    policy::{Gauge, Supply},
     rpc::v1,
     statefulset::{Record, Rule},
 };
@@ -109,7 +110,13 @@ fn disk(size: Bytes) -> Device {
 /// Whatever was parsed, each step must grow something, and no further than the disk goes.
 fn plan_for(filesystem: Option<Filesystem>, top: Device) {
     let stack = Stack { filesystem, devices: vec![top], lacking: Vec::new() };
-    let demand = Demand { size: Bytes::GIB.times(3), cause: Cause::Shortage, ceiling: None, node: String::new() };
+    let demand = Demand {
+        size: Bytes::GIB.times(3),
+        cause: Cause::Shortage,
+        ceiling: None,
+        node: String::new(),
+        consent: Consent::Everything,
+    };
     for step in plan(&stack, &Constraints { demand: Some(demand), ..Constraints::default() }).steps {
         assert!(step.to > step.from || step.layer() == "lvm-tag", "{step}");
         assert!(step.to <= stack.disk_size() || step.layer().starts_with("lvm"), "{step}");
@@ -156,7 +163,7 @@ fn report(data: &[u8]) {
     let Some(report) = v1::Volume::decode(data).ok().and_then(|volume| Report::try_from(volume).ok()) else { return };
     assert!(
         report
-            .finding
+            .findings
             .iter()
             .all(|finding| finding.message.len() <= 700 && !finding.message.contains(char::is_control))
     );

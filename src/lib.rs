@@ -18,8 +18,8 @@ mod grow;
 #[cfg(target_os = "linux")]
 mod host;
 mod model;
-#[cfg(target_os = "linux")]
 mod plan;
+mod policy;
 mod rpc;
 mod statefulset;
 mod telemetry;

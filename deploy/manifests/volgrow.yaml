@@ -311,6 +311,7 @@ spec:
           args:
             - coordinator
             - --admin-listen=127.0.0.1:7462
+            - --only-replica
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

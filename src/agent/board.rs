@@ -1,16 +1,14 @@
 //! The latest of every volume, for whoever wants to read it.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use super::worker::Handle;
+use super::handle::Handle;
 use crate::{
     host::rescan::SilentDisk,
-    model::{DeviceId, Report, Shortage, Usage},
+    model::{Bytes, DeviceId, PoolStatus, Report, Shortage, Usage},
 };
 
 #[derive(Debug, Default)]
@@ -25,8 +23,7 @@ pub struct Entry {
     pub worker: Arc<Handle>,
     /// `None` before the first pass.
     pub report: Option<Arc<Report>>,
-    pub usage: Option<Usage>,
-    pub shortage: Option<Shortage>,
+    pub figures: Figures,
     /// Every device in the stack; empty while that is not known.
     pub devices: Vec<DeviceId>,
     /// The disks that it is right to ask for their size.
@@ -35,9 +32,36 @@ pub struct Entry {
     pub waits_for_disk: bool,
 }
 
+/// What is known of a volume but is no part of its report, since it drifts.
+#[derive(Debug, Default)]
+pub struct Figures {
+    pub usage: Option<Usage>,
+    pub shortage: Option<Shortage>,
+    /// What autogrow can still add with nobody acting.
+    pub headroom: Bytes,
+    /// The volume groups under it, with their free space.
+    pub groups: BTreeMap<String, Bytes>,
+    pub pools: BTreeMap<String, PoolStatus>,
+    /// What would make it larger, in sentences.
+    pub next_move: String,
+}
+
+impl Entry {
+    pub fn new(worker: Arc<Handle>) -> Self {
+        Self {
+            worker,
+            report: None,
+            figures: Figures::default(),
+            devices: Vec::new(),
+            silent_disks: Vec::new(),
+            waits_for_disk: false,
+        }
+    }
+}
+
 impl Board {
     pub fn entries(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+        self.entries.lock()
     }
 
     pub fn subscribe(&self) -> watch::Receiver<()> {
@@ -64,7 +88,7 @@ impl Board {
     pub fn retain(&self, keep: impl Fn(&Handle) -> bool) {
         let mut entries = self.entries();
         for (_, gone) in entries.extract_if(.., |_, entry| !keep(&entry.worker)) {
-            gone.worker.retire();
+            gone.worker.retired.cancel();
             self.changes.send_replace(());
         }
     }

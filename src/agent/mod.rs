@@ -1,37 +1,44 @@
 //! The daemon on each node.
 //!
-//! The `supervisor` turns volumes and the mount table into one job per volume, and passes on
-//! wake-ups. Each volume has a `worker`, which runs one `pass` at a time and posts the result on
-//! the `board`. Between passes its `sampler` watches how full the volume is. The `reporter`, the `server` and the metrics all read from there.
+//! `source` says which volumes there are and where they lie, and the `supervisor` gives each a `job` and
+//! a `worker`. `events` wakes the workers that a change may concern. A worker takes one pass at a time:
+//! `observe`, decide by [`crate::policy`], `execute`, and `post` on the `board`. The `link` to the
+//! coordinator and the `metrics` read from there.
 
-mod assign;
 mod board;
-mod credentials;
+mod context;
+mod error;
+mod events;
+mod execute;
+mod handle;
 mod job;
-mod kubelet;
+mod link;
 mod metrics;
-mod pass;
-mod reporter;
+mod observe;
+mod post;
 mod sampler;
-mod server;
+mod source;
 mod supervisor;
-mod verdict;
-mod volumes;
 mod worker;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-pub use credentials::TlsSettings;
-use tokio::sync::{Semaphore, watch};
+use context::Context;
+pub use context::Settings;
+pub use error::Error;
+pub use link::credentials::TlsSettings;
+use link::{credentials::Credentials, reporter, server};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::{JoinHandle, JoinSet},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::transport::Uri;
 
 use crate::{
-    cluster,
-    grow::{self, NodeRules},
-    host::{self, Host},
-    model::{Bytes, ModeLimits},
-    rpc::{self, Listener},
+    cluster, grow,
+    host::Host,
+    rpc::Listener,
     telemetry::{self, Health},
 };
 
@@ -52,49 +59,9 @@ pub enum VolumeSource {
     Cluster { coordinator: Uri },
 }
 
-pub struct Settings {
-    pub node: NodeRules,
-    /// Empty without Kubernetes.
-    pub node_name: String,
-    pub modes: ModeLimits,
-    pub lvm_reserve: Bytes,
-    pub autoresizer_annotations: bool,
-    pub grow_idle: bool,
-    pub interval: Duration,
-    pub rescan_interval: Option<Duration>,
-    pub max_parallel: usize,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Host(#[from] host::Error),
-    #[error(transparent)]
-    Cluster(#[from] cluster::Error),
-    #[error(transparent)]
-    Rpc(#[from] rpc::Error),
-    #[error(transparent)]
-    Health(#[from] telemetry::ListenError),
-    #[error("a part of the agent stopped: {0}")]
-    Stopped(#[from] tokio::task::JoinError),
-}
-
-/// What every part of the agent shares.
-struct Context {
-    host: Arc<Host>,
-    settings: Settings,
-    board: Arc<board::Board>,
-    metrics: metrics::Metrics,
-    slots: Semaphore,
-    /// Holds a token for each step under way.
-    steps: TaskTracker,
-    workers: TaskTracker,
-    shutdown: CancellationToken,
-}
-
 pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -> Result<(), Error> {
     let board = Arc::new(board::Board::default());
-    let (metrics, registry) = metrics::Metrics::new(board.clone());
+    let (metrics, registry) = metrics::Metrics::new(board.clone(), &config.settings.flags.node_name);
     let context = Arc::new(Context {
         host,
         slots: Semaphore::new(config.settings.max_parallel),
@@ -105,20 +72,14 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
         workers: TaskTracker::new(),
         shutdown: shutdown.clone(),
     });
-    // This waits for no volume to be known, since that takes an API server.
-    let recovering = context.clone();
-    let token = context.steps.token();
-    tokio::task::spawn_blocking(move || {
-        grow::finish_abandoned_steps(&recovering.host);
-        drop(token);
-    });
+    finish_abandoned_steps(context.clone());
     let health = Health::new();
     if let Some(address) = config.health_listen {
         telemetry::serve(address, health.clone(), registry).await?;
     }
 
-    let mut parts = tokio::task::JoinSet::<Result<(), Error>>::new();
-    let credentials = config.tls.map(|settings| Arc::new(credentials::Credentials::new(settings)));
+    let mut parts = JoinSet::<Result<(), Error>>::new();
+    let credentials = config.tls.map(|settings| Arc::new(Credentials::new(settings)));
     let mut address = None;
     if let Some(wanted) = config.listen {
         let listener = Listener::bind(wanted, credentials.as_ref().map(|credentials| credentials.server())).await?;
@@ -130,15 +91,15 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
     let finished = CancellationToken::new();
     let mut reporter = None;
     match config.source {
-        VolumeSource::Paths(paths) => drop(publish.send_replace(Some(volumes::watched(paths)))),
+        VolumeSource::Paths(paths) => drop(publish.send_replace(Some(source::paths::watched(paths)))),
         VolumeSource::Cluster { coordinator } => {
-            let node = context.settings.node_name.clone();
+            let node = context.settings.flags.node_name.clone();
             let cluster = cluster::config().await?;
             let client = cluster::client(&cluster)?;
             if let Some(credentials) = credentials.clone() {
                 parts.spawn(credentials.follow_authority(client.clone()));
             }
-            parts.spawn(volumes::follow_cluster(cluster, client, node.clone(), publish.clone()));
+            parts.spawn(source::cluster::follow(cluster, client, node.clone(), publish.clone()));
             let link = reporter::Link { node, address, coordinator, credentials };
             reporter = Some(tokio::spawn(reporter::run(context.clone(), link, finished.clone())));
         }
@@ -149,8 +110,23 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
         () = shutdown.cancelled() => Ok(()),
         Some(ended) = parts.join_next() => ended.unwrap_or_else(|panic| Err(panic.into())),
     };
-    shutdown.cancel();
     health.set_ready(false);
+    stop(&context, &finished, reporter).await;
+    result
+}
+
+/// This waits for no volume to be known, since that takes an API server.
+fn finish_abandoned_steps(context: Arc<Context>) {
+    let token = context.steps.token();
+    tokio::task::spawn_blocking(move || {
+        grow::finish_abandoned_steps(&context.host);
+        drop(token);
+    });
+}
+
+/// Lets every step in hand end, and then has the reporter send what is left.
+async fn stop(context: &Context, finished: &CancellationToken, reporter: Option<JoinHandle<()>>) {
+    context.shutdown.cancel();
     context.steps.close();
     context.workers.close();
     if !context.steps.is_empty() {
@@ -162,5 +138,4 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
     if let Some(reporter) = reporter {
         let _ = tokio::time::timeout(GRACE, reporter).await;
     }
-    result
 }

@@ -1,74 +1,148 @@
-//! Watches how full a volume is. A sample is one statfs, and takes none of the slots that passes share.
+//! Watches a volume between passes for what no event announces: a filesystem or a thin pool that fills,
+//! and a multipath device that loses its last path.
+//!
+//! A sample is a statfs or a status query. It reads no device, and takes none of the slots that passes share.
 
 use std::time::{Duration, Instant};
 
 use super::job::Job;
 use crate::{
     grow::Access,
-    host::filesystem,
-    model::{Bytes, Sample, Shortage, capacity},
-    plan::Gauge,
+    host::{self, Host, filesystem, mapper, sysfs::Block},
+    model::{Bytes, DeviceId, Layer, PoolStatus, Sample, Shortage, Stack, capacity},
+    policy::{Gauge, pause_before_using},
 };
 
 const RETRY: Duration = Duration::from_secs(5);
+const PATHS_INTERVAL: Duration = Duration::from_secs(10);
+/// A pool's metadata is taken to grow this many times more slowly than its data. Snapshots make it far faster than usual.
+const METADATA_RATIO: u64 = 100;
 
 pub struct Sampler {
     pub next_sample: Option<Instant>,
     gauge: Gauge,
     started: Instant,
-    /// The size by statfs at the last pass, and the capacity that went with it.
-    measured: Option<(Bytes, Bytes)>,
+    /// `None` where the filesystem is not watched, or could not be sampled.
+    baseline: Option<Baseline>,
+    /// As they were at the last pass.
+    pools: Vec<PoolStatus>,
+    multipath_maps: Vec<DeviceId>,
+}
+
+/// The filesystem at the last pass.
+#[derive(Clone, Copy)]
+struct Baseline {
+    statfs_size: Bytes,
+    capacity: Bytes,
 }
 
 impl Default for Sampler {
     fn default() -> Self {
-        Self { next_sample: None, gauge: Gauge::default(), started: Instant::now(), measured: None }
+        Self {
+            next_sample: None,
+            gauge: Gauge::default(),
+            started: Instant::now(),
+            baseline: None,
+            pools: Vec::new(),
+            multipath_maps: Vec::new(),
+        }
     }
 }
 
 impl Sampler {
-    /// With a capacity that was measured just now.
-    pub fn in_pass(&mut self, job: &Job, measured: Bytes) -> Option<Shortage> {
-        let Some((watch, sample)) = job.autogrow.as_ref().zip(take(job)) else {
+    /// Starts over from a stack that was measured just now, and returns the volume's shortage.
+    pub fn in_pass(&mut self, job: &Job, stack: &Stack, measured: Bytes) -> Option<Shortage> {
+        self.next_sample = None;
+        self.pools = stack.logical_volumes().filter_map(|volume| Some(volume.pool()?.1)).collect();
+        let maps = stack.all_devices().filter(|device| device.layer == Layer::Multipath);
+        self.multipath_maps = maps.map(|device| device.id).collect();
+        self.schedule_for_devices(&self.pools.clone());
+
+        let Some((autogrow, sample)) = job.assignment.autogrow.as_ref().zip(take(job)) else {
             // Unknown is not full.
-            let is_mounted = job.target.as_ref().is_ok_and(|target| matches!(target.access, Access::Mounted(_)));
-            let next_sample = (job.autogrow.is_some() && is_mounted).then(|| Instant::now() + RETRY);
-            *self = Self { next_sample, ..Self::default() };
+            (self.gauge, self.baseline) = (Gauge::default(), None);
+            if is_watched(job) {
+                self.sample_within(RETRY);
+            }
             return None;
         };
-        let capacity = watch.stated.map_or(measured, |stated| stated.max(capacity::figure(measured, None)));
-        self.measured = Some((sample.size, capacity));
+        let capacity = autogrow.stated.map_or(measured, |stated| stated.max(capacity::figure(measured, None)));
+        self.baseline = Some(Baseline { statfs_size: sample.size, capacity });
         self.observe(job, sample);
         self.gauge.shortage()
     }
 
-    /// Whether the sample calls for a pass.
-    pub fn between_passes(&mut self, job: &Job) -> bool {
+    /// Takes a sample, and returns whether it calls for a pass.
+    pub fn between_passes(&mut self, host: &Host, job: &Job) -> bool {
+        self.next_sample = None;
+        // A pass will say what the error is.
+        self.devices_have_changed(host).unwrap_or(true) || (is_watched(job) && self.filesystem_has_changed(job))
+    }
+
+    fn devices_have_changed(&mut self, host: &Host) -> host::Result<bool> {
+        for map in &self.multipath_maps {
+            if mapper::has_lost_every_path(host, &Block::new(*map)?)? {
+                return Ok(true);
+            }
+        }
+        let mut pools = Vec::new();
+        for before in &self.pools {
+            match mapper::pool_status(host, &Block::new(before.device)?)? {
+                Some(now) if now.is_like(before) => pools.push(now),
+                _ => return Ok(true),
+            }
+        }
+        self.schedule_for_devices(&pools);
+        Ok(false)
+    }
+
+    fn filesystem_has_changed(&mut self, job: &Job) -> bool {
         let before = self.gauge.shortage();
-        match take(job).filter(|sample| self.measured.is_some_and(|(size, _)| size == sample.size)) {
-            Some(sample) => {
+        match take(job) {
+            Some(sample) if self.baseline.is_some_and(|baseline| baseline.statfs_size == sample.size) => {
                 self.observe(job, sample);
                 self.gauge.shortage() != before
             }
-            None => true,
+            _ => true,
         }
     }
 
+    fn schedule_for_devices(&mut self, pools: &[PoolStatus]) {
+        if !self.multipath_maps.is_empty() {
+            self.sample_within(PATHS_INTERVAL);
+        }
+        for pool in pools {
+            self.sample_within(pause_before_using(pool.data.margin()));
+            self.sample_within(pause_before_using(pool.metadata.margin().times(METADATA_RATIO)));
+        }
+    }
+
+    fn sample_within(&mut self, pause: Duration) {
+        let due = Instant::now() + pause;
+        self.next_sample = Some(self.next_sample.map_or(due, |earlier| earlier.min(due)));
+    }
+
     fn observe(&mut self, job: &Job, sample: Sample) {
-        if let Some((watch, (_, capacity))) = job.autogrow.as_ref().zip(self.measured) {
-            let before = self.gauge.shortage();
-            let pause = self.gauge.observe(self.started.elapsed(), sample, capacity, &watch.rule, watch.supply);
-            self.next_sample = Some(Instant::now() + pause);
-            if let Some(shortage) = self.gauge.shortage().filter(|shortage| Some(*shortage) != before) {
-                let (available, wanted) = (sample.usage.available.0, shortage.wanted.0);
-                tracing::info!(volume = job.name, available, free_inodes = sample.free_inodes, wanted, "running short");
-            }
+        let Some((autogrow, baseline)) = job.assignment.autogrow.as_ref().zip(self.baseline) else { return };
+        let before = self.gauge.shortage();
+        let pause =
+            self.gauge.observe(self.started.elapsed(), sample, baseline.capacity, &autogrow.rule, autogrow.supply);
+        self.sample_within(pause);
+        if let Some(shortage) = self.gauge.shortage().filter(|shortage| Some(*shortage) != before) {
+            let (volume, available, wanted) = (&job.assignment.name, sample.usage.available.0, shortage.wanted.0);
+            tracing::info!(volume, available, free_inodes = sample.free_inodes, wanted, "running short");
         }
     }
 }
 
+/// Whether autogrow has a mounted filesystem to watch.
+fn is_watched(job: &Job) -> bool {
+    job.assignment.autogrow.is_some()
+        && job.target.as_ref().is_ok_and(|target| matches!(target.access, Access::Mounted(_)))
+}
+
 fn take(job: &Job) -> Option<Sample> {
-    match (&job.autogrow, &job.target.as_ref().ok()?.access) {
+    match (&job.assignment.autogrow, &job.target.as_ref().ok()?.access) {
         (Some(_), Access::Mounted(mount)) => filesystem::sample(mount).ok(),
         _ => None,
     }

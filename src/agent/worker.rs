@@ -1,192 +1,252 @@
-//! One task per volume, so that a volume that hangs holds up no other.
+//! One task for each volume, so that a volume that hangs holds up no other.
+//!
+//! A pass is observe, decide, execute, post. Whatever may block runs on a thread while this task waits for it,
+//! and says so if that takes long.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
+use tokio::{
+    sync::{SemaphorePermit, mpsc},
+    task::JoinError,
+};
+use tracing::{Instrument, Span};
 
 use super::{
-    Context,
+    context::{Context, until},
+    execute::Execution,
+    handle::{Answer, Handle, Request},
     job::Job,
-    pass::{self, Memory},
-    supervisor::until,
-    volumes::Volume,
+    observe::Instruments,
+    post,
 };
 use crate::{
-    grow::Observer,
-    model::{Finding, Step},
+    model::{Finding, Growth, Reason, Step, text::printable},
+    policy::{self, Decision, Memory, Observation, Order, Outcome, Trigger},
 };
 
-/// A pass that takes longer is waiting, not working, and gives up its slot.
+/// Work that takes longer is waiting, not working, and its pass gives up its slot.
 const SLOW: Duration = Duration::from_secs(2);
-const MAX_REQUESTS_WAITING: usize = 8;
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
+/// A measurement that takes longer makes the volume `Unresponsive`.
+const MEASURE_TIMEOUT: Duration = Duration::from_secs(18);
+/// The same between two steps, where up to 30 s may go to waiting for a device's lock.
+const STEP_GAP_TIMEOUT: Duration = Duration::from_secs(50);
+const GROWTHS_KEPT: usize = 16;
 
-#[derive(Debug)]
-pub struct Handle {
-    pub name: String,
-    pub uid: String,
-    job: watch::Sender<Option<Arc<Job>>>,
-    wake: Notify,
-    requests: mpsc::Sender<Waiting>,
-    retired: CancellationToken,
-    /// Shutdown waits for this.
-    step_in_hand: Mutex<Option<TaskTrackerToken>>,
+struct Worker<'a> {
+    context: &'a Arc<Context>,
+    handle: Arc<Handle>,
+    memory: Memory,
+    instruments: Instruments,
+    growths: Vec<Growth>,
+    next_pass: Option<Instant>,
+    /// Its place among the passes that may run at once.
+    slot: Option<SemaphorePermit<'a>>,
+    /// The board says `Unresponsive`, and only a pass can take that back.
+    has_hung: bool,
 }
 
-/// A pass that someone asked for, and waits on.
-#[derive(Debug)]
-struct Request {
-    approval: Option<String>,
-    reply: oneshot::Sender<Result<Vec<Step>, Finding>>,
-}
-
-/// With the means to say that the worker has taken it up.
-type Waiting = (Request, oneshot::Sender<()>);
-
-impl Handle {
-    pub fn job(&self) -> Option<Arc<Job>> {
-        self.job.borrow().clone()
-    }
-
-    pub fn assign(&self, job: Option<Job>) {
-        self.job.send_if_modified(|current| {
-            let changed = current.as_deref() != job.as_ref();
-            if changed {
-                *current = job.map(Arc::new);
-            }
-            changed
-        });
-    }
-
-    pub fn wake(&self) {
-        self.wake.notify_one();
-    }
-
-    pub fn retire(&self) {
-        self.retired.cancel();
-    }
-
-    /// The steps taken, or why the approval was refused. `None` if the worker cannot take the request.
-    pub async fn request(&self, approval: Option<String>) -> Option<Result<Vec<Step>, Finding>> {
-        let ((reply, answer), (take, mut taken)) = (oneshot::channel(), oneshot::channel());
-        self.requests.try_send((Request { approval, reply }, take)).ok()?;
-        if tokio::time::timeout(LONGEST_WAIT, &mut taken).await.is_err() {
-            taken.close();
-            taken.try_recv().ok()?;
-        }
-        answer.await.ok()
-    }
-
-    fn step_in_hand(&self) -> MutexGuard<'_, Option<TaskTrackerToken>> {
-        self.step_in_hand.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-pub fn spawn(context: &Arc<Context>, volume: &Volume) -> Arc<Handle> {
-    let (requests, inbox) = mpsc::channel(MAX_REQUESTS_WAITING);
-    let handle = Arc::new(Handle {
-        name: volume.name.clone(),
-        uid: volume.uid.clone(),
-        job: watch::Sender::new(None),
-        wake: Notify::new(),
-        requests,
-        retired: context.shutdown.child_token(),
-        step_in_hand: Mutex::new(None),
-    });
-    context.workers.spawn(work(context.clone(), handle.clone(), handle.job.subscribe(), inbox));
+pub fn spawn(context: &Arc<Context>, name: &str, uid: &str) -> Arc<Handle> {
+    let (handle, inbox) = Handle::new(name, uid, context.shutdown.child_token());
+    let (shared, own) = (context.clone(), handle.clone());
+    context.workers.spawn(async move { Worker::new(&shared, own).run(inbox).await });
     handle
 }
 
-async fn work(
-    context: Arc<Context>,
-    handle: Arc<Handle>,
-    mut jobs: watch::Receiver<Option<Arc<Job>>>,
-    mut inbox: mpsc::Receiver<Waiting>,
-) {
-    let mut memory = Memory::default();
-    loop {
-        let request = tokio::select! {
-            biased;
-            () = handle.retired.cancelled() => return,
-            // Whoever gave up waiting no longer approves.
-            Some((request, take)) = inbox.recv() => take.send(()).is_ok().then_some(request),
-            _ = jobs.changed() => None,
-            () = handle.wake.notified() => None,
-            () = until(memory.next_look.map(Into::into)) => None,
-            () = until(memory.sampler.next_sample.map(Into::into)) => {
-                if !sample(&handle, &mut memory).await {
-                    continue;
-                }
-                None
-            }
-        };
-        (memory.next_look, memory.sampler.next_sample) = (None, None);
-        let slot = context.slots.acquire().await;
-        let Some(job) = jobs.borrow_and_update().clone() else { continue };
-        let attempt = Attempt { context: context.clone(), handle: handle.clone(), job };
-        let mut pass = tokio::task::spawn_blocking(move || {
-            let _span = tracing::info_span!("pass", volume = attempt.job.name).entered();
-            let answer = pass::run(&attempt, &mut memory, request.as_ref().map(|request| request.approval.as_deref()));
-            if let Some(request) = request {
-                let _ = request.reply.send(answer);
-            }
-            memory
-        });
-        let mut slot = Some(slot);
-        let ended = loop {
-            match tokio::time::timeout(SLOW, &mut pass).await {
-                Ok(ended) => break ended,
-                Err(_) => {
-                    slot.take();
-                    if handle.step_in_hand().is_some() {
-                        pass::report_growing(&context, &handle);
-                    }
-                }
-            }
-        };
-        memory = ended.unwrap_or_else(|panic| {
-            tracing::error!(volume = handle.name, %panic, "a pass panicked");
-            handle.step_in_hand().take();
-            Memory::looking_again_at(Instant::now() + context.settings.interval)
-        });
-    }
-}
-
-/// Whether a pass is called for.
-async fn sample(handle: &Handle, memory: &mut Memory) -> bool {
-    let Some(job) = handle.job() else { return true };
-    let mut sampler = std::mem::take(&mut memory.sampler);
-    let sampled = tokio::task::spawn_blocking(move || (sampler.between_passes(&job), sampler)).await;
-    let Ok((calls_for_pass, sampler)) = sampled else { return true };
-    memory.sampler = sampler;
-    calls_for_pass
-}
-
-/// One pass over one job.
-pub struct Attempt {
-    pub context: Arc<Context>,
-    pub handle: Arc<Handle>,
-    pub job: Arc<Job>,
-}
-
-impl Observer for Attempt {
-    fn begin(&self, step: &Step) -> bool {
-        // The token comes first: a shutdown either sees it and waits, or is seen below.
-        let token = self.context.steps.token();
-        let still_wanted = !self.handle.retired.is_cancelled() && self.handle.job().is_some_and(|job| job == self.job);
-        if still_wanted {
-            tracing::info!(%step, "starting");
-            *self.handle.step_in_hand() = Some(token);
+impl<'a> Worker<'a> {
+    fn new(context: &'a Arc<Context>, handle: Arc<Handle>) -> Self {
+        Self {
+            context,
+            handle,
+            memory: Memory::default(),
+            instruments: Instruments::default(),
+            growths: Vec::new(),
+            // Its first job may have been assigned already.
+            next_pass: Some(Instant::now()),
+            slot: None,
+            has_hung: false,
         }
-        still_wanted
     }
 
-    fn end(&self, step: &Step, took: Duration, succeeded: bool) {
-        self.context.metrics.step_ended(step, took, succeeded);
-        self.handle.step_in_hand().take();
+    async fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
+        let handle = self.handle.clone();
+        let mut jobs = handle.job.subscribe();
+        loop {
+            let request = tokio::select! {
+                biased;
+                () = handle.retired.cancelled() => return,
+                Some(request) = inbox.recv() => request.accept(),
+                _ = jobs.changed() => None,
+                () = handle.wake.notified() => None,
+                () = until(self.next_pass.map(Into::into)) => None,
+                () = until(self.instruments.sampler.next_sample.map(Into::into)) => {
+                    if !self.sample().await {
+                        continue;
+                    }
+                    None
+                }
+            };
+            (self.next_pass, self.instruments.sampler.next_sample) = (None, None);
+            self.slot = self.context.slots.acquire().await.ok();
+            let job = jobs.borrow_and_update().clone();
+            if let Some(job) = job {
+                let (trigger, reply) = request.unzip();
+                let span = tracing::info_span!("pass", volume = handle.name);
+                let answer = self.pass(&job, &trigger.unwrap_or(Trigger::Event)).instrument(span).await;
+                if let Some(reply) = reply {
+                    let _ = reply.send(answer);
+                }
+            }
+            self.slot = None;
+        }
+    }
+
+    async fn pass(&mut self, job: &Arc<Job>, trigger: &Trigger) -> Answer {
+        let assignment = &job.assignment;
+        let observation = match self.observe(job, trigger).await {
+            Ok(observation) => observation,
+            Err(cause) => return self.end_unmeasured(job, trigger, cause),
+        };
+
+        let decision = policy::decide(assignment, &self.memory, &observation, trigger, Instant::now());
+        let mut outcome = match &decision {
+            Decision::Write(order) => match self.execute(job, observation, order.clone()).await {
+                Ok(outcome) => outcome,
+                Err(cause) => return self.end_unmeasured(job, trigger, cause),
+            },
+            Decision::Hold | Decision::Refuse(_) => {
+                Outcome { plan: assignment.plan(&observation), observation, done: Vec::new(), error: None }
+            }
+        };
+
+        let has_tried = matches!(decision, Decision::Write(_));
+        self.next_pass = self.memory.record(assignment, &mut outcome, has_tried, Instant::now());
+        self.post(job, Ok(&outcome));
+        let answer = if let Decision::Refuse(why) = decision { Err(why) } else { Ok(outcome.done) };
+        log_approval(trigger, &answer, outcome.error.as_ref());
+        answer
+    }
+
+    fn end_unmeasured(&mut self, job: &Job, trigger: &Trigger, cause: Finding) -> Answer {
+        // A volume that was not found gets a new job when it is.
+        if job.target.is_ok() {
+            self.next_pass = Some(self.memory.record_unmeasured(&cause, Instant::now()));
+        }
+        self.post(job, Err(&cause));
+        let answer = if matches!(trigger, Trigger::Approve(_)) { Err(cause) } else { Ok(Vec::new()) };
+        log_approval(trigger, &answer, None);
+        answer
+    }
+
+    async fn observe(&mut self, job: &Arc<Job>, trigger: &Trigger) -> Result<Observation, Finding> {
+        let polls = self.context.settings.rescan_interval.is_some();
+        let rescan = if job.target.is_ok() { self.memory.rescan(&job.assignment, trigger, polls) } else { None };
+        let observe = move |instruments: &mut Instruments, Execution { context, handle, job }: Execution| {
+            instruments.observe(context, handle, job, rescan)
+        };
+        self.on_thread(job, Activity::Measuring, observe).await?
+    }
+
+    async fn execute(&mut self, job: &Arc<Job>, observation: Observation, order: Order) -> Result<Outcome, Finding> {
+        let target = job.target.clone()?;
+        let execute = move |instruments: &mut Instruments, execution: Execution| {
+            execution.run(instruments, &target, observation.stack, &order)
+        };
+        let (outcome, growth) = self.on_thread(job, Activity::Writing, execute).await?;
+        self.growths.extend(growth);
+        self.growths.drain(..self.growths.len().saturating_sub(GROWTHS_KEPT));
+        Ok(outcome)
+    }
+
+    fn post(&mut self, job: &Job, outcome: Result<&Outcome, &Finding>) {
+        self.has_hung = false;
+        let hardware = self.instruments.hardware.clone();
+        self.context.board.update(&self.handle, |entry| post::outcome(entry, job, outcome, &self.growths, hardware));
+    }
+
+    /// Whether a pass is called for.
+    async fn sample(&mut self) -> bool {
+        let Some(job) = self.handle.job() else { return true };
+        let sample = |instruments: &mut Instruments, Execution { context, job, .. }: Execution| {
+            instruments.sampler.between_passes(&context.host, job)
+        };
+        self.on_thread(&job, Activity::Measuring, sample).await.unwrap_or(true) || self.has_hung
+    }
+
+    /// Runs blocking work, and keeps the board true for as long as that takes. `Err` tells of a panic.
+    async fn on_thread<T: Send + 'static>(
+        &mut self,
+        job: &Arc<Job>,
+        activity: Activity,
+        work: impl FnOnce(&mut Instruments, Execution) -> T + Send + 'static,
+    ) -> Result<T, Finding> {
+        let (context, handle, shared_job) = (self.context.clone(), self.handle.clone(), job.clone());
+        let (mut instruments, span) = (std::mem::take(&mut self.instruments), Span::current());
+        let running = async move {
+            let turn = match activity {
+                Activity::Measuring => handle.measuring.clone().acquire_owned().await.ok(),
+                // A step may take long, and that is when someone most wants to inspect the volume.
+                Activity::Writing => None,
+            };
+            let on_thread = move || {
+                let (_turn, _span) = (turn, span.entered());
+                let result = work(&mut instruments, Execution { context: &context, handle: &handle, job: &shared_job });
+                (result, instruments)
+            };
+            tokio::task::spawn_blocking(on_thread).await
+        };
+        let (result, instruments) =
+            self.wait_for(running, job, activity).await.map_err(|panic| self.panicked(&panic))?;
+        self.instruments = instruments;
+        Ok(result)
+    }
+
+    async fn wait_for<T>(&mut self, running: impl Future<Output = T>, job: &Job, activity: Activity) -> T {
+        let timeout = match activity {
+            Activity::Measuring => MEASURE_TIMEOUT,
+            Activity::Writing => STEP_GAP_TIMEOUT,
+        };
+        let (mut running, mut silent_since) = (pin!(running), Instant::now());
+        loop {
+            if let Ok(ended) = tokio::time::timeout(SLOW, &mut running).await {
+                return ended;
+            }
+            self.slot = None;
+            if self.handle.step_in_hand.lock().is_some() {
+                silent_since = Instant::now();
+                self.context.board.update(&self.handle, post::growing);
+            } else if silent_since.elapsed() >= timeout {
+                self.has_hung = true;
+                self.context.board.update(&self.handle, |entry| post::unresponsive(entry, job, &self.growths));
+            }
+        }
+    }
+
+    fn panicked(&self, panic: &JoinError) -> Finding {
+        tracing::error!(volume = self.handle.name, %panic, "a pass panicked");
+        self.handle.step_in_hand.lock().take();
+        Finding::new(Reason::MeasureFailed, "The agent met a bug of its own. Its log has the details.")
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Activity {
+    Measuring,
+    Writing,
+}
+
+fn log_approval(trigger: &Trigger, answer: &Answer, error: Option<&Finding>) {
+    let Trigger::Approve(plan) = trigger else { return };
+    let plan = printable(plan, 64);
+    match answer {
+        Ok(done) => {
+            let steps = done.iter().map(Step::to_string).collect::<Vec<_>>().join("; ");
+            let outcome = error.map_or_else(|| "done".to_owned(), Finding::to_string);
+            tracing::info!(plan, steps, outcome, "approval granted");
+        }
+        Err(why) => tracing::warn!(plan, outcome = %why, "approval refused"),
     }
 }

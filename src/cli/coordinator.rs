@@ -11,7 +11,7 @@ use super::{
     values::{address, period},
 };
 use crate::{
-    coordinator::{self, Config, Rights, TlsSettings},
+    coordinator::{self, AbsenceRule, Config, Rights, TlsSettings},
     rpc::GRPC_PORT,
 };
 
@@ -35,6 +35,12 @@ pub struct Arguments {
     /// Also honour pvc-autoresizer's annotations on CSI claims. Implies --raise-requests; agents need this flag too
     #[arg(long, env = "VOLGROW_PVC_AUTORESIZER_ANNOTATIONS", value_parser = BoolishValueParser::new())]
     pvc_autoresizer_annotations: bool,
+    /// How long a node may have no agent before its volumes say AgentMissing. Keep it above the time that a restart takes
+    #[arg(long, env = "VOLGROW_AGENT_TIMEOUT", default_value = "3m", value_name = "DURATION", value_parser = period)]
+    agent_timeout: Duration,
+    /// No other coordinator runs, so an agent that has never connected to this one is missing too
+    #[arg(long, env = "VOLGROW_ONLY_REPLICA", value_parser = BoolishValueParser::new())]
+    only_replica: bool,
     #[command(flatten)]
     server: ServerOptions,
 }
@@ -52,6 +58,7 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
         health_listen: server.health_listen,
         tls: (!server.insecure_loopback).then_some(tls),
         token_interval: arguments.token_interval,
+        absence: AbsenceRule { timeout: arguments.agent_timeout, is_only_replica: arguments.only_replica },
         rights: Rights {
             raise_requests: arguments.raise_requests || arguments.pvc_autoresizer_annotations,
             autoresizer_annotations: arguments.pvc_autoresizer_annotations,

@@ -6,6 +6,10 @@ use crate::model::{Bytes, Row};
 
 /// Each layer, with its new size where that differs.
 pub fn draw(layers: &[(Row, Bytes)]) -> String {
+    let with_details = layers.iter().flat_map(|(row, after)| {
+        std::iter::once((row, *after)).chain(row.details.iter().map(|detail| (detail, detail.size)))
+    });
+    let layers: Vec<_> = with_details.collect();
     let continues = |index: usize, depth: u32| {
         layers[index + 1..].iter().map(|(row, _)| row.depth).find(|later| *later <= depth) == Some(depth)
     };
@@ -20,7 +24,11 @@ pub fn draw(layers: &[(Row, Bytes)]) -> String {
             format!("  {}{}", (1..=row.depth).map(branch).collect::<String>(), row.kind),
             row.name.clone(),
             if *after == row.size { row.size.to_string() } else { format!("{} -> {after}", row.size) },
-            row.serial.as_ref().map(|serial| format!("serial {serial}")).unwrap_or_default(),
+            row.serial
+                .as_ref()
+                .map(|serial| format!("serial {serial}"))
+                .or_else(|| row.note.clone())
+                .unwrap_or_default(),
         ]
     });
     Columns::default().align(&lines.collect::<Vec<_>>())
@@ -55,7 +63,7 @@ mod tests {
     #[test]
     fn branches_join_the_right_layers() {
         let layer = |depth, kind: &str, after| {
-            (Row { depth, kind: kind.into(), name: "n".into(), size: Bytes(1), serial: None }, Bytes(after))
+            (Row { depth, kind: kind.into(), name: "n".into(), size: Bytes(1), ..Row::default() }, Bytes(after))
         };
         let drawn = draw(&[layer(0, "xfs", 2), layer(1, "a", 1), layer(2, "b", 1), layer(1, "c", 1)]);
         assert_eq!(

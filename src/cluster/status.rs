@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Bytes, Mode, Phase};
+use crate::model::{Bytes, FindingText, Mode, Phase, Reason, Want};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,6 +14,11 @@ pub struct Status {
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// Worst first. A status from an earlier release has only `reason` and `message`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<FindingText>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wants: Vec<Want>,
     pub mode: Mode,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<String>,
@@ -31,6 +36,9 @@ pub struct Status {
     pub last_growth: Option<LastGrowth>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_request: Option<LastRequest>,
+    /// When a coordinator that has no agent for this volume asked whether another one has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_sought_at: Option<Timestamp>,
     /// When the agent first saw this state.
     pub observed_at: Timestamp,
 }
@@ -61,6 +69,21 @@ impl Status {
 
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok()
+    }
+
+    /// Its findings, whichever release wrote it.
+    pub fn all_findings(&self) -> Vec<FindingText> {
+        match &self.reason {
+            Some(reason) if self.findings.is_empty() => {
+                vec![FindingText { reason: reason.clone(), message: self.message.clone().unwrap_or_default() }]
+            }
+            _ => self.findings.clone(),
+        }
+    }
+
+    pub fn has(&self, reason: Reason) -> bool {
+        let is_it = |name: &str| name == reason.as_str();
+        self.reason.as_deref().is_some_and(is_it) || self.findings.iter().any(|finding| is_it(&finding.reason))
     }
 
     /// Whether the two differ in anything but when they were seen.

@@ -2,17 +2,22 @@
 //!
 //! It has no authentication of its own: reaching it takes the right to port-forward to this pod.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures::StreamExt;
 use rustls::sign::CertifiedKey;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, service::Routes, transport::Channel};
+use tonic::{Code, Request, Response, Status, service::Routes, transport::Channel};
 
 use super::{agents::Session, reconciler::Message};
 use crate::{
-    model::text::printable,
+    cluster::events::Notice,
+    model::text::{digest, printable},
     rpc::{
         self, Listener, tls,
         v1::{self, agent_client::AgentClient, agent_server},
@@ -100,6 +105,47 @@ impl agent_server::Agent for Service {
             plan = printable(&request.plan_id, 64),
             "an administrator asks for a pass"
         );
-        self.agent_of(&request.name).await?.grow(request).await
+        let (agent, messages) = (self.agent_of(&request.name).await, self.messages.clone());
+        // It has a task of its own, so that an approval is recorded even if whoever gave it hangs up.
+        let call = tokio::spawn(async move {
+            let answer = async { agent?.grow(request.clone()).await }.await;
+            // Another coordinator may have the agent, and is asked next.
+            let is_elsewhere = answer.as_ref().is_err_and(|status| status.code() == Code::NotFound);
+            if !request.plan_id.is_empty() && !is_elsewhere {
+                let notice = approval_notice(&request.plan_id, answer.as_ref().map(Response::get_ref));
+                tracing::info!(volume = printable(&request.name, 253), reason = notice.reason, "{}", notice.message);
+                let _ = messages.send(Message::Announce { volume: request.name, notice }).await;
+            }
+            answer
+        });
+        call.await.map_err(|panic| Status::internal(panic.to_string()))?
     }
+}
+
+fn approval_notice(plan_id: &str, answer: Result<&v1::GrowResponse, &Status>) -> Notice {
+    let plan = printable(plan_id, 64);
+    let (reason, warning, message) = match answer {
+        Ok(answer) => {
+            let steps: Vec<_> = answer.steps.iter().map(|step| step.description.as_str()).collect();
+            let done =
+                if steps.is_empty() { "No step was taken.".to_owned() } else { format!("Done: {}.", steps.join("; ")) };
+            match answer.volume.as_ref().filter(|volume| volume.phase() == v1::Phase::Failed) {
+                Some(failed) => {
+                    ("PlanApproved", true, format!("Plan {plan} was approved, and ended in {}. {done}", failed.reason))
+                }
+                None => ("PlanApproved", false, format!("Plan {plan} was approved. {done}")),
+            }
+        }
+        Err(status) if status.code() == Code::FailedPrecondition => {
+            ("ApprovalRefused", true, format!("The approval of plan {plan} was refused. {}", status.message()))
+        }
+        Err(status) => (
+            "ApprovalFailed",
+            true,
+            format!("Plan {plan} was approved, but its agent did not confirm it: {}", status.message()),
+        ),
+    };
+    // The same plan may be approved twice, and each time is an event of its own.
+    let id = digest(&format!("{plan} {:?}", SystemTime::now()));
+    Notice { id, warning, reason: reason.to_owned(), message: printable(&message, 1000) }
 }

@@ -55,12 +55,15 @@ impl Agents {
         Ok(())
     }
 
-    pub fn disconnect(&mut self, session: &Session) {
-        if let Some(agent) = self.0.get_mut(&session.node).filter(|agent| agent.session.number == session.number) {
-            agent.connected = false;
-            // A shortage leads to a raise that is billed, and nobody would now say that it has ended.
-            agent.reports.retain(|_, report| report.shortage.is_none());
-        }
+    /// Returns whether that leaves the node with no agent here.
+    pub fn disconnect(&mut self, session: &Session) -> bool {
+        let Some(agent) = self.0.get_mut(&session.node).filter(|agent| agent.session.number == session.number) else {
+            return false;
+        };
+        agent.connected = false;
+        // A shortage leads to a raise that is billed, and nobody would now say that it has ended.
+        agent.reports.retain(|_, report| report.shortage.is_none());
+        true
     }
 
     /// Drops what departed nodes said.

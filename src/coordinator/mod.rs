@@ -11,6 +11,7 @@ mod authenticate;
 mod decide;
 mod identity;
 mod metrics;
+mod nodes;
 mod reconciler;
 mod server;
 mod write;
@@ -19,6 +20,7 @@ use std::{net::SocketAddr, time::Duration};
 
 pub use decide::Rights;
 pub use identity::TlsSettings;
+pub use nodes::AbsenceRule;
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -36,6 +38,7 @@ pub struct Config {
     pub tls: Option<TlsSettings>,
     pub token_interval: Duration,
     pub rights: Rights,
+    pub absence: AbsenceRule,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +85,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
     // Nothing needs finishing: whichever coordinator comes next is told everything again.
     tokio::select! {
         Some(ended) = parts.join_next() => Ok(ended??),
-        () = reconciler::run(client, config.rights, inbox, metrics, health, can_serve) => Ok(()),
+        () = reconciler::run(client, config.rights, config.absence, inbox, metrics, health, can_serve) => Ok(()),
         () = shutdown.cancelled() => Ok(()),
     }
 }

@@ -15,7 +15,6 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, ResourceExt,
-    api::PartialObjectMeta,
     runtime::watcher::{Config, Event},
 };
 use tokio::sync::{mpsc, oneshot};
@@ -24,13 +23,18 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{
     agents::{Agents, Rejection, Session},
     attachments::Attachments,
-    decide::{Rights, Subject, Writes, date_on_arrival, decide, own_refusal},
+    decide::{Agent, Presence, Rights, Subject, Writes, date_on_arrival, decide},
     metrics::Metrics,
+    nodes::{AbsenceRule, Roster},
     write::{Written, write},
 };
 use crate::{
-    cluster::{self, Claim, ClaimKey, Class, Labels, Mirror, Nodes, Placement, Queue, Source, Volume, Writer, events::Notice, work::{self, Controller}},
-    model::{Reason, Report, capacity},
+    cluster::{
+        self, Claim, ClaimKey, Class, Mirror, Placement, Queue, Source, Status, Volume, Writer,
+        events::Notice,
+        work::{self, Controller},
+    },
+    model::{Reason, Report},
     telemetry::Health,
 };
 
@@ -45,6 +49,11 @@ pub enum Message {
         reply: oneshot::Sender<Result<Vec<String>, Rejection>>,
     },
     Disconnected(Session),
+    /// Asks for an event on a PV and its claim.
+    Announce {
+        volume: String,
+        notice: Notice,
+    },
     /// Answered with those volumes whose agents are connected.
     FindAgents {
         volumes: Vec<String>,
@@ -60,9 +69,7 @@ struct State {
     attachments: Attachments,
     volumes: Mirror<String, Volume>,
     claims: Mirror<ClaimKey, Claim>,
-    node_labels: Mirror<String, Labels>,
-    /// An index over `node_labels`, dropped when they change.
-    nodes: Option<Nodes>,
+    nodes: Roster,
     agents: Agents,
     /// What arrived before the cluster had been read. Each sender waits for its answer, so there are few.
     early_messages: Vec<Message>,
@@ -76,6 +83,7 @@ struct State {
 pub async fn run(
     client: Client,
     rights: Rights,
+    absence: AbsenceRule,
     inbox: mpsc::Receiver<Message>,
     metrics: Metrics,
     health: Health,
@@ -98,8 +106,7 @@ pub async fn run(
         attachments: Attachments::default(),
         volumes: Mirror::default(),
         claims: Mirror::default(),
-        node_labels: Mirror::default(),
-        nodes: None,
+        nodes: Roster::new(absence),
         agents: Agents::default(),
         early_messages: Vec::new(),
         queue: Queue::default(),
@@ -120,7 +127,7 @@ impl Controller for State {
     fn is_synced(&self) -> bool {
         self.volumes.is_synced()
             && self.claims.is_synced()
-            && self.node_labels.is_synced()
+            && self.nodes.is_synced()
             && self.classes.is_synced()
             && self.attachments.is_synced()
     }
@@ -140,7 +147,9 @@ impl Controller for State {
             self.next_raise_retry = now + RAISE_RETRY;
             self.look_at_waiting_raises();
         }
-        self.take_stock();
+        if self.is_synced() {
+            self.take_stock();
+        }
     }
 
     fn start(&mut self, name: &str, writer: &Writer) -> Option<BoxFuture<'static, Written>> {
@@ -149,11 +158,13 @@ impl Controller for State {
         let waiting = self.undelivered.remove(&name).unwrap_or_default();
         let volume = self.volumes.get(&name)?;
         let subject = self.subject(volume);
-        let report = match &placement {
-            Placement::On(node) => self.agents.report(node, &name),
-            _ => None,
+        let agent = match &placement {
+            Placement::On(node) => {
+                Agent { placement: &placement, presence: self.presence(node), report: self.agents.report(node, &name) }
+            }
+            _ => Agent { placement: &placement, presence: Presence::Connected, report: None },
         };
-        let writes = decide(subject, &placement, report, self.rights, Timestamp::now());
+        let writes = decide(subject, agent, self.rights, Timestamp::now());
         if writes == Writes::default() && waiting.is_empty() {
             return None;
         }
@@ -182,7 +193,20 @@ fn is_older(version: &str, known: &str) -> bool {
     version.parse::<u128>().ok().zip(known.parse().ok()).is_some_and(|(version, known)| version < known)
 }
 
+/// Whether the volume's agent is being sought, or was not found.
+fn is_in_doubt(status: &Status) -> bool {
+    status.agent_sought_at.is_some() || status.has(Reason::AgentMissing) || status.has(Reason::NoNode)
+}
+
 impl State {
+    fn status(&self, volume: &String) -> Option<&Status> {
+        self.volumes.get(volume)?.status.as_ref()
+    }
+
+    fn presence(&self, node: &String) -> Presence {
+        if self.agents.session(node).is_some() { Presence::Connected } else { self.nodes.absence(node, Instant::now()) }
+    }
+
     fn class_changed(&mut self, event: Event<StorageClass>) {
         self.classes.apply(event, Class::keyed);
         self.look_at_all();
@@ -213,7 +237,17 @@ impl State {
             }
             self.queue.add(&name);
         }
+        let sought = match &event {
+            Event::Apply(volume) => Some(volume.name_any()).filter(|name| self.status(name).is_some_and(is_in_doubt)),
+            _ => None,
+        };
         self.volumes.apply(event, |volume| (volume.name_any(), volume.into()));
+        if let Some(name) = sought.filter(|name| self.status(name).is_some_and(|status| !is_in_doubt(status)))
+            && let Placement::On(node) = self.placement(&name)
+            && self.agents.session(&node).is_none()
+        {
+            self.nodes.agent_is_elsewhere(&node);
+        }
         if relisted {
             self.look_at_all();
         }
@@ -239,15 +273,8 @@ impl State {
         }
     }
 
-    fn node_changed(&mut self, event: Event<PartialObjectMeta<Node>>) {
-        let matters = match &event {
-            Event::Apply(node) => self.node_labels.get(&node.name_any()) != Some(node.labels()),
-            Event::Delete(_) | Event::InitDone => true,
-            Event::Init | Event::InitApply(_) => false,
-        };
-        self.node_labels.apply(event, |node| (node.name_any(), node.labels().clone()));
-        if matters {
-            self.nodes = None;
+    fn node_changed(&mut self, event: Event<Node>) {
+        if self.nodes.apply(event) {
             self.look_at_all();
         }
     }
@@ -279,7 +306,7 @@ impl State {
         if let Some(node) = attached.next() {
             return if attached.all(|other| other == node) { Placement::On(node.clone()) } else { Placement::Several };
         }
-        match self.nodes.get_or_insert_with(|| self.node_labels.iter().collect()).place(&volume.affinity) {
+        match self.nodes.place(&volume.affinity) {
             Placement::Nowhere | Placement::Several if is_attachable => Placement::Detached,
             placement => placement,
         }
@@ -306,6 +333,7 @@ impl State {
                 let names: Vec<_> = reports.iter().map(|report| report.name.clone()).collect();
                 // All are kept, since this watch may lag behind the agent's; only the node's own are ever read.
                 let answer = self.agents.update(&session, reports, &removed).map(|()| {
+                    self.nodes.agent_connected(&session.node);
                     let here = Placement::On(session.node);
                     let (own, foreign): (Vec<_>, _) = names.into_iter().partition(|name| self.placement(name) == here);
                     own.iter().for_each(|name| self.queue.add(name));
@@ -313,7 +341,15 @@ impl State {
                 });
                 let _ = reply.send(answer);
             }
-            Message::Disconnected(session) => self.agents.disconnect(&session),
+            Message::Disconnected(session) => {
+                if self.agents.disconnect(&session) {
+                    self.nodes.agent_left(&session.node, Instant::now());
+                }
+            }
+            Message::Announce { volume, notice } => {
+                self.queue.add(&volume);
+                self.undelivered.entry(volume).or_default().push(notice);
+            }
             Message::FindAgents { volumes, reply } => {
                 let with_agent = |volume| match self.placement(&volume) {
                     Placement::On(node) => Some((volume, self.agents.session(&node)?.clone())),
@@ -327,23 +363,43 @@ impl State {
     /// No event marks the end of a cool-down, or of what refused a raise.
     fn look_at_waiting_raises(&mut self) {
         for (name, status) in self.volumes.iter().filter_map(|(name, volume)| Some((name, volume.status.as_ref()?))) {
-            let is_cooling = status.reason.as_deref() == Some(Reason::CoolingDown.as_str());
+            let is_cooling = status.has(Reason::CoolingDown);
             if is_cooling || status.last_request.is_some_and(|last| !last.made) {
                 self.queue.add(name);
             }
         }
     }
 
+    /// Looks for nodes whose agent is missing, and brings the metrics up to date.
     fn take_stock(&mut self) {
-        let labels: HashSet<_> = self.volumes.values().filter_map(|volume| volume.node_label.clone()).collect();
-        self.agents.forget_disconnected(|node| labels.contains(&cluster::node_label(node)));
-        let connected: HashSet<_> = self.agents.connected().map(|session| cluster::node_label(&session.node)).collect();
-        let is_overstated = |volume: &&Volume| {
-            let measured = volume.status.as_ref().and_then(|status| status.capacity_bytes);
-            measured.zip(volume.capacity).is_some_and(|(measured, stated)| capacity::is_overstated(measured, stated))
+        let by_node = self.volumes_by_node();
+        self.agents.forget_disconnected(|node| by_node.contains_key(node));
+        let absent: Vec<_> = by_node.keys().filter(|node| self.agents.session(node).is_none()).collect();
+        self.nodes.review(&absent, Instant::now());
+        for node in absent {
+            let is_overdue = matches!(self.presence(node), Presence::Absent { is_overdue: true, .. });
+            for volume in &by_node[node] {
+                if is_overdue || self.status(volume).is_some_and(is_in_doubt) {
+                    self.queue.add(volume);
+                }
+            }
+        }
+
+        let connected: HashSet<_> = self.agents.connected().map(|session| &session.node).collect();
+        let expected = by_node.keys().filter(|node| self.nodes.expects_agent(node) || connected.contains(node));
+        self.metrics.count_nodes(&connected, &expected.collect());
+        self.metrics.count_volumes(self.volumes.values());
+    }
+
+    fn volumes_by_node(&mut self) -> HashMap<String, Vec<String>> {
+        let labelled = self.volumes.values().filter(|volume| volume.node_label.is_some());
+        let mut by_label = HashMap::<_, Vec<_>>::new();
+        labelled.for_each(|volume| by_label.entry(volume.node_label.clone()).or_default().push(volume.name.clone()));
+        // A label may be a shortened name, and placing one volume for each is far cheaper than placing all.
+        let named = |volumes: Vec<String>| match self.placement(&volumes[0]) {
+            Placement::On(node) => Some((node, volumes)),
+            _ => None,
         };
-        self.metrics.count_nodes(&connected, &labels);
-        self.metrics.count_refused(self.volumes.values().filter_map(own_refusal));
-        self.metrics.count_overstated(self.volumes.values().filter(is_overstated).count());
+        by_label.into_values().filter_map(named).collect()
     }
 }

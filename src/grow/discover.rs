@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Access, Target, explain, idle};
+use super::{Access, Target, explain, idle, unsupported};
 use crate::{
     host::{
         self, Host, filesystem, luks,
@@ -16,8 +16,7 @@ use crate::{
         table,
     },
     model::{
-        Action, Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Raid, RaidMember, Reason,
-        Stack, Unsupported,
+        Action, Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Reason, Stack, Unsupported,
     },
     plan::{Constraints, plan},
 };
@@ -30,11 +29,25 @@ pub fn discover(host: &Host, target: &Target, constraints: &Constraints) -> Resu
     discover_in(host, target, constraints, View::Unlocked)
 }
 
-pub(super) fn discover_in(host: &Host, target: &Target, constraints: &Constraints, view: View) -> Result<Stack, Finding> {
+pub(super) fn discover_in(
+    host: &Host,
+    target: &Target,
+    constraints: &Constraints,
+    view: View,
+) -> Result<Stack, Finding> {
     let failed = |error| explain(error, Reason::MeasureFailed);
     // This comes first, because a read through a suspended device waits for ever.
     if let Some(block) = stays_suspended(target).map_err(failed)? {
         return Err(suspended(host, &block));
+    }
+    for block in inventory(target).map_err(failed)? {
+        if mapper::has_lost_every_path(host, &block).map_err(failed)? {
+            let message = format!(
+                "Every path of {} has failed, so all I/O to the volume waits or fails. Restore a path; `multipath -ll` lists them.",
+                block.display_name()
+            );
+            return Err(Finding::new(Reason::Unresponsive, message));
+        }
     }
     target.verify(host)?;
     let measured = stack(host, &target.access, view).map_err(failed)?;
@@ -146,7 +159,7 @@ fn device(host: &Host, block: &Block, view: View) -> host::Result<Device> {
 
 /// What a device is, and which devices it is made of.
 fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Block>)> {
-    let unsupported = |kind| Ok((Layer::Unsupported(Unsupported::Other(kind)), Vec::new()));
+    let other = |kind| Ok((Layer::Unsupported { kind: Unsupported::Other(kind), has_new_space: true }, Vec::new()));
     let partition = |disk: Block, number, start, mapped| {
         let mut table = table::read(host, &disk, number)?;
         if !table.as_ref().is_ok_and(|table| table.flaw != Some(Flaw::BadBackup)) {
@@ -163,10 +176,10 @@ fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Blo
         return partition(block.parent()?, number, Bytes::from_kernel_sectors(block.number("start")?), false);
     }
     if block.has("md")? {
-        return Ok((Layer::Unsupported(Unsupported::Raid(raid(block)?)), Vec::new()));
+        return Ok((unsupported::raid(block)?, Vec::new()));
     }
     let Some(mapping) = mapper::identify(host, block)? else {
-        return block.stacking_driver()?.map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), unsupported);
+        return block.stacking_driver()?.map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), other);
     };
     let below = block.below()?;
     match (mapping, &below[..]) {
@@ -179,20 +192,9 @@ fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Blo
             let has_neighbour = backing.holders()?.len() > 1;
             Ok((Layer::Crypt(Crypt { format, offset, sector_size, key, has_neighbour }), below))
         }
-        (Mapping::Other(kind), _) => unsupported(kind),
+        (Mapping::Other(kind), _) => other(kind),
         _ => Err(host::Error::Changed(format!("the table of {} is being replaced", block.display_name()))),
     }
-}
-
-fn raid(block: &Block) -> host::Result<Raid> {
-    let member = |member: Block| {
-        let is_partition = member.has("partition")?;
-        let partition =
-            if is_partition { Some((member.parent()?.display_name(), member.number("partition")?)) } else { None };
-        Ok(RaidMember { name: member.display_name(), partition })
-    };
-    let members = block.below()?.into_iter().map(member).collect::<host::Result<_>>()?;
-    Ok(Raid { level: block.text("md/level").unwrap_or_default(), members })
 }
 
 fn logical_volume(
@@ -203,19 +205,26 @@ fn logical_volume(
     view: View,
 ) -> host::Result<(Layer, Vec<Block>)> {
     let LvmDevices { internal, physical } = mapper::lvm_devices(block, group)?;
+    let not_grown = |kind| {
+        let mut has_new_space = lvm::has_new_extents(host, group, &physical, view)?;
+        for member in &physical {
+            has_new_space |= unsupported::has_space_behind(member)?;
+        }
+        Ok((Layer::Unsupported { kind, has_new_space }, Vec::new()))
+    };
     let mut volume = match lvm::volume(host, group, volume, &physical, view)? {
         Ok(volume) => volume,
-        Err(kind) => return Ok((Layer::Unsupported(kind), Vec::new())),
+        Err(kind) => return not_grown(kind),
     };
     match &mut volume.layout {
-        LvLayout::Thin { trouble, .. } => {
+        LvLayout::Thin { status, .. } => {
             for lower in &internal {
-                *trouble = trouble.or(mapper::pool_trouble(host, lower)?);
+                *status = status.or(mapper::pool_status(host, lower)?);
             }
         }
         LvLayout::Striped(_) if !internal.is_empty() => {
-            let kind = "an LVM snapshot, or a volume that is being moved or converted".to_owned();
-            return Ok((Layer::Unsupported(Unsupported::Other(kind)), Vec::new()));
+            let kind = "an LVM snapshot, or a volume that is being moved or converted";
+            return not_grown(Unsupported::Other(kind.to_owned()));
         }
         LvLayout::Striped(_) => {}
     }

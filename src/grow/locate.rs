@@ -14,7 +14,7 @@ use crate::{
         resolve::{Resolved, resolve},
         sysfs::Block,
     },
-    model::{DeviceId, Finding, Reason},
+    model::{DeviceId, Finding, Place, Reason},
 };
 
 #[derive(Clone, Debug)]
@@ -49,13 +49,6 @@ pub struct Target {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// A directory inside the volume that the path names, yet to be checked for symlinks.
     pub unexamined: Option<PathBuf>,
-}
-
-/// A file or directory, the same through whichever mount it is seen.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
-    pub filesystem: DeviceId,
-    pub path: PathBuf,
 }
 
 #[derive(Clone, Debug)]

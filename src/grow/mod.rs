@@ -8,13 +8,14 @@ mod locate;
 mod partition;
 mod recover;
 mod run;
+mod unsupported;
 
 use std::io;
 
 pub use discover::discover;
 pub use locate::{Access, Location, Locator, NodeRules, Target, Trust};
 pub use recover::{discover_to_grow, finish_abandoned_steps};
-pub use run::{Observer, Pass, Scope, run};
+pub use run::{Observer, run};
 
 use crate::{
     host::{self, rescan::SilentDisk},

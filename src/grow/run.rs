@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::{Access, Target, apply::Hold, discover::discover_in, explain, idle};
 use crate::{
     host::{Host, lvm::View},
-    model::{Action, Finding, Reason, Stack, Step},
-    plan::{Plan, Constraints, plan},
+    model::{Action, Finding, Reason, Step},
+    plan::{Constraints, Pass, Scope},
 };
 
 /// Far more than any stack has steps. It bounds a pass whose plan keeps changing while its disks do not.
@@ -16,50 +16,6 @@ pub trait Observer: Sync {
     /// Called with the locks held, just before a write. `false` ends the pass instead.
     fn begin(&self, step: &Step) -> bool;
     fn end(&self, step: &Step, took: Duration, succeeded: bool);
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
-    /// Whatever each measurement calls for.
-    Everything,
-    /// Someone approved the plan for the disks as they were. Stop if they grow further.
-    AsPlanned,
-}
-
-#[derive(Clone, Debug)]
-pub struct Pass {
-    /// The last measurement.
-    pub stack: Stack,
-    /// What is left to do.
-    pub plan: Plan,
-    /// Each step taken, with the size that was measured after it.
-    pub done: Vec<Step>,
-    pub error: Option<Finding>,
-}
-
-impl Pass {
-    /// A pass that has only measured.
-    pub fn measured(stack: Stack, constraints: &Constraints) -> Self {
-        Self { plan: plan(&stack, constraints), stack, done: Vec::new(), error: None }
-    }
-
-    /// An allocation may have spread the volume over more of its group's PVs.
-    fn update(&mut self, stack: Stack, constraints: &Constraints, allocated: bool) -> Result<(), Finding> {
-        if stack.identity() != self.stack.identity() && !(allocated && stack.extends(&self.stack)) {
-            let message =
-                "The path now leads to other devices than were planned for, so they were left alone. Try again.";
-            return Err(Finding::new(Reason::VolumeChanged, message));
-        }
-        self.plan = plan(&stack, constraints);
-        self.stack = stack;
-        Ok(())
-    }
-
-    /// Whether approval of this plan extends to `step` on `stack`.
-    fn covers(&self, step: &Step, stack: &Stack) -> bool {
-        self.plan.steps.iter().any(|planned| (planned.device, planned.layer()) == (step.device, step.layer()))
-            && self.stack.disks().all(|disk| stack.device(disk.id).is_some_and(|now| now.size == disk.size))
-    }
 }
 
 /// Carries `pass` on until nothing is left to do, or something fails.

@@ -8,7 +8,7 @@ use super::{
     sysfs::Block,
     tool::Run,
 };
-use crate::model::{Bytes, PoolTrouble, Tool, text::printable};
+use crate::model::{Bytes, DeviceId, Fill, PoolStatus, PoolTrouble, Tool, text::printable, values::scale};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Mapping {
@@ -74,19 +74,52 @@ pub(super) fn classify(uuid: &str, kind: &str, parameters: &str) -> Mapping {
     known.unwrap_or_else(|| Mapping::Other(format!("a device-mapper {} target", printable(kind, 32))))
 }
 
-/// What is wrong with a thin pool, if `block` is one.
-pub fn pool_trouble(host: &Host, block: &Block) -> Result<Option<PoolTrouble>> {
+/// How a thin pool is doing, if `block` is one. Asking makes it commit nothing.
+pub fn pool_status(host: &Host, block: &Block) -> Result<Option<PoolStatus>> {
+    let read = |target: DmTarget| {
+        let size = Bytes::from_kernel_sectors(target.sectors);
+        (target.kind == "thin-pool").then(|| parse_pool_status(block.id, size, target.parameters))
+    };
+    Ok(targets(host, block, DmQuery::Status, read)?.into_iter().flatten().next())
+}
+
+/// The line is a transaction ID, USED/TOTAL blocks of metadata and then of data, and words that tell its state.
+fn parse_pool_status(device: DeviceId, size: Bytes, line: &str) -> PoolStatus {
+    const METADATA_BLOCK: Bytes = Bytes(4096);
+    let words: Vec<_> = line.split(' ').collect();
     let troubles = [
         ("Fail", PoolTrouble::Failed),
+        ("Error", PoolTrouble::Failed),
         ("needs_check", PoolTrouble::NeedsCheck),
         ("out_of_data_space", PoolTrouble::OutOfData),
         ("ro", PoolTrouble::ReadOnly),
     ];
-    let read = |target: DmTarget| {
-        let says = |word| target.kind == "thin-pool" && target.parameters.split(' ').any(|said| said == word);
-        troubles.into_iter().find(|(word, _)| says(*word))
+    let blocks = |index: usize| {
+        let (used, total) = words.get(index)?.split_once('/')?;
+        used.parse::<u64>().ok().zip(total.parse::<u64>().ok())
     };
-    Ok(targets(host, block, DmQuery::Status, read)?.into_iter().flatten().next().map(|(_, trouble)| trouble))
+    let data = blocks(2).map(|(used, total)| Fill { used: Bytes(scale(size.0, used, total)), size });
+    let metadata =
+        blocks(1).map(|(used, total)| Fill { used: METADATA_BLOCK.times(used), size: METADATA_BLOCK.times(total) });
+    PoolStatus {
+        device,
+        trouble: troubles.into_iter().find(|(word, _)| words.contains(word)).map(|(_, trouble)| trouble),
+        data: data.unwrap_or_default(),
+        metadata: metadata.unwrap_or_default(),
+    }
+}
+
+/// Whether `block` is a multipath map all of whose paths have failed. No I/O is sent through it.
+pub fn has_lost_every_path(host: &Host, block: &Block) -> Result<bool> {
+    if identify(host, block)? != Some(Mapping::Multipath) {
+        return Ok(false);
+    }
+    let has_active_path = |target: DmTarget| {
+        // Each path is its MAJOR:MINOR, followed by A if it is active and F if it has failed.
+        let words: Vec<_> = target.parameters.split(' ').collect();
+        words.windows(2).any(|pair| pair[0].contains(':') && pair[1] == "A")
+    };
+    Ok(!targets(host, block, DmQuery::Status, has_active_path)?.contains(&true))
 }
 
 pub fn is_suspended(block: &Block) -> Result<bool> {
@@ -160,6 +193,18 @@ fn targets<T>(host: &Host, block: &Block, query: DmQuery, read: impl Fn(DmTarget
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pools_status_gives_its_use_and_its_trouble() {
+        let parse = |line| parse_pool_status(DeviceId { major: 253, minor: 2 }, Bytes::mib(64), line);
+
+        let filling = parse("1 106/1024 983/1024 - rw discard_passdown queue_if_no_space - 256 ");
+
+        assert_eq!((filling.data.percent(), filling.metadata.percent(), filling.trouble), (96, 11, None));
+        assert!(filling.data.is_filling() && !filling.metadata.is_filling());
+        assert_eq!(parse("Fail").trouble, Some(PoolTrouble::Failed));
+        assert!(!parse("Fail").data.is_filling());
+    }
 
     #[test]
     fn a_key_never_leaves_the_table() {

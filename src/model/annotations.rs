@@ -20,6 +20,13 @@ pub mod autoresizer {
     pub const INCREASE: &str = "resize.topolvm.io/increase";
 }
 
+/// Every key of volgrow's that someone may set on a class, a PV or a claim.
+pub const SETTINGS: [&str; 7] = [MODE, MAX_SIZE, AUTOGROW, MIN_FREE, INCREASE, COOLDOWN, "volgrow.io/keep"];
+/// The other keys that volgrow writes or reads, and that tools may copy from one object to another.
+const OTHER_KEYS: [&str; 4] = ["volgrow.io/status", "volgrow.io/kept", "volgrow.io/pinned", "volgrow.io/proportional"];
+const MAX_UNKNOWN_KEYS: usize = 2;
+
+/// The keys whose values bear on growth.
 const KEYS: [&str; 11] = [
     MODE,
     MAX_SIZE,
@@ -36,30 +43,46 @@ const KEYS: [&str; 11] = [
 
 /// Those of one object. Values are trimmed, and cut to a length that no valid one reaches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Annotations(Vec<(&'static str, String)>);
+pub struct Annotations {
+    values: Vec<(&'static str, String)>,
+    /// Keys that look like volgrow's, and are not.
+    unknown_keys: Vec<String>,
+}
 
 impl Annotations {
     pub fn pick(all: &BTreeMap<String, String>) -> Self {
-        KEYS.into_iter().filter_map(|key| Some((key, all.get(key)?.as_str()))).collect()
+        let is_unknown = |key: &&String| {
+            let domain = key.split('/').next().unwrap_or_default().to_ascii_lowercase();
+            let looks_ours = domain == "volgrow" || domain.starts_with("volgrow.");
+            looks_ours && !SETTINGS.contains(&key.as_str()) && !OTHER_KEYS.contains(&key.as_str())
+        };
+        let unknown_keys = all.keys().filter(is_unknown).take(MAX_UNKNOWN_KEYS).map(|key| printable(key, 96)).collect();
+        Self { unknown_keys, ..KEYS.into_iter().filter_map(|key| Some((key, all.get(key)?.as_str()))).collect() }
+    }
+
+    pub fn unknown_keys(&self) -> &[String] {
+        &self.unknown_keys
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(known, _)| *known == key).map(|(_, value)| value.as_str())
+        self.values.iter().find(|(known, _)| *known == key).map(|(_, value)| value.as_str())
     }
 
     /// Without whatever grants something.
     pub fn keep_restrictions(&mut self) {
-        self.0.retain(|(key, value)| *key == MAX_SIZE || (*key == MODE && value.parse() != Ok(Mode::Auto)));
+        self.unknown_keys.clear();
+        self.values.retain(|(key, value)| *key == MAX_SIZE || (*key == MODE && value.parse() != Ok(Mode::Auto)));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.values.is_empty() && self.unknown_keys.is_empty()
     }
 }
 
 impl<'a> FromIterator<(&'static str, &'a str)> for Annotations {
     fn from_iter<I: IntoIterator<Item = (&'static str, &'a str)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(key, value)| (key, printable(value, 64))).collect())
+        let values = pairs.into_iter().map(|(key, value)| (key, printable(value, 64))).collect();
+        Self { values, unknown_keys: Vec::new() }
     }
 }
 
@@ -73,24 +96,24 @@ pub struct Sources {
 
 /// One annotation, and where it stands.
 #[derive(Clone, Copy)]
-pub(super) struct Setting<'a> {
+pub struct Setting<'a> {
     pub key: &'static str,
     pub place: &'static str,
     pub text: &'a str,
 }
 
 impl Sources {
-    pub(super) fn on_class(&self, key: &'static str) -> Option<Setting<'_>> {
+    pub fn on_class(&self, key: &'static str) -> Option<Setting<'_>> {
         self.class.get(key).map(|text| Setting { key, place: "StorageClass", text })
     }
 
     /// An administrator's word: the PV's, or else the class's.
-    pub(super) fn granted(&self, key: &'static str) -> Option<Setting<'_>> {
+    pub fn granted(&self, key: &'static str) -> Option<Setting<'_>> {
         self.volume.get(key).map(|text| Setting { key, place: "PV", text }).or_else(|| self.on_class(key))
     }
 
     /// A tenant's word.
-    pub(super) fn on_claim(&self, key: &'static str) -> Option<Setting<'_>> {
+    pub fn on_claim(&self, key: &'static str) -> Option<Setting<'_>> {
         self.claim.get(key).map(|text| Setting { key, place: "claim", text })
     }
 }

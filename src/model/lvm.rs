@@ -1,8 +1,8 @@
 //! A logical volume, with as much of its group as growth depends on.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use super::{Bytes, DeviceId};
+use super::{Bytes, DeviceId, PoolStatus};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogicalVolume {
@@ -17,7 +17,7 @@ pub struct LogicalVolume {
     pub shared: bool,
     /// In the order of the devices below.
     pub physical: Vec<PhysicalVolume>,
-    /// All of the group's PVs, under this volume or not.
+    /// All of the group's physical volumes, under this volume or not.
     pub group: Vec<GroupMember>,
     pub intent: Intent,
     /// Its allocation policy lets LVM add only extents that follow its last one directly.
@@ -30,6 +30,32 @@ impl LogicalVolume {
     /// The paths of all of the group's physical volumes.
     pub fn group_paths(&self) -> Vec<String> {
         self.group.iter().map(|member| member.path.clone()).collect()
+    }
+
+    pub fn group_size(&self) -> Bytes {
+        self.group.iter().map(|member| self.extent_size.times(member.extents)).sum()
+    }
+
+    /// What LVM could hand out.
+    pub fn group_free(&self) -> Bytes {
+        let members = self.group.iter().filter(|member| member.allocatable);
+        members.map(|member| self.extent_size.times(member.free_extents)).sum()
+    }
+
+    /// What is there to extend this volume with: its group's free space, or what its pool has not promised.
+    pub fn spare(&self) -> Bytes {
+        match &self.layout {
+            LvLayout::Striped(_) => self.group_free(),
+            LvLayout::Thin { pool_size, promised, .. } => pool_size.saturating_sub(*promised),
+        }
+    }
+
+    /// The thin pool that it lies in, with its name as `group/pool`.
+    pub fn pool(&self) -> Option<(String, PoolStatus)> {
+        match &self.layout {
+            LvLayout::Thin { pool, status, .. } => Some((format!("{}/{pool}", self.group_name()), (*status)?)),
+            LvLayout::Striped(_) => None,
+        }
     }
 
     pub fn group_name(&self) -> &str {
@@ -46,28 +72,9 @@ pub enum LvLayout {
         pool_size: Bytes,
         /// The sum of all thin volumes in the pool.
         promised: Bytes,
-        trouble: Option<PoolTrouble>,
+        /// `None` until the kernel has been asked.
+        status: Option<PoolStatus>,
     },
-}
-
-/// What the kernel says is wrong with a thin pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PoolTrouble {
-    Failed,
-    NeedsCheck,
-    OutOfData,
-    ReadOnly,
-}
-
-impl fmt::Display for PoolTrouble {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Failed => "has failed",
-            Self::NeedsCheck => "needs a metadata check",
-            Self::OutOfData => "is out of data space",
-            Self::ReadOnly => "has gone read-only, usually for lack of metadata space",
-        })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,10 +96,11 @@ pub struct GroupMember {
     pub path: String,
     /// Whether LVM may allocate from it.
     pub allocatable: bool,
+    pub extents: u64,
     pub free_extents: u64,
 }
 
-/// Which extents are new, and so owed to the volume: by PV UUID, the first of them.
+/// Which extents are new, and so owed to the volume: by physical volume UUID, the first of them.
 ///
 /// After `pvresize` nothing else tells new extents from those that someone left free on purpose,
 /// so this is stored first, as tags on the volume: `volgrow.io/v1/new-extents/UUID=FIRST`.

@@ -4,33 +4,41 @@
 //! leaves are disks. Growth is a list of [`Step`]s. Whatever stands in its way is a [`Finding`].
 
 pub mod annotations;
+mod autogrow;
 mod backoff;
 pub mod capacity;
 mod filesystem;
+mod finding;
 mod lvm;
 mod mode;
-mod policy;
+mod pool;
 pub mod quantity;
 mod reason;
 mod report;
+mod row;
 mod size;
 mod stack;
 mod step;
 mod table;
 pub mod text;
 pub mod values;
+mod want;
 
 pub use annotations::{Annotations, Sources};
+pub use autogrow::{Autogrow, Ceiling};
 pub use backoff::{Backoff, jittered};
 pub use filesystem::{Btrfs, BtrfsMember, BtrfsProfile, Ext, Filesystem, Format, Sample, Usage, Xfs};
-pub use lvm::{GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume, PoolTrouble};
+pub use finding::{Finding, FindingText, Findings, Severity};
+pub use lvm::{GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume};
 pub use mode::{Mode, ModeLimits};
-pub use policy::{Autogrow, Ceiling};
-pub use reason::{Finding, Reason};
+pub use pool::{Fill, PoolStatus, PoolTrouble};
+pub use reason::Reason;
 pub use report::{Growth, Hardware, Phase, Report, Shortage, Sizes};
+pub use row::Row;
 pub use size::Bytes;
 pub use stack::{
-    Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Raid, RaidMember, Row, Stack, Tool, Unsupported,
+    Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Place, Raid, RaidMember, Stack, Tool, Unsupported,
 };
 pub use step::{Action, ExtentRange, Step};
 pub use table::{Contents, Damage, Entry, Flaw, Neighbour, Partition, Scheme, Table};
+pub use want::Want;

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use super::text::printable;
-
 macro_rules! reasons {
     ($($name:ident,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        /// Ordered from the gravest to the least grave.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Reason { $($name,)* }
 
         impl Reason {
@@ -20,45 +19,60 @@ macro_rules! reasons {
 }
 
 reasons! {
-    AwaitingApproval,
-    CoolingDown,
-    DeviceBusy,
+    // Data is at risk, or nothing can be known.
     DeviceShrank,
+    AgentMissing,
+    Unresponsive,
     DeviceSuspended,
-    Disabled,
-    DriverExpanding,
-    ExpansionNotAllowed,
-    FilesystemErrors,
-    FilesystemFull,
-    FormatLimitReached,
-    InvalidPolicy,
-    KeyRequired,
-    ManyAllocationGroups,
+    // Something was tried and went wrong.
+    StepFailed,
     MeasureFailed,
+    FilesystemFull,
+    VolumeChanged,
+    DeviceBusy,
+    // A layer is damaged, or soon will be.
+    FilesystemErrors,
+    ThinPoolUnhealthy,
     MisalignedDevice,
-    MissingCapability,
-    MissingTool,
-    NoFreeExtents,
+    ReadOnly,
+    PartitionTableDamaged,
+    ThinPoolFilling,
+    Unknown,
+    InvalidPolicy,
+    // The volume cannot be grown as it is set up.
+    UnsafePath,
+    SharedDevice,
     NodeFilesystem,
     NotBlockBacked,
     NotMounted,
-    Overstated,
-    PartitionBlocked,
-    PartitionTableDamaged,
-    PathsDisagree,
-    PolicyLimitReached,
-    ReadOnly,
-    SharedDevice,
-    SharedFilesystem,
-    StepFailed,
-    ThinPoolUnhealthy,
-    Unknown,
-    UnsafePath,
+    NoNode,
     UnsupportedFilesystem,
-    UnsupportedLayer,
-    VolumeChanged,
+    MissingCapability,
+    MissingTool,
+    // One layer stops short.
     VolumeGroupRestricted,
+    PathsDisagree,
+    UnsupportedLayer,
+    PartitionBlocked,
+    KeyRequired,
+    FormatLimitReached,
+    // Space is wanted, and is not to be had.
+    NoFreeExtents,
     WaitingForDisk,
+    PolicyLimitReached,
+    ExpansionNotAllowed,
+    CoolingDown,
+    RunningShort,
+    // Someone has to choose.
+    IneffectiveSetting,
+    SharedFilesystem,
+    AwaitingApproval,
+    Disabled,
+    DriverExpanding,
+    Overstated,
+    // Nothing is held back.
+    UnknownSetting,
+    ManyAllocationGroups,
 }
 
 impl Reason {
@@ -66,42 +80,20 @@ impl Reason {
         Self::ALL.iter().copied().find(|reason| reason.as_str() == name)
     }
 
-    /// Worth knowing, but it holds nothing back and nobody needs to act.
-    pub const fn is_advisory(self) -> bool {
-        matches!(self, Self::ManyAllocationGroups)
+    /// Whether it is more pressing than a plan that waits for approval.
+    pub fn is_grave(self) -> bool {
+        self <= Self::InvalidPolicy
     }
 
     /// Something was tried and went wrong, as opposed to a refusal to try.
     pub const fn is_failure(self) -> bool {
-        matches!(self, Self::StepFailed | Self::MeasureFailed | Self::FilesystemFull)
+        matches!(self, Self::StepFailed | Self::MeasureFailed | Self::FilesystemFull | Self::Unresponsive)
     }
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
-    }
-}
-
-/// A reason, with a sentence that names the cause and says what to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
-    pub reason: Reason,
-    pub message: String,
-}
-
-impl Finding {
-    /// Leaves room in a Kubernetes event, which holds 1 KiB.
-    const LONGEST_MESSAGE: usize = 700;
-
-    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: printable(message.as_ref(), Self::LONGEST_MESSAGE) }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.reason, self.message)
     }
 }
 
@@ -114,6 +106,8 @@ mod tests {
         let page = include_str!("../../docs/reasons.md");
         let mut listed: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
         listed.sort_unstable();
-        assert_eq!(listed, Reason::ALL.iter().map(|reason| reason.as_str()).collect::<Vec<_>>());
+        let mut known: Vec<_> = Reason::ALL.iter().map(|reason| reason.as_str()).collect();
+        known.sort_unstable();
+        assert_eq!(listed, known);
     }
 }

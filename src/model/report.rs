@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Finding, Mode};
+use super::{Bytes, Findings, Mode, Want};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
@@ -14,7 +14,8 @@ pub struct Report {
     pub path: String,
     pub mode: Mode,
     pub phase: Phase,
-    pub finding: Option<Finding>,
+    pub findings: Findings,
+    pub wants: Vec<Want>,
     /// `None` where the volume could not be measured.
     pub sizes: Option<Sizes>,
     /// Set while a CSI volume's request should be raised.
@@ -27,9 +28,29 @@ pub struct Report {
     pub observed_at: SystemTime,
 }
 
+impl Report {
+    /// A report that says nothing yet: the volume is ready, and has not been measured.
+    pub fn new(name: &str, uid: &str, mode: Mode) -> Self {
+        Self {
+            name: name.to_owned(),
+            uid: uid.to_owned(),
+            path: String::new(),
+            mode,
+            phase: Phase::Ready,
+            findings: Findings::default(),
+            wants: Vec::new(),
+            sizes: None,
+            shortage: None,
+            hardware: None,
+            growths: Vec::new(),
+            observed_at: SystemTime::UNIX_EPOCH,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Phase {
-    /// Nothing stands in the way of growth.
+    /// Nobody needs to act.
     Ready,
     /// A step is taking long.
     Growing,

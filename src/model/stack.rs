@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Bytes, Filesystem, LogicalVolume, LvLayout, Partition, text::printable};
+use super::{Bytes, Filesystem, LogicalVolume, Partition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceId {
@@ -56,7 +56,11 @@ pub enum Layer {
     Crypt(Crypt),
     Lvm(LogicalVolume),
     /// What lies below it is no part of the stack.
-    Unsupported(Unsupported),
+    Unsupported {
+        kind: Unsupported,
+        /// Growing it by hand would gain something, or that cannot be told.
+        has_new_space: bool,
+    },
 }
 
 /// A layer that volgrow does not grow, with what someone needs to know to grow it by hand.
@@ -80,6 +84,7 @@ pub struct Raid {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RaidMember {
     pub name: String,
+    pub size: Bytes,
     /// For a partition: the name of its disk, and its number there.
     pub partition: Option<(String, u32)>,
 }
@@ -104,7 +109,7 @@ pub struct Disk {
 
 impl Disk {
     /// A name that no other disk has, in the form that udev uses under /dev/disk/by-id.
-    fn unique_serial(&self) -> Option<String> {
+    pub fn unique_serial(&self) -> Option<String> {
         let serial = self.serial.as_ref()?;
         Some(self.namespace.as_ref().map_or_else(|| serial.clone(), |namespace| format!("{serial}_{namespace}")))
     }
@@ -183,20 +188,10 @@ impl Need {
     }
 }
 
-/// One line of a stack drawn as a tree.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Row {
-    pub depth: u32,
-    pub kind: String,
-    pub name: String,
-    pub size: Bytes,
-    pub serial: Option<String>,
-}
-
 impl Device {
     pub fn needs(&self) -> Vec<Need> {
         let tools: &[Tool] = match &self.layer {
-            Layer::Disk(_) | Layer::Unsupported(_) => return Vec::new(),
+            Layer::Disk(_) | Layer::Unsupported { .. } => return Vec::new(),
             Layer::Partition(partition) if partition.mapped => &[Tool::Dmsetup],
             Layer::Partition(_) | Layer::Multipath => &[],
             Layer::Crypt(_) => &[Tool::Cryptsetup],
@@ -207,33 +202,19 @@ impl Device {
 
     /// What to call a disk to someone who is to enlarge it.
     pub fn label(&self) -> String {
-        let row = self.row(0);
-        row.serial.unwrap_or(row.name)
+        let serial = if let Layer::Disk(disk) = &self.layer { disk.unique_serial() } else { None };
+        serial.unwrap_or_else(|| self.name.clone())
     }
 
     /// The first disk that it rests on, which may be itself.
     pub fn first_disk(&self) -> &Self {
         self.below.first().map_or(self, Self::first_disk)
     }
-
-    fn row(&self, depth: u32) -> Row {
-        let (kind, serial) = match &self.layer {
-            Layer::Disk(disk) => ("disk".to_owned(), disk.unique_serial()),
-            Layer::Partition(Partition { table: Ok(table), .. }) => (format!("{} partition", table.scheme), None),
-            Layer::Partition(_) => ("partition".to_owned(), None),
-            Layer::Multipath => ("multipath".to_owned(), None),
-            Layer::Crypt(crypt) => (crypt.format.to_owned(), None),
-            Layer::Lvm(LogicalVolume { layout: LvLayout::Thin { .. }, .. }) => ("LVM thin".to_owned(), None),
-            Layer::Lvm(_) => ("LVM".to_owned(), None),
-            Layer::Unsupported(kind) => (kind.to_string(), None),
-        };
-        Row { depth, kind, name: self.name.clone(), size: self.size, serial }
-    }
 }
 
 impl Stack {
     /// Every device with its depth, each before those below it.
-    fn walk(&self) -> impl Iterator<Item = (u32, &Device)> {
+    pub(super) fn walk(&self) -> impl Iterator<Item = (u32, &Device)> {
         let mut pending: Vec<_> = self.devices.iter().rev().map(|device| (0, device)).collect();
         std::iter::from_fn(move || {
             let (depth, device) = pending.pop()?;
@@ -248,6 +229,10 @@ impl Stack {
 
     pub fn device(&self, id: DeviceId) -> Option<&Device> {
         self.all_devices().find(|device| device.id == id)
+    }
+
+    pub fn logical_volumes(&self) -> impl Iterator<Item = &LogicalVolume> {
+        self.all_devices().filter_map(|device| if let Layer::Lvm(volume) = &device.layer { Some(volume) } else { None })
     }
 
     pub fn disks(&self) -> impl Iterator<Item = &Device> {
@@ -305,19 +290,11 @@ impl Stack {
         let is_kept = |old: &Device| self.device(old.id).is_some_and(|new| new.incarnation == old.incarnation);
         uuid(self) == uuid(earlier) && earlier.all_devices().all(is_kept)
     }
+}
 
-    pub fn rows(&self) -> Vec<Row> {
-        let top = self.filesystem.as_ref().map(|filesystem| Row {
-            depth: 0,
-            kind: filesystem.name().to_owned(),
-            name: filesystem
-                .mount_point
-                .as_ref()
-                .map_or("not mounted".into(), |path| printable(&path.to_string_lossy(), 256)),
-            size: filesystem.size(),
-            serial: None,
-        });
-        let indent = u32::from(top.is_some());
-        top.into_iter().chain(self.walk().map(|(depth, device)| device.row(depth + indent))).collect()
-    }
+/// A file or directory, the same through whichever mount it is seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub filesystem: DeviceId,
+    pub path: std::path::PathBuf,
 }

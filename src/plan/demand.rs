@@ -2,9 +2,10 @@
 //!
 //! An LV meets it from its group. Any other volume can only say which disk to enlarge.
 
-use super::Draft;
+use super::{Constraints, Draft};
 use crate::model::{
-    Action, Bytes, Ceiling, Device, Layer, LogicalVolume, LvLayout, Reason, Stack, capacity, quantity, values::scale,
+    Action, Bytes, Ceiling, Device, Layer, LogicalVolume, LvLayout, Reason, Stack, Want, capacity, quantity,
+    values::scale,
 };
 
 /// A message has room for this many disks.
@@ -16,8 +17,18 @@ pub struct Demand {
     pub size: Bytes,
     pub cause: Cause,
     pub ceiling: Option<Ceiling>,
-    /// For messages.
+    /// These two only shape messages.
     pub node: String,
+    pub consent: Consent,
+}
+
+/// What may be done about a demand with no further approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consent {
+    Everything,
+    /// Taking what a group or a pool has free, but not growing into a larger disk.
+    FreeSpace,
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +56,16 @@ impl Demand {
     }
 
     /// Tells what ends the wait. Kubernetes lets a request be lowered, but not as far as the capacity.
-    fn unmet(&self, obstacle: &str, cure: &str) -> String {
-        let mut message = format!("{}{obstacle}. On node {}, {cure}, and the volume follows.", self.fact(), self.node);
+    fn unmet(&self, obstacle: &str, wants: &[Want]) -> String {
+        let needs_disk = wants.iter().any(|want| matches!(want, Want::Disk { .. }));
+        let sequel = match self.consent {
+            Consent::Everything => "and the volume follows",
+            Consent::FreeSpace if !needs_disk => "and the volume follows",
+            Consent::FreeSpace | Consent::Nothing => {
+                "and then approve the plan that results, or set volgrow.io/mode to auto"
+            }
+        };
+        let mut message = format!("{}{obstacle}. On node {}, {}, {sequel}.", self.fact(), self.node, cure(wants));
         if let Cause::Request { stated } = self.cause {
             let least = quantity::format(stated + Bytes::MIB);
             message += &format!(" If the request is a mistake, lower it to {least} (Kubernetes 1.32 or later).");
@@ -68,7 +87,13 @@ pub(super) fn supplier(stack: &Stack) -> Option<(&Device, Bytes)> {
     }
 }
 
-/// Extends the supplier from `size`. `free` has the extents that each PV will have to give.
+/// The LV that a request or autogrow would extend, if there is one.
+pub fn extendable_volume<'a>(stack: &'a Stack, constraints: &Constraints) -> Option<&'a LogicalVolume> {
+    let (device, _) = supplier(stack).filter(|_| !constraints.driver_owned)?;
+    if let Layer::Lvm(volume) = &device.layer { Some(volume) } else { None }
+}
+
+/// Extends the supplier from `size`. `free` has the extents that each physical volume will have to give.
 pub(super) fn allocate(
     draft: &mut Draft,
     device: &Device,
@@ -77,7 +102,8 @@ pub(super) fn allocate(
     mut free: Vec<u64>,
 ) -> Bytes {
     let constraints = draft.constraints;
-    let (Some(demand), Some((_, headers))) = (&constraints.demand, draft.supplier.filter(|(id, _)| *id == device.id)) else {
+    let (Some(demand), Some((_, headers))) = (&constraints.demand, draft.supplier.filter(|(id, _)| *id == device.id))
+    else {
         return size;
     };
     let copies = draft.copies;
@@ -91,7 +117,7 @@ pub(super) fn allocate(
     let (stripes, spare, placeable) = match &volume.layout {
         LvLayout::Thin { pool_size, promised, .. } => (1, pool_size.saturating_sub(*promised), None),
         LvLayout::Striped(1) => (1, extent.times(free.iter().sum()), None),
-        // Each stripe needs a PV of its own.
+        // Each stripe needs a physical volume of its own.
         LvLayout::Striped(stripes) => {
             (*stripes as u64, extent.times(free.iter().sum()), Some(free.get(stripes - 1).copied().unwrap_or(0)))
         }
@@ -106,43 +132,45 @@ pub(super) fn allocate(
     let gain = if needed <= usable || demand.cause == Cause::Shortage { needed.min(usable) } else { Bytes(0) };
 
     if gain < needed {
-        let lacking = (needed + constraints.reserve).saturating_sub(spare).max(needed.saturating_sub(usable)).ceil(unit);
-        draft.limit(Reason::NoFreeExtents, out_of_extents(demand, device, volume, spare, constraints.reserve, lacking));
+        let lacking =
+            (needed + constraints.reserve).saturating_sub(spare).max(needed.saturating_sub(usable)).ceil(unit);
+        let wants = wants_for_extents(device, volume, lacking);
+        let message = demand.unmet(&out_of_extents(device, volume, spare, constraints.reserve), &wants);
+        draft.lacks_space(Reason::NoFreeExtents, message, wants);
     } else if let Some(ceiling) = &demand.ceiling
         && needed < wanted
         && !demand.is_met_by(capacity_at(size + gain))
     {
-        draft.limit.get_or_insert_with(|| ceiling.reached(&demand.fact()));
+        draft.limit(Reason::PolicyLimitReached, ceiling.reached(&demand.fact()).message);
     }
     draft.grow(device, &volume.name, size, size + gain, Action::Allocation)
 }
 
-fn out_of_extents(
-    demand: &Demand,
-    device: &Device,
-    volume: &LogicalVolume,
-    spare: Bytes,
-    reserve: Bytes,
-    lacking: Bytes,
-) -> String {
+/// The obstacle, as a clause.
+fn out_of_extents(device: &Device, volume: &LogicalVolume, spare: Bytes, reserve: Bytes) -> String {
     let group = volume.group_name();
     let reserved = if reserve.0 > 0 { format!(", of which {reserve} is held in reserve") } else { String::new() };
     match &volume.layout {
-        LvLayout::Thin { pool, pool_size, promised, .. } => demand.unmet(
-            &format!(", but the thin pool {group}/{pool} has {spare} that is not promised to a volume{reserved}"),
-            &format!(
-                "extend the pool (on disk {}) to at least {}",
-                device.first_disk().label(),
-                quantity::format((*pool_size).max(*promised) + lacking)
-            ),
+        LvLayout::Thin { pool, .. } => format!(
+            ", but the thin pool {group}/{pool} (on disk {}) has {spare} that is not promised to a volume{reserved}",
+            device.first_disk().label()
         ),
+        LvLayout::Striped(_) => format!(", but the volume group {group} has {spare} free{reserved}"),
+    }
+}
+
+fn wants_for_extents(device: &Device, volume: &LogicalVolume, lacking: Bytes) -> Vec<Want> {
+    let group = volume.group_name().to_owned();
+    match &volume.layout {
+        LvLayout::Thin { pool, pool_size, promised, .. } => {
+            let to_bytes = (*pool_size).max(*promised) + lacking;
+            vec![Want::Pool { pool: format!("{group}/{pool}"), from_bytes: *pool_size, to_bytes }]
+        }
         LvLayout::Striped(stripes) => {
             let disks = device.below.iter().map(Device::first_disk).take(if *stripes == 1 { 1 } else { usize::MAX });
             let each = Bytes(lacking.0 / *stripes as u64);
-            demand.unmet(
-                &format!(", but the volume group {group} has {spare} free{reserved}"),
-                &enlarge(disks.map(|disk| (disk, disk.size + each))),
-            )
+            let larger = disks.map(|disk| larger_disk(disk, disk.size + each));
+            larger.chain([Want::Extents { group, bytes: lacking }]).collect()
         }
     }
 }
@@ -150,29 +178,35 @@ fn out_of_extents(
 /// For a volume with no supplier, whose steps will leave it with `capacity`.
 pub(super) fn wait_for_disk(draft: &mut Draft, stack: &Stack, capacity: Bytes) {
     let Some(demand) = draft.constraints.demand.as_ref().filter(|demand| !demand.is_met_by(capacity)) else { return };
-    let has_lvm = stack.all_devices().any(|device| matches!(device.layer, Layer::Lvm(_)));
-    let cure = match &stack.devices[..] {
-        _ if has_lvm => "extend the logical volume by hand, since it is not directly under the filesystem".to_owned(),
+    let wants = match &stack.devices[..] {
+        _ if stack.logical_volumes().next().is_some() => Vec::new(),
         [device] => {
             // Tables and headers that rounding hides today, it will hide then too.
             let lacking = demand.size.saturating_sub(capacity::figure(capacity, None)).times(draft.copies);
-            enlarge([(device.first_disk(), device.first_disk().size + lacking)].into_iter())
+            vec![larger_disk(device.first_disk(), device.first_disk().size + lacking)]
         }
         devices => {
             let disks = devices.iter().map(Device::first_disk);
-            enlarge(disks.map(|disk| (disk, Bytes(scale(disk.size.0, demand.size.0, capacity.0)))))
+            disks.map(|disk| larger_disk(disk, Bytes(scale(disk.size.0, demand.size.0, capacity.0)))).collect()
         }
     };
-    draft.limit(Reason::WaitingForDisk, demand.unmet("", &cure));
+    draft.lacks_space(Reason::WaitingForDisk, demand.unmet("", &wants), wants);
 }
 
-fn enlarge<'a>(disks: impl Iterator<Item = (&'a Device, Bytes)>) -> String {
-    let mut parts: Vec<_> = disks
-        .map(|(disk, size)| format!("disk {} to at least {}", disk.label(), quantity::format(size.ceil(Bytes::MIB))))
-        .collect();
+fn larger_disk(disk: &Device, size: Bytes) -> Want {
+    Want::Disk { disk: disk.label(), from_bytes: disk.size, to_bytes: size.ceil(Bytes::MIB) }
+}
+
+/// What to do, as a clause. Extents are left out, since the disks that would supply them are named.
+fn cure(wants: &[Want]) -> String {
+    let named = wants.iter().filter(|want| !matches!(want, Want::Extents { .. }));
+    let mut parts: Vec<_> = named.map(Want::to_string).collect();
+    if parts.is_empty() {
+        return "extend the logical volume by hand, since it is not directly under the filesystem".to_owned();
+    }
     if parts.len() > MAX_DISKS_NAMED {
         parts.truncate(MAX_DISKS_NAMED - 1);
         parts.push("its other disks alike".to_owned());
     }
-    format!("enlarge {}", parts.join(" and "))
+    parts.join(" and ")
 }

@@ -73,7 +73,7 @@ pub(super) fn plan(
         if let Format::Xfs(xfs) = &filesystem.format
             && let Some(message) = too_many_groups(xfs, reach.size)
         {
-            draft.warn(Reason::ManyAllocationGroups, message);
+            draft.note(Reason::ManyAllocationGroups, message);
         }
     }
     Ok(total)

@@ -1,10 +1,10 @@
-//! Every PV under a volume is resized. A group's only volume then gets the new extents, and no others.
+//! Every physical volume under a volume is resized. A group's only volume then gets the new extents, and no others.
 
 use std::collections::BTreeMap;
 
-use super::{Draft, check_fits, demand};
+use super::{Draft, check_fits, demand, pool};
 use crate::model::{
-    Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, PoolTrouble, Reason, Step,
+    Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason, Step,
 };
 
 pub(super) fn plan(
@@ -33,13 +33,14 @@ pub(super) fn plan(
         reach.push(room.saturating_sub(physical.overhead).count(extent).max(physical.extents));
     }
     if draft.halted {
+        pool::check(draft, volume);
         return Ok(device.size);
     }
     let planned_before = draft.steps.len();
     let size = plan_volume(draft, device, volume, &reach);
     let Some(message) = restriction(volume, &draft.steps[planned_before..]) else { return Ok(size) };
     draft.steps.truncate(planned_before);
-    draft.limit = Some(Finding::new(Reason::VolumeGroupRestricted, message));
+    draft.limit(Reason::VolumeGroupRestricted, message);
     Ok(device.size)
 }
 
@@ -115,29 +116,11 @@ fn plan_volume(draft: &mut Draft, device: &Device, volume: &LogicalVolume, reach
         );
         draft.limit(Reason::WaitingForDisk, message);
     }
-    if let LvLayout::Thin { pool, trouble: Some(trouble), .. } = &volume.layout {
-        let message = format!(
-            "The thin pool {0}/{pool} under {1} {trouble}. {2}",
-            volume.group_name(),
-            volume.name,
-            pool_cure(*trouble, &format!("{}/{pool}", volume.group_name()))
-        );
-        draft.halt(Reason::ThinPoolUnhealthy, message);
-    }
+    pool::check(draft, volume);
     demand::allocate(draft, device, volume, size, free.into_values().collect())
 }
 
-fn pool_cure(trouble: PoolTrouble, pool: &str) -> String {
-    match trouble {
-        PoolTrouble::OutOfData => format!("Extend it, as with `lvextend --extents +50%LV {pool}`."),
-        PoolTrouble::ReadOnly => format!("Extend its metadata, as with `lvextend --poolmetadatasize +256M {pool}`."),
-        PoolTrouble::Failed | PoolTrouble::NeedsCheck => {
-            format!("Stop using its volumes and deactivate them, then run `lvconvert --repair {pool}`.")
-        }
-    }
-}
-
-/// What each PV of the group has to give, once those under the volume have `reach` extents.
+/// What each physical volume of the group has to give, once those under the volume have `reach` extents.
 fn free_extents(volume: &LogicalVolume, reach: &[u64]) -> BTreeMap<DeviceId, u64> {
     let gained = |device| {
         let resized = volume.physical.iter().zip(reach).find(|(physical, _)| physical.device == device);
@@ -147,7 +130,7 @@ fn free_extents(volume: &LogicalVolume, reach: &[u64]) -> BTreeMap<DeviceId, u64
     members.map(|member| (member.device, member.free_extents + gained(member.device))).collect()
 }
 
-/// The free extents that are new, or will be once each PV has `reach` of them.
+/// The free extents that are new, or will be once each physical volume has `reach` of them.
 fn owed(volume: &LogicalVolume, reach: &[u64]) -> Vec<ExtentRange> {
     let ranges = volume.physical.iter().zip(reach).enumerate().map(|(index, (physical, end))| {
         let marked = volume.intent.0.get(&physical.uuid).map_or(physical.extents, |first| physical.extents.min(*first));
@@ -158,7 +141,7 @@ fn owed(volume: &LogicalVolume, reach: &[u64]) -> Vec<ExtentRange> {
     ranges.filter(|range| range.count > 0).collect()
 }
 
-/// Takes the extents for one `lvextend` out of `owed`: the same number from one PV per stripe.
+/// Takes the extents for one `lvextend` out of `owed`: the same number from one physical volume per stripe.
 fn take(owed: &mut Vec<ExtentRange>, stripes: usize) -> Option<Vec<ExtentRange>> {
     if stripes == 1 {
         return (!owed.is_empty()).then(|| std::mem::take(owed));

@@ -7,18 +7,24 @@ mod demand;
 mod filesystem;
 mod lvm;
 mod mapper;
+mod outlook;
 mod partition;
 mod partition_advice;
-mod shortage;
+mod pass;
+mod pool;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod unsupported;
 
-pub use demand::{Cause, Demand};
-pub use shortage::{Gauge, Supply};
+pub use demand::{Cause, Consent, Demand, extendable_volume};
+pub use outlook::{Outlook, outlook};
+pub use pass::{Pass, Scope};
 
-use crate::model::{Action, Bytes, Device, DeviceId, Finding, Layer, Reason, Stack, Step, text::digest};
+use crate::model::{
+    Action, Bytes, Device, DeviceId, Finding, Findings, Layer, Reason, Severity, Stack, Step, Want, text::digest,
+};
 
+/// What a plan must meet and respect, beyond what the stack itself shows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Constraints {
     /// Devices that are other volumes, in Block mode. Their contents are not ours to write.
@@ -35,9 +41,10 @@ pub struct Constraints {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    /// What holds growth back, or will once the disk grows.
-    pub finding: Option<Finding>,
-    /// The finding holds growth back now.
+    /// What holds growth back, or will once the disk grows, and whatever else someone should know.
+    pub findings: Findings,
+    pub wants: Vec<Want>,
+    /// One of the findings holds growth back now.
     pub refused: bool,
     /// The size of the top layer after the steps.
     pub projected: Bytes,
@@ -64,24 +71,46 @@ struct Draft<'a> {
     /// How many bytes of device the filesystem takes for each byte of data.
     copies: u64,
     steps: Vec<Step>,
-    limit: Option<Finding>,
-    /// Something that holds nothing back, but that someone should know.
-    warning: Option<Finding>,
+    findings: Findings,
+    wants: Vec<Want>,
+    /// Some layer stops short of the space that it has, or of the demand.
+    is_limited: bool,
+    /// What is said of each unsupported layer that has no new space. It becomes a limit once space is wanted.
+    dormant: Vec<Finding>,
+    /// Each disk is taken to be this much larger than it is, to learn what enlarging it would do.
+    supposed_gain: Bytes,
     /// Nothing more is planned above this point.
     halted: bool,
 }
 
 impl Draft<'_> {
     fn limit(&mut self, reason: Reason, message: String) {
-        self.limit.get_or_insert_with(|| Finding::new(reason, message));
+        self.findings.push(Finding::new(reason, message));
+        self.is_limited = true;
     }
 
+    /// For a trouble that holds no step back.
     fn warn(&mut self, reason: Reason, message: String) {
-        self.warning.get_or_insert_with(|| Finding::new(reason, message));
+        self.findings.push(Finding::new(reason, message));
+    }
+
+    fn note(&mut self, reason: Reason, message: String) {
+        self.findings.push(Finding::new(reason, message).with_severity(Severity::Note));
+    }
+
+    /// Says that the demand lacks space, unless another limit would keep new space from reaching the volume.
+    fn lacks_space(&mut self, reason: Reason, message: String, wants: Vec<Want>) {
+        for finding in std::mem::take(&mut self.dormant) {
+            self.limit(finding.reason, finding.message);
+        }
+        if !self.is_limited {
+            self.limit(reason, message);
+            self.wants.extend(wants);
+        }
     }
 
     fn halt(&mut self, reason: Reason, message: String) {
-        self.limit = Some(Finding::new(reason, message));
+        self.limit(reason, message);
         self.halted = true;
     }
 
@@ -102,13 +131,18 @@ impl Draft<'_> {
             self.steps.truncate(planned_before);
         }
         match &device.layer {
-            Layer::Disk(_) => Ok(device.size),
+            Layer::Disk(_) => Ok(device.size + self.supposed_gain),
             Layer::Partition(partition) => partition::plan(self, device, partition, below[0]),
             Layer::Multipath => mapper::multipath(self, device, &below),
             Layer::Crypt(crypt) => mapper::crypt(self, device, crypt, below[0]),
             Layer::Lvm(volume) => lvm::plan(self, device, volume, &below),
-            Layer::Unsupported(layer) => {
-                self.limit(Reason::UnsupportedLayer, unsupported::advice(device, layer));
+            Layer::Unsupported { kind, has_new_space } => {
+                let advice = unsupported::advice(device, kind);
+                if *has_new_space {
+                    self.limit(Reason::UnsupportedLayer, advice);
+                } else {
+                    self.dormant.push(Finding::new(Reason::UnsupportedLayer, advice));
+                }
                 Ok(device.size)
             }
         }
@@ -140,10 +174,10 @@ impl Draft<'_> {
 }
 
 pub fn plan(stack: &Stack, constraints: &Constraints) -> Plan {
-    let planned = attempt(stack, constraints);
+    let planned = attempt(stack, constraints, Bytes(0));
     if planned.refused && planned.steps.iter().any(|step| step.action == Action::Allocation) {
         // Extents cannot be taken back, so none is taken that the layers above could not use.
-        let without = attempt(stack, &Constraints { demand: None, ..constraints.clone() });
+        let without = attempt(stack, &Constraints { demand: None, ..constraints.clone() }, Bytes(0));
         if without.projected == planned.projected {
             return Plan { steps: without.steps, ..planned };
         }
@@ -151,61 +185,59 @@ pub fn plan(stack: &Stack, constraints: &Constraints) -> Plan {
     planned
 }
 
-fn attempt(stack: &Stack, constraints: &Constraints) -> Plan {
+fn attempt(stack: &Stack, constraints: &Constraints, supposed_gain: Bytes) -> Plan {
     let (capacity, settled) = filesystem::capacity(stack);
-    let unchanged = |finding, refused| Plan {
+    let supplier = demand::supplier(stack).filter(|_| !constraints.driver_owned);
+    let mut draft = Draft {
+        constraints,
+        supplier: supplier.map(|(volume, headers)| (volume.id, headers)),
+        copies: stack.filesystem.as_ref().map_or(1, |mounted| mounted.copies()),
         steps: Vec::new(),
-        finding: Some(finding),
-        refused,
-        projected: stack.size(),
+        findings: Findings::default(),
+        wants: Vec::new(),
+        is_limited: false,
+        dormant: Vec::new(),
+        supposed_gain,
+        halted: false,
+    };
+    let reached = draft.stack(stack);
+    let obstacles = obstacles(stack, &draft.steps);
+    let is_barred = reached.is_err() || (!obstacles.is_empty() && !draft.steps.is_empty());
+
+    let mut findings = draft.findings;
+    findings.extend(obstacles);
+    findings.extend(reached.clone().err());
+    findings.extend(draft.dormant.into_iter().map(|finding| finding.with_severity(Severity::Note)));
+    Plan {
+        steps: if is_barred { Vec::new() } else { draft.steps },
+        findings,
+        wants: draft.wants,
+        refused: is_barred || draft.is_limited,
         capacity,
-        settled,
-    };
-    let supplier = demand::supplier(stack).filter(|_| !constraints.driver_owned).map(|(lv, headers)| (lv.id, headers));
-    let copies = stack.filesystem.as_ref().map_or(1, |mounted| mounted.copies());
-    let mut draft = Draft { constraints, supplier, copies, steps: Vec::new(), limit: None, warning: None, halted: false };
-    let projected = match draft.stack(stack) {
-        Ok(projected) => projected,
-        Err(finding) => return Plan { settled: false, ..unchanged(finding, true) },
-    };
-    match obstacle(stack, &draft.steps) {
-        Some(finding) if !draft.steps.is_empty() => unchanged(finding, true),
-        Some(finding) if draft.limit.is_none() => unchanged(finding, false),
-        _ => Plan {
-            steps: draft.steps,
-            refused: draft.limit.is_some(),
-            // A device that will not open again matters more than a growth that stops short.
-            finding: draft
-                .warning
-                .clone()
-                .filter(|found| found.reason == Reason::MisalignedDevice)
-                .or(draft.limit)
-                .or(draft.warning),
-            projected,
-            capacity,
-            settled,
-        },
+        settled: settled && reached.is_ok(),
+        projected: reached.ok().filter(|_| !is_barred).unwrap_or_else(|| stack.size()),
     }
 }
 
 /// What rules out writing. With no steps to take, what would rule it out later.
-fn obstacle(stack: &Stack, steps: &[Step]) -> Option<Finding> {
-    if let Some(device) = stack.all_devices().find(|device| device.read_only) {
+fn obstacles(stack: &Stack, steps: &[Step]) -> Vec<Finding> {
+    let read_only = stack.all_devices().find(|device| device.read_only).map(|device| {
         let message = format!(
             "{0} is a read-only device. Make it writable where it is attached, or with `blockdev --setrw {0}`.",
             device.name
         );
-        return Some(Finding::new(Reason::ReadOnly, message));
-    }
+        Finding::new(Reason::ReadOnly, message)
+    });
+    let top = stack.devices.first().map_or("", |device| &device.name);
+    let of_filesystem = stack.filesystem.as_ref().and_then(|mounted| filesystem::obstacle(mounted, top));
+
     let needed_by = |step: &Step| match (&step.action, &stack.filesystem) {
         (Action::Filesystem(_), Some(mounted)) => mounted.needs().to_vec(),
         _ => stack.device(step.device).map(Device::needs).unwrap_or_default(),
     };
-    let device = stack.devices.first().map_or("", |device| &device.name);
-    stack.filesystem.as_ref().and_then(|mounted| filesystem::obstacle(mounted, device)).or_else(|| {
-        let needed = |need: &&_| steps.is_empty() || steps.iter().any(|step| needed_by(step).contains(need));
-        stack.lacking.iter().find(needed).map(|need| need.finding())
-    })
+    let is_needed = |need: &&_| steps.is_empty() || steps.iter().any(|step| needed_by(step).contains(need));
+    let lacking = stack.lacking.iter().filter(is_needed).map(|need| need.finding());
+    read_only.into_iter().chain(of_filesystem).chain(lacking).collect()
 }
 
 fn check_fits(what: &str, needs: Bytes, device: &Device) -> Result<(), Finding> {

@@ -8,12 +8,12 @@ pub mod controller;
 mod inventory;
 mod keep;
 mod objects;
-mod snapshot;
 pub mod pin;
 mod proportional;
 pub mod reattach;
 mod record;
 pub mod resize;
+mod snapshot;
 
 pub use inventory::{Change, Inventory};
 pub use objects::{Pv, claim_name};

@@ -223,7 +223,10 @@ impl Set {
     /// One replica's claims.
     pub fn claims(&self, ordinal: i32) -> impl Iterator<Item = (ClaimKey, &Requirements)> {
         self.templates.iter().map(move |(template, requirements)| {
-            (ClaimKey { namespace: self.namespace.clone(), name: claim_name(template, &self.name, ordinal) }, requirements)
+            (
+                ClaimKey { namespace: self.namespace.clone(), name: claim_name(template, &self.name, ordinal) },
+                requirements,
+            )
         })
     }
 

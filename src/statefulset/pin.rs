@@ -53,7 +53,8 @@ pub fn plan<'a>(
         let requirements = inventory.claims.get(&key).map(|claim| &claim.requirements);
         let sibling = sibling_node(inventory, &key);
         let crowding = |volume: &Pv| chosen.iter().filter(|other| node(other.volume) == node(volume)).count();
-        let fitting = (0..free.len()).filter(|index| requirements.is_none_or(|requirements| free[*index].is_enough_for(requirements)));
+        let fitting = (0..free.len())
+            .filter(|index| requirements.is_none_or(|requirements| free[*index].is_enough_for(requirements)));
         let best = fitting.min_by_key(|index| (Some(node(free[*index])) != sibling, crowding(free[*index])));
         let unfit =
             || Halt::Refused(format!("no matching volume has the size and modes that the claim {key} asks for"));

@@ -16,6 +16,9 @@ spec:
           args:
             - coordinator
             - --admin-listen=127.0.0.1:7462
+            {{- if eq (int .Values.coordinator.replicas) 1 }}
+            - --only-replica
+            {{- end }}
             {{- if .Values.autogrow.raiseRequests }}
             - --raise-requests
             {{- end }}

@@ -4,8 +4,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    cluster::{Claim, LastGrowth, Volume},
-    model::{Bytes, Mode, Usage, quantity, text::printable},
+    cluster::{Claim, LastGrowth, Source, Volume},
+    model::{Bytes, FindingText, Mode, Reason, Usage, Want, quantity, text::printable},
     statefulset::{Pv, Standing},
 };
 
@@ -28,7 +28,12 @@ pub struct Entry {
     pub state: String,
     pub reason: Option<String>,
     pub message: Option<String>,
+    pub findings: Vec<FindingText>,
+    pub wants: Vec<Want>,
     pub last_growth: Option<LastGrowth>,
+    /// Its filesystem is not its own, so a growth is the filesystem's and not the volume's.
+    #[serde(skip)]
+    is_shared: bool,
     pub kept: Option<Kept>,
 }
 
@@ -59,7 +64,10 @@ impl Entry {
         let Some(volume) = volume else {
             // A tenant cannot read PVs, but sees the condition on their claim.
             let (claim, condition) = (claim?, claim?.condition.as_ref()?);
+            let finding = (condition.reason != "Ready")
+                .then(|| FindingText { reason: text(&condition.reason), message: text(&condition.message) });
             return Some(Self {
+                findings: finding.into_iter().collect(),
                 volume: claim.volume.clone()?,
                 capacity: claim.capacity.map(quantity::format),
                 state: if condition.status { "Ready" } else { "NotReady" }.to_owned(),
@@ -75,6 +83,10 @@ impl Entry {
             ..base
         };
         let Some(status) = &volume.status else {
+            if let Some(finding) = without_node(volume) {
+                let (reason, message) = (Some(finding.reason.clone()), Some(finding.message.clone()));
+                return Some(Self { state: "Disabled".to_owned(), reason, message, findings: vec![finding], ..base });
+            }
             let message = Some("The node's agent has not reported on this volume.".to_owned());
             return base.node.is_some().then_some(Self { state: "Unknown".to_owned(), message, ..base });
         };
@@ -87,7 +99,14 @@ impl Entry {
             state: format!("{:?}", status.phase),
             reason: status.reason.as_deref().map(text),
             message: status.message.as_deref().map(text),
+            findings: status
+                .all_findings()
+                .iter()
+                .map(|finding| FindingText { reason: text(&finding.reason), message: text(&finding.message) })
+                .collect(),
+            wants: status.wants.clone(),
             last_growth: status.last_growth,
+            is_shared: status.has(Reason::SharedFilesystem),
             ..base
         })
     }
@@ -130,8 +149,22 @@ impl Entry {
     }
 
     pub fn last_growth_text(&self) -> Option<String> {
-        self.last_growth.map(|growth| format!("{} to {} at {:.0}", growth.from_bytes, growth.to_bytes, growth.at))
+        let what = if self.is_shared { "shared filesystem, " } else { "" };
+        self.last_growth.map(|growth| format!("{what}{} to {} at {:.0}", growth.from_bytes, growth.to_bytes, growth.at))
     }
+}
+
+/// The coordinator writes nothing to a local PV that it cannot place, so the cause is worked out here.
+fn without_node(volume: &Volume) -> Option<FindingText> {
+    if volume.node_label.is_some() || !matches!(volume.source, Some(Source::Local(_) | Source::HostPath(_))) {
+        return None;
+    }
+    let message = if volume.affinity.is_empty() {
+        "The PV has no node affinity, so volgrow cannot tell which node's disk it is on. Give it a spec.nodeAffinity that matches one node."
+    } else {
+        "The PV's node affinity matches no node, or the coordinator is not running."
+    };
+    Some(FindingText { reason: Reason::NoNode.to_string(), message: message.to_owned() })
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cli::{Exit, Stop, print, tree},
     cluster::{Claim, Volume, if_allowed, required},
-    model::{Bytes, Mode, Phase, Report, Row, text::printable},
+    model::{Bytes, Mode, Phase, Reason, Report, Row, text::printable},
     rpc::v1,
 };
 
@@ -73,14 +73,7 @@ fn report(volume: Option<v1::Volume>) -> Result<Option<Report>, Stop> {
 }
 
 fn stack(layers: &[v1::Layer]) -> String {
-    let row = |layer: &v1::Layer| Row {
-        depth: layer.depth.min(32),
-        kind: printable(&layer.kind, 128),
-        name: printable(&layer.name, 256),
-        size: Bytes(layer.size_bytes),
-        serial: Some(printable(&layer.serial, 128)).filter(|serial| !serial.is_empty()),
-    };
-    tree::draw(&layers.iter().map(|layer| (row(layer), Bytes(layer.size_bytes))).collect::<Vec<_>>())
+    tree::draw(&layers.iter().map(|layer| (Row::from(layer), Bytes(layer.size_bytes))).collect::<Vec<_>>())
 }
 
 fn steps(steps: &[v1::Step]) -> String {
@@ -89,49 +82,78 @@ fn steps(steps: &[v1::Step]) -> String {
 
 pub async fn describe(arguments: Arguments) -> Result<Exit, Stop> {
     let (client, mut entry) = arguments.look_up().await?;
+    if entry.reason.as_deref() == Some(Reason::NoNode.as_str()) {
+        print(&summary(&entry, None))?;
+        return Ok(Exit::Refused);
+    }
     let detail = async { Live::connect(&arguments.cluster, &client).await?.inspect(&entry.volume).await }.await;
     let volume = detail.as_ref().ok().and_then(|detail| detail.volume.clone());
     entry.set_usage(volume.as_ref().and_then(|volume| volume.usage).map(read_usage));
     let report = report(volume)?;
-    let stored_reason = entry.reason.as_ref().map(|reason| format!("{reason}: {}", or_dash(entry.message.as_ref())));
-    let fields = [
-        (
-            "Claim:",
-            entry.namespace.as_ref().zip(entry.claim.as_ref()).map(|(namespace, claim)| format!("{namespace}/{claim}")),
-        ),
-        ("Volume:", Some(entry.volume.clone())),
-        ("Node:", entry.node.clone()),
-        ("Path:", report.as_ref().map(|report| report.path.clone())),
-        ("Disk:", Some(entry.disks.join(", "))),
-        ("Capacity:", entry.capacity.clone()),
-        ("Used:", entry.used_bytes.zip(entry.percent_used()).map(|(used, percent)| format!("{used} ({percent})"))),
-        ("Mode:", entry.mode.map(|mode| mode.to_string())),
-        ("State:", Some(entry.state.clone())),
-        ("Reason:", stored_reason.or_else(|| Some(report.as_ref()?.finding.as_ref()?.to_string()))),
-        ("Last growth:", entry.last_growth_text()),
-    ];
-    print(&tree::Columns::default().align(&fields.map(|(name, value)| vec![name.to_owned(), or_dash(value)])))?;
+    print(&summary(&entry, report.as_ref()))?;
 
     let detail = detail?;
     if !detail.layers.is_empty() {
         print(&format!("\nStack:\n{}", stack(&detail.layers)))?;
     }
-    let plan = printable(&detail.plan_id, 64);
-    print(&match report.map(|report| (report.phase, report.mode)) {
-        Some((Phase::Ready, Mode::Auto)) if detail.steps.is_empty() => {
-            "\nNext: enlarge the disk, and the volume follows.\n".to_owned()
-        }
-        Some((Phase::Ready, _)) if detail.steps.is_empty() => {
-            "\nNext: enlarge the disk, and approve the plan that results.\n".to_owned()
-        }
-        _ if detail.steps.is_empty() => "\nNext: nothing, for the reason above.\n".to_owned(),
-        Some((Phase::Disabled | Phase::Refused, _)) => {
-            format!("\nNext, but for the reason above:\n{}", steps(&detail.steps))
-        }
-        Some((_, Mode::Manual)) => format!("\nNext, once you approve plan {plan}:\n{}", steps(&detail.steps)),
-        _ => format!("\nNext:\n{}", steps(&detail.steps)),
-    })?;
+    print(&format!("\n{}", next(&detail, report.as_ref())))?;
     Ok(Exit::Success)
+}
+
+/// What the API holds, and what the agent adds to that.
+fn summary(entry: &Entry, report: Option<&Report>) -> String {
+    let claim =
+        entry.namespace.as_ref().zip(entry.claim.as_ref()).map(|(namespace, claim)| format!("{namespace}/{claim}"));
+    let used = entry.used_bytes.zip(entry.percent_used()).map(|(used, percent)| format!("{used} ({percent})"));
+    let findings = match report {
+        Some(report) if entry.findings.is_empty() => report.findings.to_text(),
+        _ => entry.findings.clone(),
+    };
+    let mut findings = findings.iter().map(|finding| format!("{}: {}", finding.reason, finding.message));
+    let mut fields = vec![
+        ("Claim:", claim),
+        ("Volume:", Some(entry.volume.clone())),
+        ("Node:", entry.node.clone()),
+        ("Path:", report.map(|report| report.path.clone())),
+        ("Disk:", Some(entry.disks.join(", "))),
+        ("Capacity:", entry.capacity.clone()),
+        ("Used:", used),
+        ("Mode:", entry.mode.map(|mode| mode.to_string())),
+        ("State:", Some(entry.state.clone())),
+        ("Reason:", findings.next()),
+    ];
+    fields.extend(findings.map(|finding| ("Also:", Some(finding))));
+    fields.extend(entry.wants.iter().map(|want| ("Wants:", Some(printable(&want.to_string(), 512)))));
+    fields.push(("Last growth:", entry.last_growth_text()));
+    let lines: Vec<_> = fields.into_iter().map(|(name, value)| vec![name.to_owned(), or_dash(value)]).collect();
+    tree::Columns::default().align(&lines)
+}
+
+/// The plan if there is one, and otherwise what would make the volume larger.
+fn next(detail: &v1::InspectResponse, report: Option<&Report>) -> String {
+    let (phase, mode) = report.map_or((Phase::Refused, Mode::Off), |report| (report.phase, report.mode));
+    if detail.steps.is_empty() {
+        return match next_move(detail.volume.as_ref()) {
+            Some(advice) if phase == Phase::Ready => format!("Next: {advice}\n"),
+            None if phase == Phase::Ready && report.is_some_and(|report| report.findings.first().is_none()) => {
+                "Next: nothing to do.\n".to_owned()
+            }
+            _ => "Next: nothing, for the reason above.\n".to_owned(),
+        };
+    }
+    let steps = steps(&detail.steps);
+    match mode {
+        _ if phase == Phase::Disabled || mode == Mode::Off => format!("Next, but for the reason above:\n{steps}"),
+        Mode::Manual => format!("Next, once you approve plan {}:\n{steps}", printable(&detail.plan_id, 64)),
+        Mode::Auto | Mode::Off => format!("Next:\n{steps}"),
+    }
+}
+
+/// The agent's advice, to follow a colon. An older agent has none.
+fn next_move(volume: Option<&v1::Volume>) -> Option<String> {
+    let advice = printable(&volume?.next, 700);
+    let (initial, rest) = advice.split_at_checked(1)?;
+    Some(initial.to_lowercase() + rest)
 }
 
 pub async fn rescan(arguments: Arguments) -> Result<Exit, Stop> {
@@ -150,7 +172,8 @@ pub async fn approve(arguments: ApproveArguments) -> Result<Exit, Stop> {
         .volume
         .as_ref()
         .is_some_and(|volume| volume.mode() == v1::Mode::Off || volume.phase() == v1::Phase::Disabled);
-    if is_barred || detail.steps.is_empty() {
+    // An approval that is given anyway goes to the agent, so that its refusal is recorded.
+    if detail.steps.is_empty() || (is_barred && !arguments.yes) {
         return conclude(v1::GrowResponse { volume: detail.volume, steps: Vec::new() });
     }
     print(&format!(
@@ -166,6 +189,7 @@ pub async fn approve(arguments: ApproveArguments) -> Result<Exit, Stop> {
 
 /// Prints what a pass did and where that leaves the volume.
 fn conclude(answer: v1::GrowResponse) -> Result<Exit, Stop> {
+    let advice = next_move(answer.volume.as_ref());
     let report = report(answer.volume)?
         .ok_or_else(|| Stop(Exit::Failed, "the agent has not measured the volume yet".to_owned()))?;
     if !answer.steps.is_empty() {
@@ -177,10 +201,14 @@ fn conclude(answer: v1::GrowResponse) -> Result<Exit, Stop> {
         (Phase::Refused | Phase::Disabled | Phase::AwaitingApproval, true) => Exit::Refused,
         _ => Exit::Success,
     };
-    print(&match (report.finding, answer.steps.is_empty()) {
-        (Some(finding), _) => format!("{finding}\n"),
-        (None, true) => format!("Nothing to do: {} has {}, all that it can use.\n", report.name, or_dash(size)),
-        (None, false) => format!("{} now has {}.\n", report.name, or_dash(size)),
-    })?;
+    if report.findings.troubles().next().is_none() {
+        let (name, size) = (&report.name, or_dash(size));
+        print(&match advice {
+            _ if !answer.steps.is_empty() => format!("{name} now has {size}.\n"),
+            Some(advice) => format!("Nothing to do: {name} has {size}.\nNext: {advice}\n"),
+            None => format!("Nothing to do: {name} has {size}.\n"),
+        })?;
+    }
+    report.findings.iter().try_for_each(|finding| print(&format!("{finding}\n")))?;
     Ok(exit)
 }

@@ -15,6 +15,7 @@ use crate::{
         values::{period, url},
     },
     model::{Bytes, Mode, ModeLimits, quantity, values},
+    policy::Flags,
     rpc::{self, MAX_VOLUMES_PER_NODE},
 };
 
@@ -121,10 +122,12 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     };
     let settings = agent::Settings {
         node,
-        modes: ModeLimits { default: arguments.default_mode, max: arguments.max_mode },
-        node_name: arguments.node_name.unwrap_or_default(),
-        lvm_reserve: arguments.lvm_reserve,
-        autoresizer_annotations: arguments.pvc_autoresizer_annotations,
+        flags: Flags {
+            modes: ModeLimits { default: arguments.default_mode, max: arguments.max_mode },
+            node_name: arguments.node_name.unwrap_or_default(),
+            lvm_reserve: arguments.lvm_reserve,
+            autoresizer_annotations: arguments.pvc_autoresizer_annotations,
+        },
         grow_idle: arguments.grow_idle,
         interval: arguments.interval,
         rescan_interval: Some(arguments.rescan_interval).filter(|interval| !interval.is_zero()),

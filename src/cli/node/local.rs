@@ -12,10 +12,10 @@ use std::{
 use super::{options::NodeOptions, outcome::Outcome, progress::Progress};
 use crate::{
     cli::{Exit, Stop, print},
-    grow::{self, Locator, NodeRules, Pass, Scope, Trust},
+    grow::{self, Locator, NodeRules, Trust},
     host::{Host, rescan},
     model::{Finding, Reason},
-    plan::Constraints,
+    plan::{Constraints, Pass, Scope},
 };
 
 const MAX_AT_ONCE: usize = 8;

@@ -6,8 +6,10 @@ use serde::Serialize;
 
 use crate::{
     cli::{Exit, tree},
-    grow::Pass,
-    model::{Action, Bytes, Finding, Layer, LogicalVolume, LvLayout, Row, Stack, Step, text::printable},
+    model::{
+        Action, Bytes, Finding, FindingText, Findings, LogicalVolume, LvLayout, Row, Stack, Step, Want, text::printable,
+    },
+    plan::Pass,
 };
 
 #[derive(Serialize)]
@@ -17,6 +19,8 @@ pub struct Outcome {
     outcome: Kind,
     reason: Option<&'static str>,
     message: String,
+    findings: Vec<FindingText>,
+    wants: Vec<Want>,
     before_bytes: Option<Bytes>,
     after_bytes: Option<Bytes>,
     steps: Vec<StepView>,
@@ -64,12 +68,8 @@ fn stopped(finding: &Finding) -> Kind {
 /// The LV under the filesystem, if its group has free extents, or gains some by `steps`.
 fn spare_extents<'a>(stack: &'a Stack, steps: &[Step]) -> Option<&'a LogicalVolume> {
     let gains = steps.iter().any(|step| matches!(step.action, Action::PhysicalVolume(_)));
-    stack.all_devices().find_map(|device| match &device.layer {
-        Layer::Lvm(volume) if matches!(volume.layout, LvLayout::Striped(_)) => {
-            (gains || volume.group.iter().any(|member| member.allocatable && member.free_extents > 0)).then_some(volume)
-        }
-        _ => None,
-    })
+    let is_thick = |volume: &LogicalVolume| matches!(volume.layout, LvLayout::Striped(_));
+    stack.logical_volumes().find(|volume| is_thick(volume) && (gains || volume.group_free() > Bytes(0)))
 }
 
 impl Outcome {
@@ -78,6 +78,8 @@ impl Outcome {
             path: path.to_string_lossy().into_owned(),
             outcome: stopped(&finding),
             reason: Some(finding.reason.as_str()),
+            findings: Findings::from(finding.clone()).to_text(),
+            wants: Vec::new(),
             message: finding.message,
             before_bytes: None,
             after_bytes: None,
@@ -102,7 +104,7 @@ impl Outcome {
                 .fold(device.size, Ord::max)
         });
         let sizes = [plan.projected].into_iter().chain(devices).collect();
-        Self::measured(path, kind, plan.finding, &stack, sizes, &plan.steps)
+        Self { wants: plan.wants, ..Self::measured(path, kind, &plan.findings, &stack, sizes, &plan.steps) }
     }
 
     pub fn ran(path: &Path, before: &Stack, Pass { stack, plan, done, error }: Pass) -> Self {
@@ -113,14 +115,16 @@ impl Outcome {
             None => Kind::Unchanged,
         };
         let sizes = stack.rows().into_iter().map(|row| row.size).collect();
-        Self::measured(path, kind, error.or(plan.finding), before, sizes, &done)
+        let mut findings = plan.findings;
+        findings.extend(error);
+        Self { wants: plan.wants, ..Self::measured(path, kind, &findings, before, sizes, &done) }
     }
 
     /// `after` has a size for each row of `before`.
     fn measured(
         path: &Path,
         kind: Kind,
-        finding: Option<Finding>,
+        findings: &Findings,
         before: &Stack,
         after: Vec<Bytes>,
         steps: &[Step],
@@ -144,10 +148,10 @@ impl Outcome {
         Self {
             path: path.to_string_lossy().into_owned(),
             outcome: kind,
-            reason: finding.as_ref().map(|finding| finding.reason.as_str()),
-            message: format!("{summary} {}", finding.map(|finding| finding.message).unwrap_or_default())
-                .trim()
-                .to_owned(),
+            reason: findings.first().map(|finding| finding.reason.as_str()),
+            message: format!("{summary} {}", findings.first().map_or("", |finding| &finding.message)).trim().to_owned(),
+            findings: findings.to_text(),
+            wants: Vec::new(),
             before_bytes: Some(from),
             after_bytes: Some(to),
             steps: steps.iter().map(Into::into).collect(),
@@ -167,6 +171,9 @@ impl Outcome {
         let kind = format!("{:?}", self.outcome).to_lowercase();
         let reason = self.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         let mut text = format!("{}: {kind}{reason}\n  {}\n", printable(&self.path, 4096), self.message);
+        for FindingText { reason, message } in self.findings.iter().skip(1) {
+            text += &format!("  Also {reason}: {message}\n");
+        }
         if !self.layers.is_empty() {
             text += &format!("\n{}", tree::draw(&self.layers));
         }

@@ -5,7 +5,7 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{Rights, Subject};
+use super::subject::{Rights, Subject};
 use crate::{
     cluster::{LastRequest, Status},
     model::{Bytes, Finding, Mode, ModeLimits, Reason, Shortage, quantity},

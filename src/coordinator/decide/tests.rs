@@ -1,12 +1,12 @@
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    cluster::{Attached, ClaimKey},
+    cluster::{Attached, Claim, ClaimKey, Class},
     model::{
-        Growth, Hardware, Shortage, Sizes,
+        Bytes, Growth, Hardware, Mode, Shortage, Sizes,
         annotations::{AUTOGROW, MAX_SIZE},
     },
 };
@@ -21,6 +21,7 @@ struct World {
     class: Class,
     report: Report,
     placement: Placement,
+    presence: Presence,
 }
 
 impl World {
@@ -42,20 +43,9 @@ impl World {
                 ..Claim::default()
             },
             class: Class { allows_expansion: true, ..Class::default() },
-            report: Report {
-                shortage: None,
-                hardware: None,
-                name: "pv".into(),
-                uid: "pv-uid".into(),
-                path: "/mnt/a".into(),
-                mode: Mode::Auto,
-                phase: Phase::Ready,
-                finding: None,
-                sizes: None,
-                growths: Vec::new(),
-                observed_at: UNIX_EPOCH,
-            },
+            report: Report::new("pv", "pv-uid", Mode::Auto),
             placement: Placement::On("node".into()),
+            presence: Presence::Connected,
         };
         world.measure(gib(1), true);
         world.settle();
@@ -84,8 +74,7 @@ impl World {
         let rights = Rights { raise_requests: true, ..Rights::default() };
         decide(
             subject,
-            &self.placement,
-            Some(&self.report),
+            Agent { placement: &self.placement, presence: self.presence, report: Some(&self.report) },
             rights,
             Timestamp::try_from(self.report.observed_at).unwrap(),
         )
@@ -204,6 +193,83 @@ fn a_request_is_raised_once_for_a_shortage_and_within_the_ceiling_whatever_the_a
     // The driver could not meet it, and someone lowered it.
     (world.claim.request, world.claim.capacity) = (Some(gib(3)), Some(gib(3)));
     assert_eq!(short(&mut world, 2, 900, 999), (Some(gib(3)), Some("WaitingForDisk".into())));
+}
+
+fn absent(is_overdue: bool, is_expected: bool) -> Presence {
+    Presence::Absent { is_overdue, is_expected, answer_timeout: Duration::from_secs(60) }
+}
+
+impl World {
+    fn status(&self) -> &Status {
+        self.volume.status.as_ref().unwrap()
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.report.observed_at += Duration::from_secs(seconds);
+    }
+}
+
+#[test]
+fn an_agent_is_missing_once_no_coordinator_has_answered_for_it() {
+    let mut world = World::new();
+    world.presence = absent(false, true);
+    assert_eq!(world.decide(), Writes::default());
+
+    world.presence = absent(true, true);
+    assert_eq!((world.settle(), world.status().phase), (vec![], Phase::Ready));
+
+    // Any coordinator concludes it, also one that had no doubt of its own.
+    world.presence = absent(false, true);
+    world.wait(60);
+    assert!(world.settle()[0].starts_with("AgentMissing"));
+    assert_eq!((world.status().phase, world.status().capacity_bytes), (Phase::Refused, Some(gib(1))));
+    assert!(!world.claim.condition.as_ref().unwrap().status);
+
+    world.presence = absent(false, false);
+    assert!(world.settle()[0].starts_with("NoNode"));
+
+    world.presence = Presence::Connected;
+    world.settle();
+    assert_eq!((world.status().phase, world.status().reason.clone()), (Phase::Ready, None));
+}
+
+#[test]
+fn the_coordinator_that_has_the_agent_answers() {
+    let mut world = World::new();
+    let before = world.status().clone();
+    world.presence = absent(true, true);
+    world.settle();
+    assert_ne!(*world.status(), before);
+
+    world.presence = Presence::Connected;
+
+    assert_eq!((world.settle(), world.status()), (vec![], &before));
+}
+
+#[test]
+fn a_corrected_pv_records_no_growth_but_one_grown_by_hand_does() {
+    let mut world = World::new();
+    world.volume.capacity = Some(Bytes::mib(500));
+    assert!(world.settle()[0].starts_with("CapacityRaised"));
+    assert_eq!(world.status().last_growth, None);
+
+    world.measure(gib(2), true);
+    world.settle();
+
+    assert_eq!(world.status().last_growth.unwrap().to_bytes, gib(2));
+}
+
+#[test]
+fn each_new_finding_has_one_event_whichever_is_first() {
+    let mut world = World::new();
+    world.report.phase = Phase::Refused;
+    world.report.findings.push(Finding::new(Reason::FilesystemErrors, "a"));
+    assert_eq!(world.settle(), ["FilesystemErrors: a"]);
+
+    world.report.findings.push(Finding::new(Reason::InvalidPolicy, "b"));
+
+    assert_eq!(world.settle(), ["InvalidPolicy: b"]);
+    assert_eq!(world.status().reason.as_deref(), Some("FilesystemErrors"));
 }
 
 proptest! {

@@ -47,6 +47,18 @@ pub fn volume(
     volume
 }
 
+/// Whether `pvresize` would find new extents on any of `physical`.
+pub fn has_new_extents(host: &Host, group_uuid: &str, physical: &[Block], view: View) -> Result<bool> {
+    let group = group(host, group_uuid, physical, view)?;
+    for block in physical {
+        let volume = group.physical(block.id)?;
+        if block.size()?.saturating_sub(volume.overhead).count(group.extent_size()) > volume.extents {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Drops a report that may have been the cause of an error.
 pub fn forget(host: &Host, group_uuid: &str) {
     host.groups.0.lock().remove(group_uuid);

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 
 #[cfg(any(test, fuzzing))]
 pub(super) use cache::metadata_offset;
-pub use cache::{Cache, forget, volume};
+pub use cache::{Cache, forget, has_new_extents, volume};
 
 use super::{
     Error, Host, Result,

@@ -122,6 +122,10 @@ impl Group {
         self.pv.iter().all(|pv| pv.pv_missing.is_empty())
     }
 
+    pub fn extent_size(&self) -> Bytes {
+        Bytes(self.vg[0].vg_extent_size.0)
+    }
+
     pub fn members(&self) -> impl Iterator<Item = GroupMember> {
         self.pv.iter().filter(|pv| pv.pv_missing.is_empty()).filter_map(|pv| {
             let allocated = self.allocated(pv).fold(0, |sum, segment| segment.pvseg_size.0.saturating_add(sum));
@@ -129,6 +133,7 @@ impl Group {
                 device: pv.device()?,
                 path: pv.pv_name.clone(),
                 allocatable: !pv.pv_allocatable.is_empty(),
+                extents: pv.pv_pe_count.0,
                 free_extents: pv.pv_pe_count.0.saturating_sub(allocated),
             })
         })
@@ -163,7 +168,7 @@ impl Group {
                 pool: printable(&lv.pool_lv, 128),
                 pool_size: self.size_of(|pool| pool.lv_name == lv.pool_lv),
                 promised: self.size_of(|other| other.pool_lv == lv.pool_lv),
-                trouble: None,
+                status: None,
             },
             (Some(last), None) => LvLayout::Striped(usize::try_from(last.stripes.0).unwrap_or(usize::MAX).max(1)),
             _ => {
@@ -196,11 +201,11 @@ impl Group {
         }))
     }
 
-    fn physical(&self, device: DeviceId) -> Result<PhysicalVolume> {
+    pub fn physical(&self, device: DeviceId) -> Result<PhysicalVolume> {
         let pv = self.pv.iter().find(|pv| pv.device() == Some(device)).ok_or_else(|| {
             let name = Block::new(device).map_or_else(|_| device.to_string(), |block| block.display_name());
             Error::Malformed(format!(
-                "LVM does not list {name} as a PV of this group; look for duplicates in the output of pvs"
+                "LVM does not list {name} as a physical volume of this group; look for duplicates in the output of pvs"
             ))
         })?;
         // A second copy of the metadata moves to the new end, aligned down to a MiB.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::{simulate, stacks};
 use crate::{
     model::*,
-    plan::{Cause, Demand, Constraints, demand::supplier, plan},
+    plan::{Cause, Consent, Constraints, Demand, demand::supplier, plan},
 };
 
 /// As `lvextend` would. It panics where that would fail.
@@ -53,8 +53,13 @@ fn constraints(stack: &Stack, seed: u64) -> Constraints {
         cause: if random.bool() { Cause::Shortage } else { Cause::Request { stated: stack.device_size() } },
         ceiling: random.bool().then(|| Ceiling { size: ceiling, source: String::new() }),
         node: "node".into(),
+        consent: Consent::Everything,
     };
-    Constraints { demand: Some(demand), reserve: if random.bool() { reserve } else { Bytes(0) }, ..Constraints::default() }
+    Constraints {
+        demand: Some(demand),
+        reserve: if random.bool() { reserve } else { Bytes(0) },
+        ..Constraints::default()
+    }
 }
 
 proptest! {
@@ -104,7 +109,13 @@ fn a_demand_alone_does_not_fill_an_lv_that_is_past_the_ceiling() {
     stack.filesystem.as_mut().unwrap().format = Format::Ext(stacks::ext4(Bytes::GIB));
     let steps = |ceiling| {
         let ceiling = Some(Ceiling { size: ceiling, source: String::new() });
-        let demand = Some(Demand { size: Bytes::GIB.times(2), cause: Cause::Shortage, ceiling, node: String::new() });
+        let demand = Some(Demand {
+            size: Bytes::GIB.times(2),
+            cause: Cause::Shortage,
+            ceiling,
+            node: String::new(),
+            consent: Consent::Everything,
+        });
         plan(&stack, &Constraints { demand, demand_only: true, ..Constraints::default() }).steps.len()
     };
     assert_eq!((steps(stack.device_size()), steps(Bytes::GIB.times(2))), (1, 0));
@@ -118,6 +129,6 @@ fn the_random_demands_reach_every_outcome() {
         .collect();
     assert!(plans.iter().filter(|plan| plan.steps.iter().any(|step| step.action == Action::Allocation)).count() > 30);
     for reason in [Reason::NoFreeExtents, Reason::PolicyLimitReached, Reason::WaitingForDisk] {
-        assert!(plans.iter().any(|plan| plan.finding.as_ref().is_some_and(|found| found.reason == reason)), "{reason}");
+        assert!(plans.iter().any(|plan| plan.findings.has(reason)), "{reason}");
     }
 }

@@ -1,7 +1,7 @@
 //! Random stacks, a simulator that applies steps to them, and what must hold for every plan.
 
 mod demands;
-mod stacks;
+pub mod stacks;
 
 use proptest::prelude::*;
 
@@ -24,7 +24,7 @@ fn assert_nothing_overlaps(table: &Table) {
 }
 
 /// Does to the model what the tools would do to the disks, and checks what the kernel might not.
-fn simulate(stack: &mut Stack, step: &Step) {
+pub fn simulate(stack: &mut Stack, step: &Step) {
     assert_eq!(step.measure(stack), Some(step.from), "{step}");
     assert!(step.to > step.from || matches!(step.action, Action::LvmIntent(_)), "{step}");
     let index = stack.devices.iter().position(|device| device.id == step.device);
@@ -109,6 +109,17 @@ proptest! {
     }
 
     #[test]
+    fn a_volume_is_said_to_follow_its_disks_exactly_if_it_does(seed: u64) {
+        let mut stack = stacks::random(seed);
+        plan(&stack, &Constraints::default()).steps.iter().for_each(|step| simulate(&mut stack, step));
+        let said = outlook(&stack, &Constraints::default());
+
+        stacks::enlarge_disks(&mut stack.devices, Bytes::GIB.times(64));
+
+        prop_assert_eq!(said == Outlook::FollowsDisk, plan(&stack, &Constraints::default()).projected > stack.size());
+    }
+
+    #[test]
     fn planning_afresh_after_a_crash_at_any_step_ends_the_same(seed: u64) {
         let mut whole = stacks::random(seed);
         let mut interrupted = whole.clone();
@@ -130,7 +141,7 @@ fn the_random_stacks_reach_every_kind_of_step_and_limit() {
         );
     }
     let reasons: std::collections::HashSet<_> =
-        plans.iter().filter_map(|plan| Some(plan.finding.as_ref()?.reason)).collect();
+        plans.iter().flat_map(|plan| plan.findings.iter().map(|finding| finding.reason)).collect();
     let expected = [
         Reason::PartitionBlocked,
         Reason::FormatLimitReached,
@@ -148,7 +159,7 @@ fn ext4_without_64bit_stops_one_block_short_of_two_to_the_32() {
         stacks::on_a_disk(Format::Ext(Ext { is_64bit: false, ..stacks::ext4(Bytes::GIB) }), Bytes(20 << 40));
     let planned = plan(&stack, &Constraints::default());
     assert_eq!(
-        (planned.projected, planned.finding.unwrap().reason),
+        (planned.projected, planned.findings.first().unwrap().reason),
         (Bytes(4096).times(u32::MAX.into()), Reason::FormatLimitReached)
     );
     simulate(&mut stack, &planned.steps[0]);

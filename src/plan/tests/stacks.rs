@@ -64,6 +64,16 @@ pub fn refresh_tables(devices: &mut [Device]) {
     }
 }
 
+pub fn enlarge_disks(devices: &mut [Device], gain: Bytes) {
+    for device in devices.iter_mut() {
+        if let Layer::Disk(_) = device.layer {
+            device.size = device.size + gain;
+        }
+        enlarge_disks(&mut device.below, gain);
+    }
+    refresh_tables(devices);
+}
+
 struct Builder {
     random: Rng,
     minors: u64,
@@ -83,7 +93,11 @@ impl Builder {
     fn any(&mut self, depth: u8) -> Device {
         let size = Bytes(4096).times(self.random.u64(1 << 24..1 << 26));
         match if depth == 0 { self.random.u8(0..4) } else { self.random.u8(2..14) } {
-            0 => self.device(size, Layer::Unsupported(Unsupported::Other("DRBD".into())), Vec::new()),
+            0 => self.device(
+                size,
+                Layer::Unsupported { kind: Unsupported::Other("DRBD".into()), has_new_space: true },
+                Vec::new(),
+            ),
             1 | 2 => self.disk(size),
             3 => {
                 let paths = vec![self.disk(size), self.disk(size)];
@@ -170,6 +184,7 @@ impl Builder {
             device: physical.device,
             path: physical.path.clone(),
             allocatable: true,
+            extents: physical.extents,
             free_extents: physical.extents - physical.allocated_end,
         };
         let volume = LogicalVolume {
@@ -177,9 +192,7 @@ impl Builder {
             extent_size,
             size,
             layout: match self.random.u8(0..8) {
-                0 => {
-                    LvLayout::Thin { pool: "pool".into(), pool_size: size + Bytes::GIB, promised: size, trouble: None }
-                }
+                0 => LvLayout::Thin { pool: "pool".into(), pool_size: size + Bytes::GIB, promised: size, status: None },
                 _ => LvLayout::Striped(self.random.usize(1..=below.len())),
             },
             only_volume: self.random.u8(0..8) != 0,
@@ -198,7 +211,7 @@ impl Builder {
         let gain = Bytes(4096).times(self.random.u64(0..most));
         match device.layer {
             Layer::Multipath => device.below.iter_mut().for_each(|path| path.size = path.size + gain),
-            Layer::Disk(_) | Layer::Unsupported(_) => device.size = device.size + gain,
+            Layer::Disk(_) | Layer::Unsupported { .. } => device.size = device.size + gain,
             _ => device.below.iter_mut().for_each(|lower| self.enlarge(lower)),
         }
     }

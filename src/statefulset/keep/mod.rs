@@ -14,8 +14,8 @@ use serde_json::Value;
 use super::{
     KEEP, KEPT,
     objects::{Pv, Pvc, Set},
-    snapshot::Snapshot,
     record::{Membership, Record, Standing},
+    snapshot::Snapshot,
 };
 use crate::{
     cluster::{ClaimKey, events::Notice},
@@ -188,7 +188,8 @@ impl Case<'_> {
             return Some("its namespace was deleted");
         }
         let is_other = |name: &String| *name != self.volume.name;
-        let is_replaced = self.snapshot.claims.get(key).is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
+        let is_replaced =
+            self.snapshot.claims.get(key).is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
         let is_pinned_elsewhere =
             || self.snapshot.volumes.values().any(|other| is_other(&other.name) && other.reserved_for() == Some(key));
         if is_replaced || (record.state != Standing::Reserved && is_pinned_elsewhere()) {

@@ -119,7 +119,9 @@ impl World {
         self.pass(2);
         assert!(self.snapshot.volumes.values().all(|volume| volume.policy == "Retain" && volume.claim.is_some()));
         (0..3)
-            .filter(|ordinal| self.snapshot.volumes.values().any(|volume| volume.reserved_for() == Some(&key(*ordinal))))
+            .filter(|ordinal| {
+                self.snapshot.volumes.values().any(|volume| volume.reserved_for() == Some(&key(*ordinal)))
+            })
             .collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::{
     cluster::{ClaimKey, Nodes, Placement},
     statefulset::{
-        objects::{Pv, Set, Requirements},
+        objects::{Pv, Requirements, Set},
         snapshot::Snapshot,
     },
 };
@@ -88,7 +88,8 @@ impl<'a> Pool<'a> {
             let bound = claim.and_then(|claim| self.snapshot.volumes.get(claim.volume.as_ref()?));
             let default = || self.snapshot.classes.iter().find(|(_, class)| class.is_default).map(|(name, _)| name);
             let class = requirements.class.as_ref().or_else(default).filter(|name| !name.is_empty());
-            match bound.or_else(|| self.reserved.get(key).copied().filter(|volume| volume.is_enough_for(requirements))) {
+            match bound.or_else(|| self.reserved.get(key).copied().filter(|volume| volume.is_enough_for(requirements)))
+            {
                 Some(volume) => fixed.extend(self.node_of(volume).flatten()),
                 None if class
                     .and_then(|class| self.snapshot.classes.get(class))

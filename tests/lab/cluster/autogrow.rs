@@ -51,7 +51,7 @@ crate::lab_tests! {
         cluster.start_in_guest(&guest, "");
         cluster.until_claim("data", "/volgrow/status", "True");
         guest.sh("touch data/{1..230}");
-        assert!(cluster.until_reason("data", "AwaitingApproval").contains("to 1.5 GiB"));
+        assert!(cluster.until_reason("data", "RunningShort").contains("to 1.5 GiB"));
         assert_eq!(guest.size("/dev/vg/data"), GIB);
         cluster.annotate_class("volgrow.io/mode=auto");
         cluster.until_capacity("data", "1536Mi");

@@ -108,7 +108,7 @@ crate::lab_tests! {
         cluster.start("");
         eventually("a status on every PV", || {
             let all = cluster.get(&format!("api/v1/persistentvolumes?labelSelector=volgrow.io/node={}", cluster.node));
-            (all.to_string().matches("NotMounted").count() == names.len()).then_some(())
+            (all["items"].as_array()?.iter().filter(|pv| pv.to_string().contains("NotMounted")).count() == names.len()).then_some(())
         });
         assert!(cluster.number("ls -l /proc/$(cat agent.pid)/fd | grep -c socket") < 20);
     }

@@ -157,6 +157,12 @@ impl Guest {
         assert!(reply.get("error").is_none(), "{name}: {reply}");
     }
 
+    /// Leads an address on this machine's loopback to the same port in the guest.
+    pub fn forward(&mut self, address: &str) {
+        let port = address.rsplit(':').next().unwrap();
+        self.command("human-monitor-command", json!({ "command-line": format!("hostfwd_add tcp:{address}-:{port}") }));
+    }
+
     pub fn plug(&mut self, name: &str, size: u64, attachment: Attachment) {
         self.plugged += 1;
         let serial = format!("volgrow{:04}", self.plugged);

@@ -158,6 +158,11 @@ impl Lab {
         self.link(name, if attachment == Attachment::TwoSilentPaths { 2 } else { 1 });
     }
 
+    /// Makes one of the guest's ports reachable at `address`.
+    pub fn forward(&self, address: &str) {
+        self.guest.as_ref().unwrap().borrow_mut().forward(address);
+    }
+
     /// Leaves this lab's directory empty.
     pub fn cut_power(&self) {
         let mut guest = self.guest.as_ref().unwrap().borrow_mut();

@@ -175,4 +175,24 @@ crate::lab_tests! {
             lab.sh("grep VolumeChanged grow.log; [ ! -e ran ]");
         }
     }
+
+    fn a_volume_that_hangs_is_unresponsive_and_strands_one_thread_however_often_it_is_inspected() {
+        let lab = Lab::here();
+        lab.sh("volume a xfs");
+        let health = lab.watch("--watch a.mnt --listen 127.0.0.1:0 --insecure-loopback --interval 1s");
+        let (address, name) = (lab.address("agent", "gRPC"), format!("{}/a.mnt", lab.dir));
+        let threads = || lab.number("ls /proc/$(cat agent.pid)/task | wc -l");
+
+        // strace holds each statfs for longer than the test takes.
+        lab.sh("start tracer exec strace -f -o /dev/null -p $(cat agent.pid) -e trace=fstatfs,statfs -e inject=fstatfs,statfs:delay_enter=600s");
+        lab.until(&format!("metrics {health} | grep 'phase=\"Failed\",reason=\"Unresponsive\"'"));
+        let before = threads();
+        for _ in 0..8 {
+            assert_eq!(crate::harness::grpc::inspect(&address, &name).volume.unwrap().reason, "Unresponsive");
+        }
+        assert!(threads() <= before + 1, "a pool thread may come and go, but none for each call");
+
+        lab.sh("signal tracer KILL");
+        lab.until(&format!("metrics {health} | grep 'phase=\"Ready\"'"));
+    }
 }

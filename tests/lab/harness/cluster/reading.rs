@@ -46,6 +46,21 @@ impl Cluster {
         self.until_claim(name, "/volgrow/reason", reason)["volgrow"]["message"].as_str().unwrap().to_owned()
     }
 
+    /// Waits for the PV's findings to have exactly these reasons, in this order, and returns its status.
+    #[track_caller]
+    pub fn until_findings(&self, name: &str, reasons: &[&str]) -> Value {
+        eventually(&format!("the findings of {name} to be {reasons:?}"), || {
+            let status = self.pv(name)["volgrow"].take();
+            let found = status["findings"].as_array().into_iter().flatten().map(|finding| &finding["reason"]);
+            (status.is_object() && found.eq(reasons)).then_some(status)
+        })
+    }
+
+    /// The reasons of volgrow's Warning events in this namespace, sorted.
+    pub fn warnings(&self) -> String {
+        self.kubectl("get events --field-selector source=volgrow,type=Warning -o jsonpath='{range .items[*]}{.reason}{\"\\n\"}{end}' | sort | xargs")
+    }
+
     /// Waits for the PV, and checks that the claim was not later.
     #[track_caller]
     pub fn until_capacity(&self, name: &str, capacity: &str) {

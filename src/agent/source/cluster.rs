@@ -1,8 +1,7 @@
-//! Which volumes this agent has: the paths that it was given, or its node's PVs.
+//! The PVs that are labelled for this node, each with its class and its claim.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -21,61 +20,18 @@ use kube::{
 };
 use tokio::{sync::watch, time::Instant};
 
-use super::{Error, supervisor::until};
+use super::listed::{Address, Listed};
 use crate::{
-    cluster::{self, Attached, Claim, ClaimKey, Class, Mirror, Source},
-    model::{Annotations, Bytes, Sources, annotations::MODE},
+    agent::{context::until, error::Error},
+    cluster::{self, Claim, ClaimKey, Class, Mirror, Source},
+    model::Annotations,
+    policy::{Kind, Volume},
 };
 
 /// An API server allows 100 streams on a connection, and would leave further watches waiting.
 const WATCHES_PER_CONNECTION: usize = 80;
 /// PVs are labelled one by one. New ones wait until none has come for this long, since they may share a filesystem.
 const SETTLING: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Volume {
-    pub name: String,
-    pub uid: String,
-    pub kind: Kind,
-    pub is_block: bool,
-    /// `None` until its class and claim have been read.
-    pub sources: Option<Sources>,
-    pub request: Option<Bytes>,
-    /// The claim's capacity.
-    pub stated: Option<Bytes>,
-    pub driver_at_work: bool,
-    pub may_mount: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Named by `--watch`.
-    Watched(PathBuf),
-    Local(PathBuf),
-    HostPath(PathBuf),
-    Attached(Box<Attached>),
-}
-
-impl Volume {
-    pub fn is_csi(&self) -> bool {
-        matches!(&self.kind, Kind::Attached(attached) if attached.is_csi())
-    }
-}
-
-pub fn watched(paths: Vec<PathBuf>) -> Vec<Volume> {
-    let volume = |path: PathBuf| Volume {
-        name: path.to_string_lossy().into_owned(),
-        uid: String::new(),
-        kind: Kind::Watched(path),
-        is_block: false,
-        sources: Some(Sources { volume: Annotations::from_iter([(MODE, "auto")]), ..Sources::default() }),
-        request: None,
-        stated: None,
-        driver_at_work: false,
-        may_mount: false,
-    };
-    paths.into_iter().map(volume).collect()
-}
 
 /// One watch per claim, by name: an agent never lists the cluster's claims.
 struct ClaimWatches {
@@ -120,11 +76,11 @@ impl ClaimWatches {
 }
 
 /// Publishes the node's volumes whenever they change. While the API server is away the last list stands.
-pub async fn follow_cluster(
+pub async fn follow(
     config: kube::Config,
     client: Client,
     node: String,
-    publish: watch::Sender<Option<Vec<Volume>>>,
+    publish: watch::Sender<Option<Vec<Listed>>>,
 ) -> Result<(), Error> {
     let selector = watcher::Config::default().labels(&format!("{}={}", cluster::NODE, cluster::node_label(&node)));
     let mut volume_events = cluster::watch(Api::<PersistentVolume>::all(client.clone()), selector).boxed();
@@ -166,7 +122,7 @@ pub async fn follow_cluster(
         if volumes.is_synced() && classes.is_synced() {
             let join = |volume| join(volume, &in_force, &claims.read, &settling);
             let list: BTreeMap<_, _> =
-                volumes.values().filter_map(join).map(|volume| (volume.name.clone(), volume)).collect();
+                volumes.values().filter_map(join).map(|listed| (listed.volume.name.clone(), listed)).collect();
             let list = Some(list.into_values().collect());
             publish.send_if_modified(|current| std::mem::replace(current, list) != *current);
         }
@@ -187,25 +143,30 @@ fn join(
     classes: &HashMap<String, Annotations>,
     claims: &HashMap<ClaimKey, Option<Claim>>,
     settling: &HashSet<String>,
-) -> Option<Volume> {
-    let kind = match volume.source.clone()? {
-        Source::Local(path) => Kind::Local(path.into()),
-        Source::HostPath(path) => Kind::HostPath(path.into()),
-        Source::Attached(attached) => Kind::Attached(attached),
+) -> Option<Listed> {
+    let (kind, address) = match volume.source.clone()? {
+        Source::Local(path) => (Kind::Local, Address::Path(path.into())),
+        Source::HostPath(path) => (Kind::HostPath, Address::Path(path.into())),
+        Source::Attached(attached) if attached.is_csi() => (Kind::Csi, Address::Attached(attached)),
+        Source::Attached(attached) => (Kind::InTree, Address::Attached(attached)),
     };
     let read = volume.claim.as_ref().map_or(Some(&None), |(key, _)| claims.get(key));
     let claim = read.and_then(Option::as_ref).filter(|claim| volume.belongs_to(claim));
     let bound = claim.filter(|claim| volume.is_bound_to(claim));
     let sources = volume.sources(volume.class.as_ref().and_then(|class| classes.get(class)), claim);
-    Some(Volume {
-        name: volume.name.clone(),
-        uid: volume.uid.clone(),
-        kind,
-        is_block: volume.is_block,
-        sources: (read.is_some() && !settling.contains(&volume.name)).then_some(sources),
-        request: claim.and_then(|claim| claim.request),
-        stated: bound.and_then(|claim| claim.capacity),
-        driver_at_work: volume.is_csi() && bound.is_some_and(|claim| claim.awaits_driver),
+    Some(Listed {
+        volume: Volume {
+            name: volume.name.clone(),
+            uid: volume.uid.clone(),
+            kind,
+            is_block: volume.is_block,
+            sources: (read.is_some() && !settling.contains(&volume.name)).then_some(sources),
+            request: claim.and_then(|claim| claim.request),
+            stated: bound.and_then(|claim| claim.capacity),
+            driver_at_work: volume.is_csi() && bound.is_some_and(|claim| claim.awaits_driver),
+        },
+        address,
+        claim: bound.map(|claim| claim.key.clone()),
         may_mount: !volume.mounts_read_only && bound.is_some(),
     })
 }

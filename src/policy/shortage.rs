@@ -104,6 +104,14 @@ impl Gauge {
     }
 }
 
+/// The longest pause between samples in which even a fast writer could not use up `margin`.
+pub fn pause_before_using(margin: Bytes) -> Duration {
+    if margin == Bytes(0) {
+        return PAUSE_WHEN_SHORT;
+    }
+    Duration::from_millis(scale(margin.0, 1000, BYTES_PER_SECOND)).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
 /// The capacity after as few increases as end the shortage.
 fn wanted(sample: Sample, capacity: Bytes, soon_used: Bytes, rule: &Autogrow, supply: Supply) -> Bytes {
     if rule.like_autoresizer {

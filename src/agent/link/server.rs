@@ -4,17 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use tonic::{Request, Response, Status, service::Routes};
 
-use super::{Context, board::Entry, job::Role, verdict, worker::Handle};
 use crate::{
-    grow::{self, Pass},
-    model::text::printable,
+    agent::{board::Entry, context::Context, handle::Handle, job::Job},
+    grow,
+    model::{Reason, Stack, text::printable},
+    policy::{self, Observation, Role, Trigger},
     rpc::{
         self, Listener,
         v1::{self, agent_server},
     },
 };
 
-const INSPECT_DEADLINE: Duration = Duration::from_secs(20);
+const INSPECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Service(Arc<Context>);
 
@@ -26,7 +27,8 @@ pub async fn serve(listener: Listener, context: Arc<Context>) -> Result<(), rpc:
 }
 
 fn describe(entry: &Entry) -> Option<v1::Volume> {
-    Some(v1::Volume { usage: entry.usage.map(Into::into), ..entry.report.as_deref()?.into() })
+    let (usage, next) = (entry.figures.usage.map(Into::into), entry.figures.next_move.clone());
+    Some(v1::Volume { usage, next, ..entry.report.as_deref()?.into() })
 }
 
 impl Service {
@@ -36,6 +38,25 @@ impl Service {
             .get(name)
             .ok_or_else(|| Status::not_found(format!("this agent has no volume {}", printable(name, 256))))?;
         Ok((entry.worker.clone(), describe(entry)))
+    }
+
+    /// Measures beside the worker, not through it, since that may be busy with a long step.
+    async fn measure(&self, worker: &Handle, job: Arc<Job>) -> Result<Option<Stack>, Status> {
+        let context = self.0.clone();
+        let measuring = async {
+            let turn = worker.measuring.clone().acquire_owned().await;
+            let measure = move || {
+                let _turn = turn;
+                grow::discover(&context.host, job.target.as_ref().ok()?, &job.assignment.constraints).ok()
+            };
+            tokio::task::spawn_blocking(measure).await
+        };
+        let Ok(measured) = tokio::time::timeout(INSPECT_TIMEOUT, measuring).await else {
+            // The worker now finds the same, and reports it.
+            worker.wake.notify_one();
+            return Err(Status::deadline_exceeded("the volume does not answer"));
+        };
+        measured.map_err(|panic| Status::internal(panic.to_string()))
     }
 }
 
@@ -58,42 +79,39 @@ impl agent_server::Agent for Service {
         let (worker, mut volume) = self.find(&request.get_ref().name)?;
         let job =
             worker.job().ok_or_else(|| Status::unavailable("the volume's class and claim have not been read yet"))?;
+        let assignment = &job.assignment;
         // Its reports speak only of autogrow, and this call is about its disk.
-        if let Some(volume) = volume.as_mut().filter(|volume| job.role == Role::Bystander && volume.reason.is_empty()) {
-            let finding = verdict::hands_off(job.role);
+        if let Some(volume) = volume.as_mut().filter(|volume| volume.reason.is_empty())
+            && let (Role::Unmanaged, Some(refusal)) = (assignment.role, assignment.role.refusal())
+        {
             volume.set_phase(v1::Phase::Disabled);
-            (volume.reason, volume.message) = (finding.reason.to_string(), finding.message);
+            volume.findings.push((&refusal).into());
+            (volume.reason, volume.message) = (refusal.reason.to_string(), refusal.message);
         }
-        // Beside the worker, not through it: a volume is most worth a look when its worker is stuck.
-        let context = self.0.clone();
-        let measuring = tokio::task::spawn_blocking(move || {
-            let stack = grow::discover(&context.host, job.target.as_ref().ok()?, &job.policy).ok()?;
-            let policy = job.policy_for(&stack, context.board.entries().get(&job.name)?.shortage);
-            let pass = Pass::measured(stack, &policy);
-            Some((job.plan_id(&pass), pass))
-        });
-        let measured = tokio::time::timeout(INSPECT_DEADLINE, measuring).await;
-        let measured = measured.map_err(|_| Status::deadline_exceeded("the volume does not answer"))?;
-        let Some((plan_id, Pass { stack, plan, .. })) =
-            measured.map_err(|panic| Status::internal(panic.to_string()))?
-        else {
-            return Ok(Response::new(v1::InspectResponse { volume, ..Default::default() }));
-        };
+        let is_hung = volume.as_ref().is_some_and(|volume| volume.reason == Reason::Unresponsive.as_str());
+        let stack = if is_hung { None } else { self.measure(&worker, job.clone()).await? };
+        let Some(stack) = stack else { return Ok(Response::new(v1::InspectResponse { volume, ..Default::default() })) };
+
         if let Some(volume) = &mut volume {
             volume.usage = stack.filesystem.as_ref().and_then(|filesystem| filesystem.usage).map(Into::into);
+            volume.next = policy::next_move(assignment, &stack);
         }
+        let shortage = self.0.board.entries().get(&assignment.name).and_then(|entry| entry.figures.shortage);
+        let observation = Observation { stack, shortage };
+        let plan = assignment.plan(&observation);
         Ok(Response::new(v1::InspectResponse {
             volume,
-            layers: stack.rows().into_iter().map(Into::into).collect(),
+            layers: observation.stack.rows().into_iter().map(Into::into).collect(),
             steps: plan.steps.iter().map(Into::into).collect(),
-            plan_id: if plan.steps.is_empty() { String::new() } else { plan_id },
+            plan_id: if plan.steps.is_empty() { String::new() } else { assignment.plan_id(&observation.stack, &plan) },
         }))
     }
 
     async fn grow(&self, request: Request<v1::GrowRequest>) -> Result<Response<v1::GrowResponse>, Status> {
         let v1::GrowRequest { name, plan_id } = request.into_inner();
         let (worker, _) = self.find(&name)?;
-        let answer = worker.request(Some(plan_id).filter(|id| !id.is_empty())).await;
+        let trigger = if plan_id.is_empty() { Trigger::Rescan } else { Trigger::Approve(plan_id) };
+        let answer = worker.request(trigger).await;
         let answer = answer.ok_or_else(|| Status::unavailable("the volume is busy, or not ready; try again"))?;
         let steps = answer.map_err(|refusal| Status::failed_precondition(refusal.to_string()))?;
         Ok(Response::new(v1::GrowResponse {

@@ -1,11 +1,11 @@
 //! Between the model and the wire. What comes in is checked, since it ends up in the API.
 
+mod findings;
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::v1;
-use crate::model::{
-    Bytes, Finding, Growth, Hardware, Mode, Phase, Reason, Report, Row, Shortage, Sizes, Step, Usage, text::printable,
-};
+use crate::model::{Bytes, Growth, Hardware, Mode, Phase, Report, Row, Shortage, Sizes, Step, Usage, text::printable};
 
 const LONGEST_NAME: usize = 253;
 const MAX_DISKS: usize = 16;
@@ -55,8 +55,8 @@ impl From<&Report> for v1::Volume {
             at_unix_ms: unix_ms(growth.at),
         };
         let (reason, message) = report
-            .finding
-            .as_ref()
+            .findings
+            .first()
             .map(|finding| (finding.reason.to_string(), finding.message.clone()))
             .unwrap_or_default();
         Self {
@@ -71,6 +71,9 @@ impl From<&Report> for v1::Volume {
             growths: report.growths.iter().map(growth).collect(),
             observed_at_unix_ms: unix_ms(report.observed_at),
             usage: None,
+            next: String::new(),
+            findings: report.findings.iter().map(Into::into).collect(),
+            wants: report.wants.iter().map(Into::into).collect(),
             shortage: report
                 .shortage
                 .map(|short| v1::Shortage { statfs_bytes: short.at_size.0, wanted_bytes: short.wanted.0 }),
@@ -115,10 +118,6 @@ impl TryFrom<v1::Volume> for Report {
             // A newer agent may know phases and reasons that this coordinator does not.
             v1::Phase::Refused | v1::Phase::Unspecified => Phase::Refused,
         };
-        let finding = (!volume.reason.is_empty()).then(|| match Reason::parse(&volume.reason) {
-            Some(reason) => Finding::new(reason, &volume.message),
-            None => Finding::new(Reason::Unknown, format!("{}: {}", volume.reason, volume.message)),
-        });
         let sizes = |sizes: &v1::Sizes| {
             let filesystem = (printable(&sizes.filesystem, 16), size(sizes.filesystem_bytes)?);
             Ok(Sizes {
@@ -147,7 +146,8 @@ impl TryFrom<v1::Volume> for Report {
             }),
             mode,
             phase,
-            finding,
+            findings: findings::read(&volume, phase),
+            wants: findings::read_wants(&volume.wants),
             sizes: volume.sizes.as_ref().map(sizes).transpose()?,
             growths: volume.growths.iter().map(growth).collect::<Result<_, _>>()?,
             observed_at: time(volume.observed_at_unix_ms)?,
@@ -172,6 +172,23 @@ impl From<Row> for v1::Layer {
             name: row.name,
             size_bytes: row.size.0,
             serial: row.serial.unwrap_or_default(),
+            note: row.note.unwrap_or_default(),
+            details: row.details.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<&v1::Layer> for Row {
+    fn from(layer: &v1::Layer) -> Self {
+        let text = |text: &str| Some(printable(text, 128)).filter(|text| !text.is_empty());
+        Self {
+            depth: layer.depth.min(32),
+            kind: printable(&layer.kind, 128),
+            name: printable(&layer.name, 256),
+            size: Bytes(layer.size_bytes),
+            serial: text(&layer.serial),
+            note: text(&layer.note),
+            details: layer.details.iter().map(Into::into).collect(),
         }
     }
 }
@@ -191,6 +208,7 @@ impl From<&Step> for v1::Step {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Finding, Reason, Severity, Want};
 
     fn report() -> Report {
         let at = UNIX_EPOCH + Duration::from_millis(1_700_000_000_123);
@@ -200,7 +218,19 @@ mod tests {
             path: "/mnt/a".into(),
             mode: Mode::Manual,
             phase: Phase::Refused,
-            finding: Some(Finding::new(Reason::ReadOnly, "Remount it.")),
+            findings: [
+                Finding::new(Reason::ReadOnly, "Remount it."),
+                Finding::new(Reason::UnknownSetting, "Rename it.").with_severity(Severity::Warning),
+            ]
+            .into_iter()
+            .collect(),
+            wants: vec![
+                Want::Disk { disk: "serial".into(), from_bytes: Bytes(4), to_bytes: Bytes(8) },
+                Want::Extents { group: "vg".into(), bytes: Bytes(4) },
+                Want::Pool { pool: "vg/pool".into(), from_bytes: Bytes(1), to_bytes: Bytes(2) },
+                Want::PoolMetadata { pool: "vg/pool".into(), from_bytes: Bytes(1), to_bytes: Bytes(2) },
+                Want::Request { to_bytes: Bytes(5) },
+            ],
             sizes: Some(Sizes {
                 disks: vec!["serial".into()],
                 disk: Bytes(4),
@@ -237,7 +267,17 @@ mod tests {
 
     #[test]
     fn a_newer_agents_reason_is_kept_as_text() {
-        let volume = v1::Volume { reason: "Novel".into(), message: "a\x1bb".into(), ..v1::Volume::from(&report()) };
-        assert_eq!(Report::try_from(volume).unwrap().finding.unwrap().to_string(), "Unknown: Novel: a\\u{1b}b");
+        let novel = v1::Finding { reason: "Novel".into(), message: "a\x1bb".into(), severity: 99 };
+
+        let read = Report::try_from(v1::Volume { findings: vec![novel], ..v1::Volume::from(&report()) }).unwrap();
+
+        assert_eq!(read.findings.troubles().next().unwrap().to_string(), "Unknown: Novel: a\\u{1b}b");
+    }
+
+    #[test]
+    fn an_older_agents_one_reason_becomes_its_finding() {
+        let older = v1::Volume { findings: Vec::new(), ..v1::Volume::from(&report()) };
+
+        assert_eq!(Report::try_from(older).unwrap().findings, Finding::new(Reason::ReadOnly, "Remount it.").into());
     }
 }

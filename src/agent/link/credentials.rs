@@ -1,10 +1,6 @@
 //! What an agent proves itself with, and how it knows the coordinator. All of it can change while it runs.
 
-use std::{
-    error::Error,
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{error::Error, path::PathBuf, sync::Arc};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -44,7 +40,7 @@ impl Credentials {
     }
 
     /// Follows the CA that the coordinator publishes.
-    pub async fn follow_authority(self: Arc<Self>, client: Client) -> Result<(), super::Error> {
+    pub async fn follow_authority(self: Arc<Self>, client: Client) -> Result<(), crate::agent::error::Error> {
         let namespace = &self.settings.namespace;
         let mut updates = cluster::watch_one(Api::<ConfigMap>::namespaced(client, namespace), CA_CONFIG_MAP).boxed();
         while let Some(update) = updates.next().await {

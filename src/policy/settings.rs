@@ -1,10 +1,12 @@
-//! How far a volume may grow on demand, and when it does so unasked.
+//! From the annotations on a class, a PV and a claim, and from the agent's flags, to the settings in force.
+//!
+//! A claim belongs to a tenant, so nothing on it can widen what the class or the PV allows.
 
 use std::time::Duration;
 
-use super::{
-    Bytes, Finding, Reason, Sources,
-    annotations::{AUTOGROW, COOLDOWN, INCREASE, MAX_SIZE, MIN_FREE, Setting, autoresizer},
+use crate::model::{
+    Autogrow, Bytes, Ceiling, Finding, Mode, ModeLimits, Reason, Severity, Sources,
+    annotations::{self, AUTOGROW, COOLDOWN, INCREASE, MAX_SIZE, MIN_FREE, MODE, Setting, autoresizer},
     quantity,
     values::{self, Amount, Share},
 };
@@ -12,30 +14,41 @@ use super::{
 const TENTH: Share = Share::percent(10);
 const DEFAULT_COOLDOWN: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ceiling {
-    pub size: Bytes,
-    /// The annotation that sets it.
-    pub source: String,
+/// Those of the agent's flags that bear on what it may do.
+#[derive(Clone, Debug)]
+pub struct Flags {
+    /// Empty without Kubernetes.
+    pub node_name: String,
+    pub modes: ModeLimits,
+    pub lvm_reserve: Bytes,
+    pub autoresizer_annotations: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Autogrow {
-    pub ceiling: Ceiling,
-    pub min_free: Amount,
-    pub min_free_inodes: Share,
-    pub increase: Amount,
-    /// Between two raises of a claim's request.
-    pub cooldown: Duration,
-    /// By pvc-autoresizer's rule: one increase, to a whole GiB, whatever the rate.
-    pub like_autoresizer: bool,
-}
-
-impl Ceiling {
-    pub fn reached(&self, what: &str) -> Finding {
-        let (source, size) = (&self.source, quantity::format(self.size));
-        Finding::new(Reason::PolicyLimitReached, format!("{what}, and {source} is {size}. Raise that to let it grow."))
+impl Sources {
+    /// Whether an administrator chose a mode. A claim is a tenant's, and does not count.
+    pub fn mode_is_set(&self) -> bool {
+        self.granted(MODE).is_some()
     }
+
+    /// The mode in force. `Err` means off, and says who turned it off.
+    pub fn mode(&self, limits: ModeLimits) -> Result<Mode, Finding> {
+        let default = || Ok((limits.default, "the agent's --default-mode".to_owned()));
+        let granted = self.granted(MODE).map_or_else(default, read_mode)?;
+        let asked = self.on_claim(MODE).map(read_mode).transpose()?;
+        let cap = (limits.max, "the agent's --max-mode".to_owned());
+        match [granted].into_iter().chain(asked).fold(cap, |least, next| if next.0 < least.0 { next } else { least }) {
+            (Mode::Off, source) => Err(Finding::new(
+                Reason::Disabled,
+                format!("{source} is off. Set it to auto or manual to let the volume grow."),
+            )),
+            (mode, _) => Ok(mode),
+        }
+    }
+}
+
+fn read_mode(setting: Setting) -> Result<(Mode, String), Finding> {
+    let mode = setting.read(|text| text.parse().map_err(|advice| format!("It counts as off: {advice}.")))?;
+    Ok((mode, setting.source()))
 }
 
 fn optional<T>(setting: Option<Setting>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Finding> {
@@ -121,54 +134,46 @@ impl Sources {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    type Pairs<'a> = &'a [(&'static str, &'a str)];
-    const ON: Pairs = &[(AUTOGROW, "true"), (MAX_SIZE, "10Gi")];
-
-    fn autogrow(class: Pairs, volume: Pairs, claim: Pairs) -> Result<Option<Autogrow>, String> {
-        let [class, volume, claim] = [class, volume, claim].map(|pairs| pairs.iter().copied().collect());
-        Sources { class, volume, claim }.autogrow(true).map_err(|finding| finding.to_string())
+impl Sources {
+    /// Warnings about annotations that nothing reads where they stand.
+    pub fn unread_annotations(&self) -> Vec<Finding> {
+        let places = [(&self.class, "StorageClass"), (&self.volume, "PV"), (&self.claim, "claim")];
+        let unknown = places.into_iter().flat_map(|(annotations, place)| {
+            annotations.unknown_keys().iter().map(move |key| {
+                let message =
+                    format!("{key} on the {place} is no setting of volgrow's, and has no effect.{}", suggestion(key));
+                Finding::new(Reason::UnknownSetting, message)
+            })
+        });
+        let is_on = |setting: Option<Setting>| setting.is_some_and(|setting| values::switch(setting.text) == Ok(true));
+        let mut misplaced = Vec::new();
+        if is_on(self.on_claim(AUTOGROW)) && !is_on(self.granted(AUTOGROW)) {
+            misplaced
+                .push(format!("{AUTOGROW} on the claim has no effect: only the PV or its class can turn autogrow on."));
+        }
+        if self.on_claim(COOLDOWN).is_some() {
+            misplaced.push(format!("{COOLDOWN} on the claim has no effect: only the PV or its class can set it."));
+        }
+        let misplaced = misplaced.into_iter().map(|message| Finding::new(Reason::IneffectiveSetting, message));
+        unknown.chain(misplaced).map(|finding| finding.with_severity(Severity::Warning)).collect()
     }
+}
 
-    fn ceiling(class: Pairs, volume: Pairs, claim: Pairs) -> String {
-        quantity::format(autogrow(class, volume, claim).unwrap().unwrap().ceiling.size)
-    }
-
-    #[test]
-    fn the_pv_overrides_the_class_and_a_claim_only_lowers_the_ceiling() {
-        assert_eq!(ceiling(ON, &[(MAX_SIZE, "20Gi")], &[]), "20Gi");
-        assert_eq!(ceiling(ON, &[], &[(MAX_SIZE, "20Gi")]), "10Gi");
-        assert_eq!(ceiling(ON, &[], &[(MAX_SIZE, "5Gi")]), "5Gi");
-    }
-
-    #[test]
-    fn a_claim_tunes_autogrow_or_opts_out_but_cannot_turn_it_on() {
-        let tuned = autogrow(ON, &[(MIN_FREE, "1Gi")], &[(MIN_FREE, "25%")]).unwrap().unwrap();
-        assert_eq!((tuned.min_free_inodes, tuned.increase), (Share::percent(25), Amount::Share(TENTH)));
-        assert_eq!(autogrow(ON, &[], &[(AUTOGROW, "False")]), Ok(None));
-        assert_eq!(autogrow(&[], &[], ON), Ok(None));
-        assert!(autogrow(&ON[..1], &[], &ON[1..]).unwrap_err().contains("needs volgrow.io/max-size"));
-    }
-
-    #[test]
-    fn a_slip_names_its_key_its_value_and_its_cure_even_where_autogrow_is_off() {
-        assert_eq!(
-            autogrow(&[], &[], &[(INCREASE, "10gi")]).unwrap_err(),
-            r#"InvalidPolicy: volgrow.io/autogrow-increase on the claim is "10gi", which cannot be read. Did you mean "10Gi"?"#
-        );
-        assert!(autogrow(ON, &[(MIN_FREE, "100%")], &[]).is_err());
-    }
-
-    #[test]
-    fn pvc_autoresizer_needs_both_its_class_and_its_limit() {
-        let (enabled, limit): (Pairs, Pairs) = (&[(autoresizer::ENABLED, "true")], &[(autoresizer::LIMIT, "100Gi")]);
-        assert_eq!(ceiling(enabled, &[], limit), "100Gi");
-        assert_eq!(ceiling(enabled, &[(MAX_SIZE, "20Gi")], limit), "20Gi");
-        assert_eq!(autogrow(&[], &[], limit), Ok(None));
-        assert_eq!(autogrow(enabled, &[], &[(autoresizer::LIMIT, "0")]), Ok(None));
-        assert!(autogrow(enabled, &[], &[limit[0], (autoresizer::INODES_THRESHOLD, "1Gi")]).is_err());
+/// A sentence that names the key that was probably meant, if any is close.
+fn suggestion(key: &str) -> String {
+    let name = |key: &str| key.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+    let likeness = |known: &str| {
+        let (written, known) = (name(key), name(known));
+        // `min-free` is far from `autogrow-min-free` letter by letter, and still means it.
+        if known.ends_with(&format!("-{written}")) {
+            0.9
+        } else {
+            strsim::normalized_damerau_levenshtein(&written, &known)
+        }
+    };
+    let closest = annotations::SETTINGS.into_iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+    match closest.filter(|known| likeness(known) >= 0.6) {
+        Some(known) => format!(" Did you mean {known}?"),
+        None => String::new(),
     }
 }

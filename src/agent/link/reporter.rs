@@ -13,8 +13,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Streaming, transport::Uri};
 
-use super::{Context, credentials::Credentials};
+use super::credentials::Credentials;
 use crate::{
+    agent::context::Context,
     model::{Backoff, Report},
     rpc::{
         self,

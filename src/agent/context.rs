@@ -1,0 +1,39 @@
+//! What every part of the agent shares.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{board::Board, metrics::Metrics};
+use crate::{grow::NodeRules, host::Host, policy::Flags};
+
+pub struct Settings {
+    pub flags: Flags,
+    pub node: NodeRules,
+    pub grow_idle: bool,
+    pub interval: Duration,
+    pub rescan_interval: Option<Duration>,
+    pub max_parallel: usize,
+}
+
+pub struct Context {
+    pub host: Arc<Host>,
+    pub settings: Settings,
+    pub board: Arc<Board>,
+    pub metrics: Metrics,
+    /// One for each pass that may run at once.
+    pub slots: Semaphore,
+    /// Holds a token for each step under way.
+    pub steps: TaskTracker,
+    pub workers: TaskTracker,
+    pub shutdown: CancellationToken,
+}
+
+/// Completes at the deadline, and never if there is none.
+pub async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}

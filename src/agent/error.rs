@@ -1,0 +1,17 @@
+//! Why the agent stops.
+
+use crate::{cluster, host, rpc, telemetry};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Host(#[from] host::Error),
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error(transparent)]
+    Rpc(#[from] rpc::Error),
+    #[error(transparent)]
+    Health(#[from] telemetry::ListenError),
+    #[error("a part of the agent stopped: {0}")]
+    Stopped(#[from] tokio::task::JoinError),
+}

@@ -1,0 +1,90 @@
+//! The first part of a pass: asks the disks for their size, measures the stack, and samples its use.
+//!
+//! All of it blocks, and on a hung volume may never return.
+
+use super::{context::Context, handle::Handle, job::Job, sampler::Sampler};
+use crate::{
+    grow::{self, Target},
+    host::{
+        self,
+        rescan::{self, Occasion},
+    },
+    model::{Finding, Hardware, Reason, Stack},
+    plan::{Pass, Plan},
+    policy::{Observation, Rescan},
+};
+
+/// What measuring one volume carries from pass to pass.
+#[derive(Default)]
+pub struct Instruments {
+    pub sampler: Sampler,
+    pub hardware: Option<Hardware>,
+    /// The identity of the stack that `hardware` was read for.
+    hardware_of: Option<String>,
+    paths_disagreed: bool,
+}
+
+impl Instruments {
+    pub fn observe(
+        &mut self,
+        context: &Context,
+        handle: &Handle,
+        job: &Job,
+        rescan: Option<Rescan>,
+    ) -> Result<Observation, Finding> {
+        let target = job.target.as_ref().map_err(Clone::clone);
+        match target.and_then(|target| self.measure(context, handle, job, target, rescan)) {
+            Ok(Pass { stack, plan, .. }) => Ok(self.complete(job, stack, &plan)),
+            Err(cause) => {
+                (self.sampler, self.hardware_of) = (Sampler::default(), None);
+                self.hardware = job.idle_device.and_then(|device| host::hardware::under([device]));
+                Err(cause)
+            }
+        }
+    }
+
+    /// Adds a fresh sample to a stack that was measured just now.
+    pub fn complete(&mut self, job: &Job, stack: Stack, plan: &Plan) -> Observation {
+        let identity = Some(stack.identity());
+        if self.hardware_of != identity {
+            self.hardware = host::hardware::under(stack.devices.iter().map(|device| device.id));
+            self.hardware_of = identity;
+        }
+        Observation { shortage: self.sampler.in_pass(job, &stack, plan.capacity), stack }
+    }
+
+    fn measure(
+        &mut self,
+        context: &Context,
+        handle: &Handle,
+        job: &Job,
+        target: &Target,
+        rescan: Option<Rescan>,
+    ) -> Result<Pass, Finding> {
+        let (host, constraints) = (&context.host, &job.assignment.constraints);
+        // The disks are noted first, since a disk that has lost its size fails the measurement.
+        let disks = if job.assignment.may_rescan() { grow::silent_disks(target)? } else { Vec::new() };
+        context.board.update(handle, |entry| entry.silent_disks.clone_from(&disks));
+        match rescan {
+            Some(Rescan::AndWait) => rescan::refresh_and_wait(host, disks.clone()),
+            Some(Rescan::Prompt) => rescan::refresh(host, disks.clone(), Occasion::Prompt),
+            Some(Rescan::Routine) => rescan::refresh(host, disks.clone(), Occasion::Poll),
+            None => {}
+        }
+
+        let measure =
+            || grow::discover_to_grow(host, target, constraints).map(|stack| Pass::measured(stack, constraints));
+        let paths_disagree = |pass: &Pass| pass.plan.findings.has(Reason::PathsDisagree);
+        let mut pass = measure()?;
+        context
+            .board
+            .update(handle, |entry| entry.devices = pass.stack.all_devices().map(|device| device.id).collect());
+        if paths_disagree(&pass) && !self.paths_disagreed && rescan != Some(Rescan::AndWait) {
+            // Usually only the path that carries I/O has heard of the growth.
+            rescan::refresh_and_wait(host, disks);
+            pass = measure()?;
+        }
+        self.paths_disagreed = paths_disagree(&pass);
+        Ok(pass)
+    }
+}

@@ -1,0 +1,25 @@
+//! A volume as a source lists it.
+
+use std::path::PathBuf;
+
+use crate::{
+    cluster::{Attached, ClaimKey},
+    policy,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub volume: policy::Volume,
+    pub address: Address,
+    pub claim: Option<ClaimKey>,
+    /// With `--grow-idle`, it may be mounted in order to grow it.
+    pub may_mount: bool,
+}
+
+/// How to find a volume on the node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Path(PathBuf),
+    /// The kubelet mounts it at a path of its own choosing.
+    Attached(Box<Attached>),
+}

@@ -1,0 +1,185 @@
+//! The cluster's nodes: which one a PV is on, and which of them may have lost their agent.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::{Node, NodeSelectorTerm};
+use kube::{ResourceExt, runtime::watcher::Event};
+
+use super::decide::{AGENT_ANSWER_SHARE, Presence};
+use crate::cluster::{Labels, Mirror, Nodes, Placement};
+
+/// When an agent that is not connected counts as missing.
+#[derive(Clone, Copy, Debug)]
+pub struct AbsenceRule {
+    pub timeout: Duration,
+    /// No other coordinator runs, so being absent here is cause for doubt in itself.
+    pub is_only_replica: bool,
+}
+
+pub struct Roster {
+    rule: AbsenceRule,
+    nodes: Mirror<String, NodeState>,
+    /// An index over `nodes`, dropped when their labels change.
+    index: Option<Nodes>,
+    doubts: HashMap<String, Doubt>,
+}
+
+struct NodeState {
+    labels: Labels,
+    /// Kubernetes has marked it as not ready.
+    is_down: bool,
+}
+
+/// Whether a node's agent, which is not connected here, is connected anywhere.
+#[derive(Clone, Copy)]
+enum Doubt {
+    Since(Instant),
+    /// Another coordinator has it, and will itself notice if it goes.
+    Answered,
+}
+
+impl Roster {
+    pub fn new(rule: AbsenceRule) -> Self {
+        Self { rule, nodes: Mirror::default(), index: None, doubts: HashMap::new() }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.nodes.is_synced()
+    }
+
+    /// Returns whether any PV may now be placed differently.
+    pub fn apply(&mut self, event: Event<Node>) -> bool {
+        let matters = match &event {
+            Event::Apply(node) => {
+                let known = self.nodes.get(&node.name_any());
+                if known.is_none_or(|known| known.is_down != is_down(node)) {
+                    self.forget_answer(&node.name_any());
+                }
+                self.nodes.get(&node.name_any()).map(|known| &known.labels) != Some(node.labels())
+            }
+            Event::Delete(_) | Event::InitDone => true,
+            Event::Init | Event::InitApply(_) => false,
+        };
+        self.nodes.apply(event, |node| {
+            (node.name_any(), NodeState { labels: node.labels().clone(), is_down: is_down(&node) })
+        });
+        if matters {
+            self.index = None;
+        }
+        matters
+    }
+
+    pub fn place(&mut self, affinity: &[NodeSelectorTerm]) -> Placement {
+        let index = || self.nodes.iter().map(|(name, node)| (name, &node.labels)).collect();
+        self.index.get_or_insert_with(index).place(affinity)
+    }
+
+    /// Whether the node is registered, and can run an agent.
+    pub fn expects_agent(&self, node: &String) -> bool {
+        let is_linux = |state: &NodeState| state.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux");
+        self.nodes.get(node).is_some_and(is_linux)
+    }
+
+    pub fn agent_connected(&mut self, node: &str) {
+        self.doubts.remove(node);
+    }
+
+    pub fn agent_left(&mut self, node: &str, now: Instant) {
+        self.doubts.insert(node.to_owned(), Doubt::Since(now));
+    }
+
+    /// Another coordinator has spoken for the node's agent.
+    pub fn agent_is_elsewhere(&mut self, node: &str) {
+        self.doubts.insert(node.to_owned(), Doubt::Answered);
+    }
+
+    fn forget_answer(&mut self, node: &str) {
+        if let Some(Doubt::Answered) = self.doubts.get(node) {
+            self.doubts.remove(node);
+        }
+    }
+
+    /// Goes through the nodes that have volumes and no agent here. A node that is down or gone is cause for doubt.
+    pub fn review(&mut self, absent: &[&String], now: Instant) {
+        let mut earlier = std::mem::take(&mut self.doubts);
+        for node in absent {
+            let has_cause = self.rule.is_only_replica || self.nodes.get(node).is_none_or(|state| state.is_down);
+            let doubt = earlier.remove(*node).or(has_cause.then_some(Doubt::Since(now)));
+            self.doubts.extend(doubt.map(|doubt| ((*node).clone(), doubt)));
+        }
+    }
+
+    /// For a node whose agent is not connected here.
+    pub fn absence(&self, node: &String, now: Instant) -> Presence {
+        let answer_timeout = self.rule.timeout / AGENT_ANSWER_SHARE;
+        let is_overdue = match self.doubts.get(node) {
+            Some(Doubt::Since(since)) => now.duration_since(*since) + answer_timeout >= self.rule.timeout,
+            Some(Doubt::Answered) | None => false,
+        };
+        Presence::Absent { is_overdue, is_expected: self.expects_agent(node), answer_timeout }
+    }
+}
+
+fn is_down(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(180);
+
+    fn node(ready: &str) -> Node {
+        let conditions = serde_json::json!([{ "type": "Ready", "status": ready }]);
+        serde_json::from_value(
+            serde_json::json!({ "metadata": { "name": "a" }, "status": { "conditions": conditions } }),
+        )
+        .unwrap()
+    }
+
+    /// Whether the agent of a node that is absent from now on is overdue after `seconds`.
+    fn is_overdue_after(roster: &mut Roster, seconds: u64) -> bool {
+        let (name, now) = ("a".to_owned(), Instant::now());
+        roster.review(&[&name], now);
+        matches!(roster.absence(&name, now + Duration::from_secs(seconds)), Presence::Absent { is_overdue: true, .. })
+    }
+
+    fn roster(is_only_replica: bool) -> Roster {
+        let mut roster = Roster::new(AbsenceRule { timeout: TIMEOUT, is_only_replica });
+        roster.apply(Event::Apply(node("True")));
+        roster
+    }
+
+    #[test]
+    fn an_agent_that_was_never_here_is_doubted_only_by_the_only_replica() {
+        assert!(!is_overdue_after(&mut roster(false), 9999));
+        assert!(is_overdue_after(&mut roster(true), 120));
+    }
+
+    #[test]
+    fn an_agent_that_left_has_time_for_a_rollout() {
+        let mut roster = roster(false);
+
+        roster.agent_left("a", Instant::now());
+
+        assert!(!is_overdue_after(&mut roster, 110));
+        assert!(is_overdue_after(&mut roster, 120));
+    }
+
+    #[test]
+    fn an_answer_holds_until_the_node_goes_down() {
+        let mut roster = roster(false);
+        roster.agent_left("a", Instant::now());
+
+        roster.agent_is_elsewhere("a");
+        assert!(!is_overdue_after(&mut roster, 9999));
+
+        roster.apply(Event::Apply(node("Unknown")));
+        assert!(is_overdue_after(&mut roster, 120));
+    }
+}

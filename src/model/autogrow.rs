@@ -1,0 +1,34 @@
+//! How far a volume may grow on demand, and when it does so unasked.
+
+use std::time::Duration;
+
+use super::{
+    Bytes, Finding, Reason, quantity,
+    values::{Amount, Share},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ceiling {
+    pub size: Bytes,
+    /// The annotation that sets it.
+    pub source: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Autogrow {
+    pub ceiling: Ceiling,
+    pub min_free: Amount,
+    pub min_free_inodes: Share,
+    pub increase: Amount,
+    /// Between two raises of a claim's request.
+    pub cooldown: Duration,
+    /// By pvc-autoresizer's rule: one increase, to a whole GiB, whatever the rate.
+    pub like_autoresizer: bool,
+}
+
+impl Ceiling {
+    pub fn reached(&self, what: &str) -> Finding {
+        let (source, size) = (&self.source, quantity::format(self.size));
+        Finding::new(Reason::PolicyLimitReached, format!("{what}, and {source} is {size}. Raise that to let it grow."))
+    }
+}

@@ -1,0 +1,151 @@
+//! What the agent is to do for one volume, and the plans that follow from that.
+
+use super::shortage::Supply;
+use crate::{
+    model::{Action, Autogrow, Bytes, Finding, Mode, Reason, Shortage, Stack, text::digest},
+    plan::{Cause, Consent, Constraints, Demand, Plan, plan},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub name: String,
+    pub uid: String,
+    pub node: String,
+    /// The claim's request, met or not. `None` where there is no claim.
+    pub request: Option<Bytes>,
+    /// Its demand is the claim's request, while that is unmet.
+    pub constraints: Constraints,
+    /// `Err` means off, and says why.
+    pub mode: Result<Mode, Finding>,
+    pub role: Role,
+    pub autogrow: Option<AutogrowRule>,
+    /// What is wrong with its annotations.
+    pub remarks: Vec<Finding>,
+    /// Someone has set a mode, turned autogrow on or raised the request, and so expects it to grow.
+    pub is_meant_to_grow: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The volume has its space to itself.
+    Owner,
+    /// Others use the filesystem too, so its size is not this volume's capacity.
+    Sharer,
+    /// A Block volume for which nobody set a mode: its size is published, and nothing is written.
+    PublishOnly,
+    /// An attached volume for which nobody set a mode: nothing is published or written.
+    Unmanaged,
+    /// Its CSI driver is expanding it, and until that is over it is treated as unmanaged.
+    DriverExpanding,
+}
+
+/// Autogrow as it applies to this volume.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AutogrowRule {
+    pub rule: Autogrow,
+    pub supply: Supply,
+    /// Nobody chose `manual`. Turning autogrow on is approval enough for what it does.
+    pub unattended: bool,
+    /// A CSI claim's capacity, which its next request must exceed.
+    pub stated: Option<Bytes>,
+}
+
+/// What may be written to a volume's devices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Permit {
+    Never(Finding),
+    /// Only a plan that someone has approved.
+    OnApproval,
+    /// That, and what autogrow needs from the volume's group or pool.
+    DemandOnly,
+    All,
+}
+
+/// A volume as it was just found.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub stack: Stack,
+    pub shortage: Option<Shortage>,
+}
+
+impl Role {
+    /// Why a volume in this role is not written to. `None` if it may be.
+    pub fn refusal(self) -> Option<Finding> {
+        let (reason, message) = match self {
+            Self::Owner | Self::Sharer => return None,
+            Self::DriverExpanding => (Reason::DriverExpanding, "The volume's CSI driver is expanding it."),
+            Self::PublishOnly => (
+                Reason::Disabled,
+                "The layers under this Block volume could grow. Some software keeps metadata at a device's end, so they do only if volgrow.io/mode is set on the PV or its class.",
+            ),
+            Self::Unmanaged => (
+                Reason::Disabled,
+                "An attached volume follows its disk only if volgrow.io/mode is set on the PV or its class.",
+            ),
+        };
+        Some(Finding::new(reason, message))
+    }
+}
+
+impl Assignment {
+    pub fn permit(&self) -> Permit {
+        if let Some(refusal) = self.role.refusal() {
+            return Permit::Never(refusal);
+        }
+        let autogrows_here =
+            self.autogrow.as_ref().is_some_and(|autogrow| autogrow.unattended && autogrow.supply == Supply::Node);
+        match &self.mode {
+            Err(off) => Permit::Never(off.clone()),
+            Ok(Mode::Auto) => Permit::All,
+            Ok(Mode::Manual) if autogrows_here => Permit::DemandOnly,
+            Ok(Mode::Manual) => Permit::OnApproval,
+            Ok(Mode::Off) => Permit::Never(Finding::new(Reason::Disabled, "The mode is off.")),
+        }
+    }
+
+    /// Whether its disks may be asked for their size, and rescanned.
+    pub fn may_rescan(&self) -> bool {
+        self.mode.is_ok() && !matches!(self.role, Role::Unmanaged | Role::DriverExpanding)
+    }
+
+    /// Everything that there is to do, whether or not it is permitted.
+    pub fn plan(&self, observation: &Observation) -> Plan {
+        plan(&observation.stack, &self.constraints_for(observation))
+    }
+
+    /// What an approval must name: this plan, for this very PV.
+    pub fn plan_id(&self, stack: &Stack, plan: &Plan) -> String {
+        digest(&format!("{} {}", self.uid, plan.id(stack)))
+    }
+
+    /// With the shortage as their demand. `None` where the node cannot end it itself.
+    pub(super) fn constraints_against(&self, shortage: Option<Shortage>) -> Option<Constraints> {
+        let autogrow = self.autogrow.as_ref().filter(|autogrow| autogrow.supply == Supply::Node)?;
+        let demand = Demand {
+            size: shortage?.wanted,
+            cause: Cause::Shortage,
+            ceiling: Some(autogrow.rule.ceiling.clone()),
+            node: self.node.clone(),
+            consent: match self.permit() {
+                Permit::All => Consent::Everything,
+                Permit::DemandOnly => Consent::FreeSpace,
+                Permit::OnApproval | Permit::Never(_) => Consent::Nothing,
+            },
+        };
+        Some(Constraints { demand: Some(demand), ..self.constraints.clone() })
+    }
+
+    /// A request that is large enough goes before a shortage, but one that cannot be met does not hold it up.
+    pub(super) fn constraints_for(&self, observation: &Observation) -> Constraints {
+        let for_request = &self.constraints;
+        let Some(for_shortage) = self.constraints_against(observation.shortage) else { return for_request.clone() };
+        let size = |constraints: &Constraints| constraints.demand.as_ref().map(|demand| demand.size);
+        let allocates = |constraints| {
+            plan(&observation.stack, constraints).steps.iter().any(|step| step.action == Action::Allocation)
+        };
+        if size(for_request) >= size(&for_shortage) && (allocates(for_request) || !allocates(&for_shortage)) {
+            return for_request.clone();
+        }
+        for_shortage
+    }
+}

@@ -1,0 +1,25 @@
+//! Every rule about what the agent may do and what it says. Nothing here does I/O or reads a clock.
+//!
+//! [`assign`] turns the node's volumes and where they lie into one [`Assignment`] each. For every pass,
+//! [`decide`] turns an assignment, an [`Observation`] and a [`Trigger`] into a [`Decision`]. Once that has
+//! been carried out, [`Memory::record`] says when to look again, and [`report`] what to tell.
+
+mod advice;
+mod assign;
+mod assignment;
+mod decide;
+mod settings;
+mod shortage;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use advice::{headroom, next_move};
+pub use assign::{Kind, Site, Volume, assign};
+pub use assignment::{Assignment, Observation, Role};
+pub use decide::{Decision, Memory, Order, Outcome, Rescan, Trigger, decide};
+pub use settings::Flags;
+#[cfg(any(test, fuzzing))]
+pub use shortage::Supply;
+pub use shortage::{Gauge, pause_before_using};
+pub use status::{report, waits_for_disk};
