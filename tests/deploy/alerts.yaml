@@ -3,57 +3,112 @@ tests:
   - name: lasting trouble fires, and passing or ordinary states do not
     interval: 1m
     input_series:
+      - {series: 'volgrow_volume_info{volume="a",claim_namespace="db",claim="data-a",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="b",claim_namespace="db",claim="data-b",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="c",claim_namespace="db",claim="data-c",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="d",claim_namespace="db",claim="data-d",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="e",claim_namespace="db",claim="data-e",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="f",claim_namespace="db",claim="data-f",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="g",claim_namespace="db",claim="data-g",node_name="n1"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="a",phase="Failed",reason="StepFailed"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="brief",phase="Failed",reason="StepFailed"}', values: 1x5 stale}
       - {series: 'volgrow_volume_state{volume="b",phase="Refused",reason="ReadOnly"}', values: 1x60}
       - {series: 'volgrow_volume_state{volume="idle",phase="Refused",reason="NotMounted"}', values: 1x60}
-      - {series: 'volgrow_volume_state{volume="c",phase="AwaitingApproval",reason="AwaitingApproval"}', values: 1x60}
-      - {series: 'volgrow_volume_state{volume="d",phase="Refused",reason="PolicyLimitReached"}', values: 1x60}
-      - {series: 'volgrow_coordinator_volumes_refused{reason="ExpansionNotAllowed"}', values: 2x60}
-      - {series: volgrow_volumes_overstated, values: 0x9 2x50}
+      - {series: 'volgrow_volume_state{volume="k3s",phase="Ready",reason="NodeFilesystem"}', values: 1x60}
+      - {series: 'volgrow_volume_state{volume="raid",phase="Ready",reason="UnsupportedLayer"}', values: 1x60}
+      - {series: 'volgrow_volume_state{volume="waits",phase="AwaitingApproval",reason="AwaitingApproval"}', values: 1x60}
+      - {series: 'volgrow_volume_state{volume="c",phase="AwaitingApproval",reason="RunningShort"}', values: 1x60}
+      - {series: 'volgrow_volume_short{volume="c"}', values: 1x60}
+      - {series: 'volgrow_volume_state{volume="d",phase="Refused",reason="ThinPoolFilling"}', values: 1x60}
+      - {series: 'volgrow_volume_finding{volume="d",reason="ThinPoolFilling",level="trouble"}', values: 1x60}
+      - {series: 'volgrow_volume_finding{volume="d",reason="PolicyLimitReached",level="trouble"}', values: 1x60}
+      - {series: 'volgrow_volume_state{volume="e",phase="Failed",reason="Unresponsive"}', values: 1x60}
+      - {series: 'volgrow_volume_finding{volume="e",reason="Unresponsive",level="trouble"}', values: 1x60}
+      - {series: 'volgrow_volume_state{volume="f",phase="Growing",reason=""}', values: 1x60}
+      - {series: 'volgrow_coordinator_volume_finding{volume="g",claim_namespace="db",claim="data-g",node_name="n1",reason="ExpansionNotAllowed"}', values: 1x60}
+      - {series: 'volgrow_coordinator_volume_finding{volume="h",claim_namespace="db",claim="data-h",node_name="n1",reason="Overstated"}', values: _x9 1x50}
     alert_rule_test:
       - {eval_time: 5m, alertname: VolgrowGrowthFailing}
       - eval_time: 11m
         alertname: VolgrowGrowthFailing
         exp_alerts:
-          - exp_labels: {severity: warning, volume: a, reason: StepFailed}
-            exp_annotations: {summary: Growth of a keeps failing (StepFailed).}
+          - exp_labels: {severity: warning, volume: a, claim_namespace: db, claim: data-a, node_name: n1, reason: StepFailed}
+            exp_annotations: {summary: "Growth of a (claim db/data-a, node n1) keeps failing (StepFailed)."}
       - eval_time: 31m
         alertname: VolgrowGrowthRefused
         exp_alerts:
-          - exp_labels: {severity: warning, volume: b, reason: ReadOnly}
-            exp_annotations: {summary: b cannot grow (ReadOnly).}
-      - eval_time: 31m
-        alertname: VolgrowCoordinatorRefused
+          - exp_labels: {severity: warning, volume: b, claim_namespace: db, claim: data-b, node_name: n1, reason: ReadOnly}
+            exp_annotations: {summary: "b (claim db/data-b, node n1) cannot grow (ReadOnly)."}
+      - eval_time: 6m
+        alertname: VolgrowRunningShort
         exp_alerts:
-          - exp_labels: {severity: warning, reason: ExpansionNotAllowed}
-            exp_annotations: {summary: 2 volumes cannot grow (ExpansionNotAllowed). See kubectl volgrow status -A.}
+          - exp_labels: {severity: warning, volume: c, claim_namespace: db, claim: data-c, node_name: n1}
+            exp_annotations: {summary: "c (claim db/data-c, node n1) is running short, and autogrow is not helping."}
+      - eval_time: 3m
+        alertname: VolgrowThinPoolFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: d, claim_namespace: db, claim: data-d, node_name: n1, reason: ThinPoolFilling}
+            exp_annotations: {summary: "The thin pool under d (claim db/data-d, node n1) needs attention (ThinPoolFilling)."}
       - eval_time: 2m
         alertname: VolgrowLimitReached
         exp_alerts:
-          - exp_labels: {severity: warning, volume: d}
-            exp_annotations: {summary: "d has reached its volgrow.io/max-size, and grows no further."}
+          - exp_labels: {severity: warning, volume: d, claim_namespace: db, claim: data-d, node_name: n1}
+            exp_annotations: {summary: "d (claim db/data-d, node n1) has reached its volgrow.io/max-size, and grows no further."}
+      - eval_time: 3m
+        alertname: VolgrowVolumeUnresponsive
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: e, claim_namespace: db, claim: data-e, node_name: n1, reason: Unresponsive}
+            exp_annotations: {summary: "e (claim db/data-e, node n1) does not answer (Unresponsive)."}
+      - eval_time: 31m
+        alertname: VolgrowGrowthStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: f, claim_namespace: db, claim: data-f, node_name: n1}
+            exp_annotations: {summary: "f (claim db/data-f, node n1) has been growing for half an hour."}
+      - eval_time: 31m
+        alertname: VolgrowCoordinatorRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: g, claim_namespace: db, claim: data-g, node_name: n1, reason: ExpansionNotAllowed}
+            exp_annotations: {summary: "g (claim db/data-g, node n1) cannot grow (ExpansionNotAllowed)."}
       - {eval_time: 31m, alertname: VolgrowVolumeOverstated}
       - eval_time: 41m
         alertname: VolgrowVolumeOverstated
         exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations: {summary: 2 PVs state more than they have. See kubectl volgrow status -A.}
+          - exp_labels: {severity: warning, volume: h, claim_namespace: db, claim: data-h, node_name: n1}
+            exp_annotations: {summary: "h (claim db/data-h, node n1) states more than it has."}
+  - name: a volume is filling up only if autogrow cannot keep ahead
+    interval: 1m
+    input_series:
+      - {series: 'volgrow_volume_info{volume="fast",claim_namespace="db",claim="data-fast",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="slow",claim_namespace="db",claim="data-slow",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_info{volume="rescued",claim_namespace="db",claim="data-rescued",node_name="n1"}', values: 1x60}
+      - {series: 'volgrow_volume_used_bytes{volume="fast"}', values: 0+10x60}
+      - {series: 'volgrow_volume_available_bytes{volume="fast"}', values: 1000-10x60}
+      - {series: 'volgrow_volume_headroom_bytes{volume="fast"}', values: 0x60}
+      - {series: 'volgrow_volume_used_bytes{volume="slow"}', values: 0+1x60}
+      - {series: 'volgrow_volume_available_bytes{volume="slow"}', values: 1000-1x60}
+      - {series: 'volgrow_volume_headroom_bytes{volume="slow"}', values: 0x60}
+      - {series: 'volgrow_volume_used_bytes{volume="rescued"}', values: 0+10x60}
+      - {series: 'volgrow_volume_available_bytes{volume="rescued"}', values: 1000-10x60}
+      - {series: 'volgrow_volume_headroom_bytes{volume="rescued"}', values: 9000x60}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VolgrowVolumeFillingUp
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: fast, claim_namespace: db, claim: data-fast, node_name: n1}
+            exp_annotations: {summary: "fast (claim db/data-fast, node n1) will be full within four hours at its present rate."}
   - name: an agent is missing only if it reports to no coordinator
     interval: 1m
     input_series:
-      - {series: 'volgrow_nodes_with_volumes{pod="one"}', values: 3x60}
-      - {series: 'volgrow_nodes_with_volumes{pod="two"}', values: 3x60}
-      - {series: 'volgrow_nodes_reporting{pod="one"}', values: 2x60}
-      - {series: 'volgrow_nodes_reporting{pod="two"}', values: 1x20 0x40}
-      - {series: volgrow_agents_connected, values: 2x40 stale}
+      - {series: 'volgrow_node_agent_connected{pod="one",node_name="n1"}', values: 0x60}
+      - {series: 'volgrow_node_agent_connected{pod="two",node_name="n1"}', values: 1x20 0x40}
+      - {series: 'volgrow_agents_connected', values: 2x40 stale}
     alert_rule_test:
       - {eval_time: 20m, alertname: VolgrowAgentMissing}
       - eval_time: 40m
         alertname: VolgrowAgentMissing
         exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations: {summary: "1 nodes have volumes, but no agent that reports."}
+          - exp_labels: {severity: warning, node_name: n1}
+            exp_annotations: {summary: "The node n1 has volumes, but no agent that reports."}
       - {eval_time: 40m, alertname: VolgrowCoordinatorMissing}
       - eval_time: 60m
         alertname: VolgrowCoordinatorMissing

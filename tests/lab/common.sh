@@ -9,6 +9,7 @@ need_lab() {
         script:bsdutils qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xzcat:xz-utils zstdcat:zstd strip:binutils
     need_control_plane
     need_helm
+    need_unpacked prometheus prometheus
     VOLGROW_GUEST=$(tests/lab/build-guest)
     VOLGROW_NEWEST_GUEST=$(tests/lab/build-guest --newest)
     export VOLGROW_GUEST VOLGROW_NEWEST_GUEST

@@ -1,47 +1,106 @@
 groups:
   - name: volgrow
     rules:
-      - alert: VolgrowGrowthFailing
-        expr: max by (volume, reason) (volgrow_volume_state{phase="Failed"}) == 1
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: "Growth of {{ $labels.volume }} keeps failing ({{ $labels.reason }})."
-      - alert: VolgrowGrowthRefused
-        # A volume that no pod has mounted, or that shares its filesystem, is ordinary. A limit has its own alert.
-        expr: max by (volume, reason) (volgrow_volume_state{phase="Refused", reason!~"NotMounted|SharedFilesystem|PolicyLimitReached"}) == 1
-        for: 30m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.volume }} cannot grow ({{ $labels.reason }})."
-      - alert: VolgrowCoordinatorRefused
-        expr: max by (reason) (volgrow_coordinator_volumes_refused) > 0
-        for: 30m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} volumes cannot grow ({{ $labels.reason }}). See kubectl volgrow status -A."
-      - alert: VolgrowLimitReached
-        expr: max by (volume) (volgrow_volume_state{reason="PolicyLimitReached"}) == 1
-        for: 1m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.volume }} has reached its volgrow.io/max-size, and grows no further."
-      - alert: VolgrowVolumeOverstated
-        expr: max(volgrow_volumes_overstated) > 0
-        for: 30m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} PVs state more than they have. See kubectl volgrow status -A."
-      - alert: VolgrowAgentMissing
-        # Each agent reports to one coordinator, so a node is missing only if all of them miss it.
-        expr: max(volgrow_nodes_with_volumes) - sum(volgrow_nodes_reporting) > 0
+      - record: volgrow:volume_info
+        # Exactly one series for each volume, also while its agent is replaced or it moves to another node.
+        # An agent of an earlier release has no info series, and its alerts then name only the volume.
+        expr: |-
+          topk by (volume) (1, max by (volume, claim_namespace, claim, node_name) (volgrow_volume_info))
+            or on (volume) max by (volume) (volgrow_volume_state)
+      - alert: VolgrowVolumeFillingUp
+        # Space that autogrow can still add counts as free.
+        expr: |-
+          (
+            max by (volume) (deriv(volgrow_volume_used_bytes[30m])) * 4 * 3600
+              > max by (volume) (volgrow_volume_available_bytes + volgrow_volume_headroom_bytes)
+          )
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} nodes have volumes, but no agent that reports."
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) will be full within four hours at its present rate."
+      - alert: VolgrowRunningShort
+        expr: |-
+          max by (volume) (volgrow_volume_short)
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) is running short, and autogrow is not helping."
+      - alert: VolgrowVolumeUnresponsive
+        expr: |-
+          max by (volume, reason) (volgrow_volume_finding{reason=~"Unresponsive|DeviceSuspended"})
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) does not answer ({{ $labels.reason }})."
+      - alert: VolgrowGrowthStuck
+        expr: |-
+          max by (volume) (volgrow_volume_state{phase="Growing"})
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) has been growing for half an hour."
+      - alert: VolgrowThinPoolFilling
+        expr: |-
+          max by (volume, reason) (volgrow_volume_finding{reason=~"ThinPoolFilling|ThinPoolUnhealthy"})
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The thin pool under {{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) needs attention ({{ $labels.reason }})."
+      - alert: VolgrowGrowthFailing
+        expr: |-
+          max by (volume, reason) (volgrow_volume_state{phase="Failed", reason!="Unresponsive"})
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Growth of {{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) keeps failing ({{ $labels.reason }})."
+      - alert: VolgrowGrowthRefused
+        # An unmounted volume, a shared filesystem and a plan that waits are ordinary. The rest that is left out has its own alert.
+        expr: |-
+          max by (volume, reason) (
+            volgrow_volume_state{phase=~"Refused|AwaitingApproval", reason!~"NotMounted|SharedFilesystem|AwaitingApproval|PolicyLimitReached|RunningShort|ThinPool.*|DeviceSuspended"}
+              or volgrow_volume_finding{level="trouble", reason=~"InvalidPolicy|IneffectiveSetting"}
+          )
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) cannot grow ({{ $labels.reason }})."
+      - alert: VolgrowCoordinatorRefused
+        expr: max by (volume, reason, claim_namespace, claim, node_name) (volgrow_coordinator_volume_finding{reason!="Overstated"})
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) cannot grow ({{ $labels.reason }})."
+      - alert: VolgrowLimitReached
+        expr: |-
+          max by (volume) (volgrow_volume_finding{reason="PolicyLimitReached"} or volgrow_volume_state{reason="PolicyLimitReached"})
+            * on (volume) group_left (claim_namespace, claim, node_name) volgrow:volume_info
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) has reached its volgrow.io/max-size, and grows no further."
+      - alert: VolgrowVolumeOverstated
+        expr: max by (volume, claim_namespace, claim, node_name) (volgrow_coordinator_volume_finding{reason="Overstated"})
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.volume }} (claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, node {{ $labels.node_name }}) states more than it has."
+      - alert: VolgrowAgentMissing
+        # Each agent reports to one coordinator, so a node is missing only if all of them miss it.
+        expr: max by (node_name) (volgrow_node_agent_connected) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node {{ $labels.node_name }} has volumes, but no agent that reports."
       - alert: VolgrowCoordinatorMissing
         expr: absent(volgrow_agents_connected)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: No coordinator is up. Volumes still grow, but PVs and claims do not follow.
+          summary: "No coordinator is up. Volumes still grow, but PVs and claims do not follow."

@@ -1,5 +1,6 @@
 //! The daemons and the plugin as processes, against a real control plane.
 
+mod alerts;
 mod attached;
 mod autogrow;
 mod commands;
