@@ -1,6 +1,7 @@
 //! The product as a process, on real devices and a real control plane. Run these with `tests/run`.
 
 mod cluster;
+mod compatibility;
 mod faults;
 mod harness;
 mod kubelet;
