@@ -41,20 +41,43 @@ fn quantity(text: &str) {
     if let Err(advice) = values::amount(text)
         && advice.starts_with("Did you mean")
     {
-        advice.split('"').skip(1).step_by(2).for_each(|meant| assert!(values::amount(meant).is_ok(), "{advice}"));
+        advice
+            .split('"')
+            .skip(1)
+            .step_by(2)
+            .for_each(|meant| assert!(values::amount(meant).is_ok(), "{advice}"));
     }
 }
 
 /// Lines of `PLACE KEY=VALUE`.
 fn policy(text: &str) {
     let [class, volume, claim] = ["class ", "pv ", "claim "].map(|place| {
-        let pairs = text.lines().filter_map(|line| line.strip_prefix(place)?.split_once('='));
-        Annotations::pick(&pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+        let pairs = text
+            .lines()
+            .filter_map(|line| line.strip_prefix(place)?.split_once('='));
+        Annotations::pick(
+            &pairs
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect(),
+        )
     });
-    let sources = Sources { class, volume, claim };
-    let granted = Sources { claim: Annotations::default(), ..sources.clone() };
-    let limits = ModeLimits { default: Mode::Manual, max: Mode::Auto };
-    assert!(sources.mode(limits).ok() <= granted.mode(limits).ok(), "a claim widened the mode");
+    let sources = Sources {
+        class,
+        volume,
+        claim,
+    };
+    let granted = Sources {
+        claim: Annotations::default(),
+        ..sources.clone()
+    };
+    let limits = ModeLimits {
+        default: Mode::Manual,
+        max: Mode::Auto,
+    };
+    assert!(
+        sources.mode(limits).ok() <= granted.mode(limits).ok(),
+        "a claim widened the mode"
+    );
     if let Ok(Some(rule)) = sources.autogrow(false) {
         assert!(
             rule.ceiling.size <= granted.autogrow(false).unwrap().unwrap().ceiling.size,
@@ -62,10 +85,25 @@ fn policy(text: &str) {
         );
     }
     if let Ok(Some(rule)) = sources.autogrow(true) {
-        let usage = Usage { used: Bytes::GIB, available: Bytes(0) };
-        let (mut gauge, sample) = (Gauge::default(), Sample { size: Bytes::GIB, usage, inodes: 1000, free_inodes: 1 });
+        let usage = Usage {
+            used: Bytes::GIB,
+            available: Bytes(0),
+        };
+        let (mut gauge, sample) = (
+            Gauge::default(),
+            Sample {
+                size: Bytes::GIB,
+                usage,
+                inodes: 1000,
+                free_inodes: 1,
+            },
+        );
         gauge.observe(Duration::ZERO, sample, Bytes::GIB, &rule, Supply::Driver);
-        assert!(gauge.shortage().is_none_or(|shortage| shortage.wanted <= rule.ceiling.size));
+        assert!(
+            gauge
+                .shortage()
+                .is_none_or(|shortage| shortage.wanted <= rule.ceiling.size)
+        );
     }
     if let Ok(rule) = Rule::parse(text) {
         assert!(rule.replicas(Default::default(), Default::default()) >= 0);
@@ -74,20 +112,35 @@ fn policy(text: &str) {
 
 fn stored(text: &str) {
     if let Some(status) = Status::parse(text) {
-        assert_eq!(Status::parse(&serde_json::to_string(&status).unwrap()), Some(status));
+        assert_eq!(
+            Status::parse(&serde_json::to_string(&status).unwrap()),
+            Some(status)
+        );
     }
     if let Some(record) = Record::parse(text) {
-        assert_eq!(Record::parse(&serde_json::to_string(&record).unwrap()), Some(record));
+        assert_eq!(
+            Record::parse(&serde_json::to_string(&record).unwrap()),
+            Some(record)
+        );
     }
     if let Ok(intent) = Intent::from_tags(text.split(',')) {
-        assert_eq!(Intent::from_tags(intent.tags().iter().map(String::as_str)).as_ref(), Ok(&intent));
+        assert_eq!(
+            Intent::from_tags(intent.tags().iter().map(String::as_str)).as_ref(),
+            Ok(&intent)
+        );
     }
 }
 
 fn mounts(data: &[u8]) {
-    let Ok(table) = MountTable::parse(data) else { return };
+    let Ok(table) = MountTable::parse(data) else {
+        return;
+    };
     for mount in table.iter() {
-        assert!(table.containing(&mount.point).is_none_or(|holder| mount.point.starts_with(&holder.point)));
+        assert!(
+            table
+                .containing(&mount.point)
+                .is_none_or(|holder| mount.point.starts_with(&holder.point))
+        );
     }
 }
 
@@ -104,12 +157,24 @@ fn device(minor: u64, size: Bytes, layer: Layer, below: Vec<Device>) -> Device {
 }
 
 fn disk(size: Bytes) -> Device {
-    device(0, size, Layer::Disk(Disk { serial: None, namespace: None }), Vec::new())
+    device(
+        0,
+        size,
+        Layer::Disk(Disk {
+            serial: None,
+            namespace: None,
+        }),
+        Vec::new(),
+    )
 }
 
 /// Whatever was parsed, each step must grow something, and no further than the disk goes.
 fn plan_for(filesystem: Option<Filesystem>, top: Device) {
-    let stack = Stack { filesystem, devices: vec![top], lacking: Vec::new() };
+    let stack = Stack {
+        filesystem,
+        devices: vec![top],
+        lacking: Vec::new(),
+    };
     let demand = Demand {
         size: Bytes::GIB.times(3),
         cause: Cause::Shortage,
@@ -117,9 +182,20 @@ fn plan_for(filesystem: Option<Filesystem>, top: Device) {
         node: String::new(),
         consent: Consent::Everything,
     };
-    for step in plan(&stack, &Constraints { demand: Some(demand), ..Constraints::default() }).steps {
+    for step in plan(
+        &stack,
+        &Constraints {
+            demand: Some(demand),
+            ..Constraints::default()
+        },
+    )
+    .steps
+    {
         assert!(step.to > step.from || step.layer() == "lvm-tag", "{step}");
-        assert!(step.to <= stack.disk_size() || step.layer().starts_with("lvm"), "{step}");
+        assert!(
+            step.to <= stack.disk_size() || step.layer().starts_with("lvm"),
+            "{step}"
+        );
     }
 }
 
@@ -127,7 +203,13 @@ fn superblock(data: &[u8]) {
     for format in from_bytes::filesystems(data) {
         for size in [Bytes(4096), Bytes::GIB, Bytes(1 << 45), Bytes(1 << 62)] {
             plan_for(
-                Some(Filesystem { uuid: 0, mount_point: None, read_only: false, usage: None, format: format.clone() }),
+                Some(Filesystem {
+                    uuid: 0,
+                    mount_point: None,
+                    read_only: false,
+                    usage: None,
+                    format: format.clone(),
+                }),
                 disk(size),
             );
         }
@@ -135,9 +217,17 @@ fn superblock(data: &[u8]) {
 }
 
 fn table(data: &[u8]) {
-    for (size, number) in [(Bytes(data.len() as u64), 1), (Bytes::GIB, 1), (Bytes(1 << 42), 5)] {
-        let Some(table) = from_bytes::table(data, size, number) else { continue };
-        let Some(entry) = table.entry(number).cloned() else { continue };
+    for (size, number) in [
+        (Bytes(data.len() as u64), 1),
+        (Bytes::GIB, 1),
+        (Bytes(1 << 42), 5),
+    ] {
+        let Some(table) = from_bytes::table(data, size, number) else {
+            continue;
+        };
+        let Some(entry) = table.entry(number).cloned() else {
+            continue;
+        };
         let partition = Partition {
             number,
             start: Bytes::from_kernel_sectors(entry.start),
@@ -147,7 +237,12 @@ fn table(data: &[u8]) {
         };
         plan_for(
             None,
-            device(1, Bytes::from_kernel_sectors(entry.sectors), Layer::Partition(partition), vec![disk(size)]),
+            device(
+                1,
+                Bytes::from_kernel_sectors(entry.sectors),
+                Layer::Partition(partition),
+                vec![disk(size)],
+            ),
         );
     }
 }
@@ -155,22 +250,39 @@ fn table(data: &[u8]) {
 fn lvm(data: &[u8]) {
     let disk = disk(Bytes::GIB.times(2));
     if let Some(volume) = from_bytes::logical_volume(data, disk.id) {
-        plan_for(None, device(1, Bytes::mib(64), Layer::Lvm(volume), vec![disk]));
+        plan_for(
+            None,
+            device(1, Bytes::mib(64), Layer::Lvm(volume), vec![disk]),
+        );
     }
 }
 
 fn report(data: &[u8]) {
-    let Some(report) = v1::Volume::decode(data).ok().and_then(|volume| Report::try_from(volume).ok()) else { return };
+    let Some(report) = v1::Volume::decode(data)
+        .ok()
+        .and_then(|volume| Report::try_from(volume).ok())
+    else {
+        return;
+    };
     assert!(
         report
             .findings
             .iter()
-            .all(|finding| finding.message.len() <= 700 && !finding.message.contains(char::is_control))
+            .all(|finding| finding.message.len() <= 700
+                && !finding.message.contains(char::is_control))
     );
-    for label in report.hardware.iter().flat_map(cluster::disk_labels).flatten() {
+    for label in report
+        .hardware
+        .iter()
+        .flat_map(cluster::disk_labels)
+        .flatten()
+    {
         let is_plain = |c: char| c.is_ascii_alphanumeric();
         assert!(
-            label.len() <= 63 && label.starts_with(is_plain) && label.ends_with(is_plain) && label.is_ascii(),
+            label.len() <= 63
+                && label.starts_with(is_plain)
+                && label.ends_with(is_plain)
+                && label.is_ascii(),
             "{label}"
         );
     }
@@ -180,10 +292,16 @@ fn report(data: &[u8]) {
 #[test]
 fn every_seed_and_every_finding_passes() {
     let mut checked = 0;
-    for parser in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/inputs")).unwrap().flatten() {
+    for parser in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/inputs"))
+        .unwrap()
+        .flatten()
+    {
         for input in std::fs::read_dir(parser.path()).unwrap().flatten() {
             println!("{}", input.path().display());
-            check(parser.file_name().to_str().unwrap(), &std::fs::read(input.path()).unwrap());
+            check(
+                parser.file_name().to_str().unwrap(),
+                &std::fs::read(input.path()).unwrap(),
+            );
             checked += 1;
         }
     }

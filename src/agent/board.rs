@@ -69,13 +69,19 @@ impl Board {
     }
 
     pub fn reports(&self) -> BTreeMap<String, Arc<Report>> {
-        self.entries().iter().filter_map(|(name, entry)| Some((name.clone(), entry.report.clone()?))).collect()
+        self.entries()
+            .iter()
+            .filter_map(|(name, entry)| Some((name.clone(), entry.report.clone()?)))
+            .collect()
     }
 
     /// Changes `worker`'s entry, unless the volume has gone or has been replaced since.
     pub fn update(&self, worker: &Handle, change: impl FnOnce(&mut Entry)) {
         let mut entries = self.entries();
-        let Some(entry) = entries.get_mut(&worker.name).filter(|entry| std::ptr::eq(&*entry.worker, worker)) else {
+        let Some(entry) = entries
+            .get_mut(&worker.name)
+            .filter(|entry| std::ptr::eq(&*entry.worker, worker))
+        else {
             return;
         };
         let before = entry.report.clone();

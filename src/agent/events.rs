@@ -36,14 +36,24 @@ pub async fn run(context: &Context, uevents: &Uevents, relocate: &Notify) -> Res
             .filter(|entry| concerns(entry))
             .for_each(|entry| entry.worker.wake.notify_one());
     };
-    let on_device = |device: DeviceId| move |entry: &Entry| entry.devices.is_empty() || entry.devices.contains(&device);
+    let on_device = |device: DeviceId| {
+        move |entry: &Entry| entry.devices.is_empty() || entry.devices.contains(&device)
+    };
     // A rescan that finds a new size causes a uevent, and that wakes the volume.
     let ask_disks = |occasion, concerns: &dyn Fn(&Entry) -> bool| {
         let entries = context.board.entries();
-        let disks = entries.values().filter(|entry| concerns(entry)).flat_map(|entry| entry.silent_disks.clone());
+        let disks = entries
+            .values()
+            .filter(|entry| concerns(entry))
+            .flat_map(|entry| entry.silent_disks.clone());
         rescan::refresh(&context.host, disks, occasion);
     };
-    let rescan_due = || context.settings.rescan_interval.map(|interval| Instant::now() + jittered(interval));
+    let rescan_due = || {
+        context
+            .settings
+            .rescan_interval
+            .map(|interval| Instant::now() + jittered(interval))
+    };
 
     let mut backstop = interval(context.settings.interval);
     backstop.set_missed_tick_behavior(MissedTickBehavior::Delay);

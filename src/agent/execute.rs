@@ -27,18 +27,45 @@ impl Execution<'_> {
     ) -> (Outcome, Option<Growth>) {
         let start = Pass::measured(stack, &order.constraints);
         let (size_before, capacity_before) = (start.stack.size(), start.plan.capacity);
-        let Pass { stack, plan, done, error } =
-            grow::run(&self.context.host, target, &order.constraints, start, order.scope, self);
+        let Pass {
+            stack,
+            plan,
+            done,
+            error,
+        } = grow::run(
+            &self.context.host,
+            target,
+            &order.constraints,
+            start,
+            order.scope,
+            self,
+        );
 
         let size = stack.size();
         let mut growth = None;
         if size > size_before {
-            tracing::info!(from = size_before.0, to = size.0, "grew from {size_before} to {size}");
+            tracing::info!(
+                from = size_before.0,
+                to = size.0,
+                "grew from {size_before} to {size}"
+            );
             self.context.metrics.grew(size.saturating_sub(size_before));
-            growth = Some(Growth { from: capacity_before, to: plan.capacity, at: SystemTime::now() });
+            growth = Some(Growth {
+                from: capacity_before,
+                to: plan.capacity,
+                at: SystemTime::now(),
+            });
         }
         let observation = instruments.complete(self.job, stack, &plan);
-        (Outcome { plan: self.job.assignment.plan(&observation), observation, done, error }, growth)
+        (
+            Outcome {
+                plan: self.job.assignment.plan(&observation),
+                observation,
+                done,
+                error,
+            },
+            growth,
+        )
     }
 }
 
@@ -46,7 +73,8 @@ impl Observer for Execution<'_> {
     fn begin(&self, step: &Step) -> bool {
         // The token comes first: a shutdown either sees it and waits, or is seen below.
         let token = self.context.steps.token();
-        let still_wanted = !self.handle.retired.is_cancelled() && self.handle.job().as_deref() == Some(self.job);
+        let still_wanted =
+            !self.handle.retired.is_cancelled() && self.handle.job().as_deref() == Some(self.job);
         if still_wanted {
             tracing::info!(%step, "starting");
             *self.handle.step_in_hand.lock() = Some(token);

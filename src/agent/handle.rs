@@ -50,7 +50,11 @@ impl Request {
 }
 
 impl Handle {
-    pub fn new(name: &str, uid: &str, retired: CancellationToken) -> (Arc<Self>, mpsc::Receiver<Request>) {
+    pub fn new(
+        name: &str,
+        uid: &str,
+        retired: CancellationToken,
+    ) -> (Arc<Self>, mpsc::Receiver<Request>) {
         let (requests, inbox) = mpsc::channel(MAX_REQUESTS_WAITING);
         let handle = Self {
             name: name.to_owned(),
@@ -81,9 +85,19 @@ impl Handle {
 
     /// Asks for a pass and waits for its end. `None` if the worker cannot take the request.
     pub async fn request(&self, trigger: Trigger) -> Option<Answer> {
-        let ((reply, answer), (accepted, mut acceptance)) = (oneshot::channel(), oneshot::channel());
-        self.requests.try_send(Request { trigger, accepted, reply }).ok()?;
-        if tokio::time::timeout(REQUEST_TIMEOUT, &mut acceptance).await.is_err() {
+        let ((reply, answer), (accepted, mut acceptance)) =
+            (oneshot::channel(), oneshot::channel());
+        self.requests
+            .try_send(Request {
+                trigger,
+                accepted,
+                reply,
+            })
+            .ok()?;
+        if tokio::time::timeout(REQUEST_TIMEOUT, &mut acceptance)
+            .await
+            .is_err()
+        {
             acceptance.close();
             acceptance.try_recv().ok()?;
         }

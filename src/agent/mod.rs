@@ -59,9 +59,14 @@ pub enum VolumeSource {
     Cluster { coordinator: Uri },
 }
 
-pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -> Result<(), Error> {
+pub async fn run(
+    host: Arc<Host>,
+    config: Config,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
     let board = Arc::new(board::Board::default());
-    let (metrics, registry) = metrics::Metrics::new(board.clone(), &config.settings.flags.node_name);
+    let (metrics, registry) =
+        metrics::Metrics::new(board.clone(), &config.settings.flags.node_name);
     let context = Arc::new(Context {
         host,
         slots: Semaphore::new(config.settings.max_parallel),
@@ -79,10 +84,16 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
     }
 
     let mut parts = JoinSet::<Result<(), Error>>::new();
-    let credentials = config.tls.map(|settings| Arc::new(Credentials::new(settings)));
+    let credentials = config
+        .tls
+        .map(|settings| Arc::new(Credentials::new(settings)));
     let mut address = None;
     if let Some(wanted) = config.listen {
-        let listener = Listener::bind(wanted, credentials.as_ref().map(|credentials| credentials.server())).await?;
+        let listener = Listener::bind(
+            wanted,
+            credentials.as_ref().map(|credentials| credentials.server()),
+        )
+        .await?;
         address = Some(listener.address);
         let serving = server::serve(listener, context.clone());
         parts.spawn(async { Ok(serving.await?) });
@@ -91,7 +102,9 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
     let finished = CancellationToken::new();
     let mut reporter = None;
     match config.source {
-        VolumeSource::Paths(paths) => drop(publish.send_replace(Some(source::paths::watched(paths)))),
+        VolumeSource::Paths(paths) => {
+            drop(publish.send_replace(Some(source::paths::watched(paths))))
+        }
         VolumeSource::Cluster { coordinator } => {
             let node = context.settings.flags.node_name.clone();
             let cluster = cluster::config().await?;
@@ -99,9 +112,23 @@ pub async fn run(host: Arc<Host>, config: Config, shutdown: CancellationToken) -
             if let Some(credentials) = credentials.clone() {
                 parts.spawn(credentials.follow_authority(client.clone()));
             }
-            parts.spawn(source::cluster::follow(cluster, client, node.clone(), publish.clone()));
-            let link = reporter::Link { node, address, coordinator, credentials };
-            reporter = Some(tokio::spawn(reporter::run(context.clone(), link, finished.clone())));
+            parts.spawn(source::cluster::follow(
+                cluster,
+                client,
+                node.clone(),
+                publish.clone(),
+            ));
+            let link = reporter::Link {
+                node,
+                address,
+                coordinator,
+                credentials,
+            };
+            reporter = Some(tokio::spawn(reporter::run(
+                context.clone(),
+                link,
+                finished.clone(),
+            )));
         }
     }
     parts.spawn(supervisor::run(context.clone(), volumes, health.clone()));
@@ -130,7 +157,10 @@ async fn stop(context: &Context, finished: &CancellationToken, reporter: Option<
     context.steps.close();
     context.workers.close();
     if !context.steps.is_empty() {
-        tracing::info!(steps = context.steps.len(), "finishing the steps in hand before stopping");
+        tracing::info!(
+            steps = context.steps.len(),
+            "finishing the steps in hand before stopping"
+        );
     }
     context.steps.wait().await;
     let _ = tokio::time::timeout(GRACE, context.workers.wait()).await;

@@ -37,7 +37,9 @@ impl Instruments {
             Ok(Pass { stack, plan, .. }) => Ok(self.complete(job, stack, &plan)),
             Err(cause) => {
                 (self.sampler, self.hardware_of) = (Sampler::default(), None);
-                self.hardware = job.idle_device.and_then(|device| host::hardware::under([device]));
+                self.hardware = job
+                    .idle_device
+                    .and_then(|device| host::hardware::under([device]));
                 Err(cause)
             }
         }
@@ -50,7 +52,10 @@ impl Instruments {
             self.hardware = host::hardware::under(stack.devices.iter().map(|device| device.id));
             self.hardware_of = identity;
         }
-        Observation { shortage: self.sampler.in_pass(job, &stack, plan.capacity), stack }
+        Observation {
+            shortage: self.sampler.in_pass(job, &stack, plan.capacity),
+            stack,
+        }
     }
 
     fn measure(
@@ -63,8 +68,14 @@ impl Instruments {
     ) -> Result<Pass, Finding> {
         let (host, constraints) = (&context.host, &job.assignment.constraints);
         // The disks are noted first, since a disk that has lost its size fails the measurement.
-        let disks = if job.assignment.may_rescan() { grow::silent_disks(target)? } else { Vec::new() };
-        context.board.update(handle, |entry| entry.silent_disks.clone_from(&disks));
+        let disks = if job.assignment.may_rescan() {
+            grow::silent_disks(target)?
+        } else {
+            Vec::new()
+        };
+        context
+            .board
+            .update(handle, |entry| entry.silent_disks.clone_from(&disks));
         match rescan {
             Some(Rescan::AndWait) => rescan::refresh_and_wait(host, disks.clone()),
             Some(Rescan::Prompt) => rescan::refresh(host, disks.clone(), Occasion::Prompt),
@@ -72,13 +83,15 @@ impl Instruments {
             None => {}
         }
 
-        let measure =
-            || grow::discover_to_grow(host, target, constraints).map(|stack| Pass::measured(stack, constraints));
+        let measure = || {
+            grow::discover_to_grow(host, target, constraints)
+                .map(|stack| Pass::measured(stack, constraints))
+        };
         let paths_disagree = |pass: &Pass| pass.plan.findings.has(Reason::PathsDisagree);
         let mut pass = measure()?;
-        context
-            .board
-            .update(handle, |entry| entry.devices = pass.stack.all_devices().map(|device| device.id).collect());
+        context.board.update(handle, |entry| {
+            entry.devices = pass.stack.all_devices().map(|device| device.id).collect()
+        });
         if paths_disagree(&pass) && !self.paths_disagreed && rescan != Some(Rescan::AndWait) {
             // Usually only the path that carries I/O has heard of the growth.
             rescan::refresh_and_wait(host, disks);

@@ -10,7 +10,9 @@ use super::{
     job::Job,
 };
 use crate::{
-    model::{Finding, Findings, Growth, Hardware, LogicalVolume, Phase, Reason, Report, Severity, Sizes},
+    model::{
+        Finding, Findings, Growth, Hardware, LogicalVolume, Phase, Reason, Report, Severity, Sizes,
+    },
     policy::{self, Outcome},
 };
 
@@ -21,7 +23,9 @@ pub fn outcome(
     growths: &[Growth],
     hardware: Option<Hardware>,
 ) {
-    entry.figures = outcome.map(|outcome| figures(job, outcome)).unwrap_or_default();
+    entry.figures = outcome
+        .map(|outcome| figures(job, outcome))
+        .unwrap_or_default();
     entry.waits_for_disk = policy::waits_for_disk(outcome);
     if outcome.is_err() {
         entry.devices.clear();
@@ -30,12 +34,22 @@ pub fn outcome(
         entry.silent_disks.clear();
     }
     let report = policy::report(&job.assignment, outcome);
-    replace(entry, Report { path: job.path.clone(), hardware, growths: growths.to_vec(), ..report });
+    replace(
+        entry,
+        Report {
+            path: job.path.clone(),
+            hardware,
+            growths: growths.to_vec(),
+            ..report
+        },
+    );
 }
 
 /// Says that a step is taking long. A retry of one that failed says nothing new until it has ended.
 pub fn growing(entry: &mut Entry) {
-    let Some(last) = entry.report.as_deref() else { return };
+    let Some(last) = entry.report.as_deref() else {
+        return;
+    };
     if last.phase == Phase::Failed && !last.findings.has(Reason::Unresponsive) {
         return;
     }
@@ -52,23 +66,46 @@ pub fn growing(entry: &mut Entry) {
 /// Says that the volume has not answered, and keeps what was last measured.
 pub fn unresponsive(entry: &mut Entry, job: &Job, growths: &[Growth]) {
     let message = "The volume does not answer, so its application's I/O probably waits too. Look at its disks, their paths and the kernel's log.";
-    let report = policy::report(&job.assignment, Err(&Finding::new(Reason::Unresponsive, message)));
+    let report = policy::report(
+        &job.assignment,
+        Err(&Finding::new(Reason::Unresponsive, message)),
+    );
     let sizes = entry.report.as_deref().and_then(unpublished_sizes);
-    replace(entry, Report { path: job.path.clone(), sizes, growths: growths.to_vec(), ..report });
+    replace(
+        entry,
+        Report {
+            path: job.path.clone(),
+            sizes,
+            growths: growths.to_vec(),
+            ..report
+        },
+    );
 }
 
 fn unpublished_sizes(last: &Report) -> Option<Sizes> {
-    last.sizes.clone().map(|sizes| Sizes { publish: false, ..sizes })
+    last.sizes.clone().map(|sizes| Sizes {
+        publish: false,
+        ..sizes
+    })
 }
 
 fn figures(job: &Job, outcome: &Outcome) -> Figures {
     let stack = &outcome.observation.stack;
     Figures {
-        usage: stack.filesystem.as_ref().and_then(|filesystem| filesystem.usage),
+        usage: stack
+            .filesystem
+            .as_ref()
+            .and_then(|filesystem| filesystem.usage),
         shortage: outcome.observation.shortage,
         headroom: policy::headroom(&job.assignment, stack, &outcome.plan),
-        groups: stack.logical_volumes().map(|volume| (volume.group_name().to_owned(), volume.group_free())).collect(),
-        pools: stack.logical_volumes().filter_map(LogicalVolume::pool).collect(),
+        groups: stack
+            .logical_volumes()
+            .map(|volume| (volume.group_name().to_owned(), volume.group_free()))
+            .collect(),
+        pools: stack
+            .logical_volumes()
+            .filter_map(LogicalVolume::pool)
+            .collect(),
         next_move: policy::next_move(&job.assignment, stack),
     }
 }
@@ -80,9 +117,19 @@ fn replace(entry: &mut Entry, mut report: Report) {
     if last == Some(&report) {
         return;
     }
-    let is_new = |finding: &&Finding| last.is_none_or(|last| !last.findings.iter().any(|known| known == *finding));
-    for Finding { reason, message, severity } in report.findings.iter().filter(is_new) {
-        let is_chosen = matches!(reason, Reason::AwaitingApproval | Reason::Disabled | Reason::DriverExpanding);
+    let is_new = |finding: &&Finding| {
+        last.is_none_or(|last| !last.findings.iter().any(|known| known == *finding))
+    };
+    for Finding {
+        reason,
+        message,
+        severity,
+    } in report.findings.iter().filter(is_new)
+    {
+        let is_chosen = matches!(
+            reason,
+            Reason::AwaitingApproval | Reason::Disabled | Reason::DriverExpanding
+        );
         if *severity == Severity::Note || is_chosen {
             tracing::info!(%reason, "{message}");
         } else {

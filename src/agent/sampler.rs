@@ -53,8 +53,13 @@ impl Sampler {
     /// Starts over from a stack that was measured just now, and returns the volume's shortage.
     pub fn in_pass(&mut self, job: &Job, stack: &Stack, measured: Bytes) -> Option<Shortage> {
         self.next_sample = None;
-        self.pools = stack.logical_volumes().filter_map(|volume| Some(volume.pool()?.1)).collect();
-        let maps = stack.all_devices().filter(|device| device.layer == Layer::Multipath);
+        self.pools = stack
+            .logical_volumes()
+            .filter_map(|volume| Some(volume.pool()?.1))
+            .collect();
+        let maps = stack
+            .all_devices()
+            .filter(|device| device.layer == Layer::Multipath);
         self.multipath_maps = maps.map(|device| device.id).collect();
         self.schedule_for_devices(&self.pools.clone());
 
@@ -66,8 +71,13 @@ impl Sampler {
             }
             return None;
         };
-        let capacity = autogrow.stated.map_or(measured, |stated| stated.max(capacity::figure(measured, None)));
-        self.baseline = Some(Baseline { statfs_size: sample.size, capacity });
+        let capacity = autogrow.stated.map_or(measured, |stated| {
+            stated.max(capacity::figure(measured, None))
+        });
+        self.baseline = Some(Baseline {
+            statfs_size: sample.size,
+            capacity,
+        });
         self.observe(job, sample);
         self.gauge.shortage()
     }
@@ -76,7 +86,8 @@ impl Sampler {
     pub fn between_passes(&mut self, host: &Host, job: &Job) -> bool {
         self.next_sample = None;
         // A pass will say what the error is.
-        self.devices_have_changed(host).unwrap_or(true) || (is_watched(job) && self.filesystem_has_changed(job))
+        self.devices_have_changed(host).unwrap_or(true)
+            || (is_watched(job) && self.filesystem_has_changed(job))
     }
 
     fn devices_have_changed(&mut self, host: &Host) -> host::Result<bool> {
@@ -99,7 +110,11 @@ impl Sampler {
     fn filesystem_has_changed(&mut self, job: &Job) -> bool {
         let before = self.gauge.shortage();
         match take(job) {
-            Some(sample) if self.baseline.is_some_and(|baseline| baseline.statfs_size == sample.size) => {
+            Some(sample)
+                if self
+                    .baseline
+                    .is_some_and(|baseline| baseline.statfs_size == sample.size) =>
+            {
                 self.observe(job, sample);
                 self.gauge.shortage() != before
             }
@@ -113,7 +128,9 @@ impl Sampler {
         }
         for pool in pools {
             self.sample_within(pause_before_using(pool.data.margin()));
-            self.sample_within(pause_before_using(pool.metadata.margin().times(METADATA_RATIO)));
+            self.sample_within(pause_before_using(
+                pool.metadata.margin().times(METADATA_RATIO),
+            ));
         }
     }
 
@@ -123,14 +140,35 @@ impl Sampler {
     }
 
     fn observe(&mut self, job: &Job, sample: Sample) {
-        let Some((autogrow, baseline)) = job.assignment.autogrow.as_ref().zip(self.baseline) else { return };
+        let Some((autogrow, baseline)) = job.assignment.autogrow.as_ref().zip(self.baseline) else {
+            return;
+        };
         let before = self.gauge.shortage();
-        let pause =
-            self.gauge.observe(self.started.elapsed(), sample, baseline.capacity, &autogrow.rule, autogrow.supply);
+        let pause = self.gauge.observe(
+            self.started.elapsed(),
+            sample,
+            baseline.capacity,
+            &autogrow.rule,
+            autogrow.supply,
+        );
         self.sample_within(pause);
-        if let Some(shortage) = self.gauge.shortage().filter(|shortage| Some(*shortage) != before) {
-            let (volume, available, wanted) = (&job.assignment.name, sample.usage.available.0, shortage.wanted.0);
-            tracing::info!(volume, available, free_inodes = sample.free_inodes, wanted, "running short");
+        if let Some(shortage) = self
+            .gauge
+            .shortage()
+            .filter(|shortage| Some(*shortage) != before)
+        {
+            let (volume, available, wanted) = (
+                &job.assignment.name,
+                sample.usage.available.0,
+                shortage.wanted.0,
+            );
+            tracing::info!(
+                volume,
+                available,
+                free_inodes = sample.free_inodes,
+                wanted,
+                "running short"
+            );
         }
     }
 }
@@ -138,7 +176,10 @@ impl Sampler {
 /// Whether autogrow has a mounted filesystem to watch.
 fn is_watched(job: &Job) -> bool {
     job.assignment.autogrow.is_some()
-        && job.target.as_ref().is_ok_and(|target| matches!(target.access, Access::Mounted(_)))
+        && job
+            .target
+            .as_ref()
+            .is_ok_and(|target| matches!(target.access, Access::Mounted(_)))
 }
 
 fn take(job: &Job) -> Option<Sample> {

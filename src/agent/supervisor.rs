@@ -72,11 +72,20 @@ async fn keep_jobs_current(
 }
 
 fn hand_out(context: &Arc<Context>, volumes: &[Listed], jobs: Vec<Option<Job>>) {
-    let current: HashSet<_> = volumes.iter().map(|Listed { volume, .. }| (&volume.name, &volume.uid)).collect();
-    context.board.retain(|worker| current.contains(&(&worker.name, &worker.uid)));
+    let current: HashSet<_> = volumes
+        .iter()
+        .map(|Listed { volume, .. }| (&volume.name, &volume.uid))
+        .collect();
+    context
+        .board
+        .retain(|worker| current.contains(&(&worker.name, &worker.uid)));
     let mut entries = context.board.entries();
     for (Listed { volume, .. }, job) in volumes.iter().zip(jobs) {
         let start = || Entry::new(worker::spawn(context, &volume.name, &volume.uid));
-        entries.entry(volume.name.clone()).or_insert_with(start).worker.assign(job);
+        entries
+            .entry(volume.name.clone())
+            .or_insert_with(start)
+            .worker
+            .assign(job);
     }
 }

@@ -52,7 +52,9 @@ struct Worker<'a> {
 pub fn spawn(context: &Arc<Context>, name: &str, uid: &str) -> Arc<Handle> {
     let (handle, inbox) = Handle::new(name, uid, context.shutdown.child_token());
     let (shared, own) = (context.clone(), handle.clone());
-    context.workers.spawn(async move { Worker::new(&shared, own).run(inbox).await });
+    context
+        .workers
+        .spawn(async move { Worker::new(&shared, own).run(inbox).await });
     handle
 }
 
@@ -95,7 +97,10 @@ impl<'a> Worker<'a> {
             if let Some(job) = job {
                 let (trigger, reply) = request.unzip();
                 let span = tracing::info_span!("pass", volume = handle.name);
-                let answer = self.pass(&job, &trigger.unwrap_or(Trigger::Event)).instrument(span).await;
+                let answer = self
+                    .pass(&job, &trigger.unwrap_or(Trigger::Event))
+                    .instrument(span)
+                    .await;
                 if let Some(reply) = reply {
                     let _ = reply.send(answer);
                 }
@@ -111,21 +116,36 @@ impl<'a> Worker<'a> {
             Err(cause) => return self.end_unmeasured(job, trigger, cause),
         };
 
-        let decision = policy::decide(assignment, &self.memory, &observation, trigger, Instant::now());
+        let decision = policy::decide(
+            assignment,
+            &self.memory,
+            &observation,
+            trigger,
+            Instant::now(),
+        );
         let mut outcome = match &decision {
             Decision::Write(order) => match self.execute(job, observation, order.clone()).await {
                 Ok(outcome) => outcome,
                 Err(cause) => return self.end_unmeasured(job, trigger, cause),
             },
-            Decision::Hold | Decision::Refuse(_) => {
-                Outcome { plan: assignment.plan(&observation), observation, done: Vec::new(), error: None }
-            }
+            Decision::Hold | Decision::Refuse(_) => Outcome {
+                plan: assignment.plan(&observation),
+                observation,
+                done: Vec::new(),
+                error: None,
+            },
         };
 
         let has_tried = matches!(decision, Decision::Write(_));
-        self.next_pass = self.memory.record(assignment, &mut outcome, has_tried, Instant::now());
+        self.next_pass = self
+            .memory
+            .record(assignment, &mut outcome, has_tried, Instant::now());
         self.post(job, Ok(&outcome));
-        let answer = if let Decision::Refuse(why) = decision { Err(why) } else { Ok(outcome.done) };
+        let answer = if let Decision::Refuse(why) = decision {
+            Err(why)
+        } else {
+            Ok(outcome.done)
+        };
         log_approval(trigger, &answer, outcome.error.as_ref());
         answer
     }
@@ -136,44 +156,69 @@ impl<'a> Worker<'a> {
             self.next_pass = Some(self.memory.record_unmeasured(&cause, Instant::now()));
         }
         self.post(job, Err(&cause));
-        let answer = if matches!(trigger, Trigger::Approve(_)) { Err(cause) } else { Ok(Vec::new()) };
+        let answer = if matches!(trigger, Trigger::Approve(_)) {
+            Err(cause)
+        } else {
+            Ok(Vec::new())
+        };
         log_approval(trigger, &answer, None);
         answer
     }
 
     async fn observe(&mut self, job: &Arc<Job>, trigger: &Trigger) -> Result<Observation, Finding> {
         let polls = self.context.settings.rescan_interval.is_some();
-        let rescan = if job.target.is_ok() { self.memory.rescan(&job.assignment, trigger, polls) } else { None };
-        let observe = move |instruments: &mut Instruments, Execution { context, handle, job }: Execution| {
-            instruments.observe(context, handle, job, rescan)
+        let rescan = if job.target.is_ok() {
+            self.memory.rescan(&job.assignment, trigger, polls)
+        } else {
+            None
         };
+        let observe =
+            move |instruments: &mut Instruments,
+                  Execution {
+                      context,
+                      handle,
+                      job,
+                  }: Execution| { instruments.observe(context, handle, job, rescan) };
         self.on_thread(job, Activity::Measuring, observe).await?
     }
 
-    async fn execute(&mut self, job: &Arc<Job>, observation: Observation, order: Order) -> Result<Outcome, Finding> {
+    async fn execute(
+        &mut self,
+        job: &Arc<Job>,
+        observation: Observation,
+        order: Order,
+    ) -> Result<Outcome, Finding> {
         let target = job.target.clone()?;
         let execute = move |instruments: &mut Instruments, execution: Execution| {
             execution.run(instruments, &target, observation.stack, &order)
         };
         let (outcome, growth) = self.on_thread(job, Activity::Writing, execute).await?;
         self.growths.extend(growth);
-        self.growths.drain(..self.growths.len().saturating_sub(GROWTHS_KEPT));
+        self.growths
+            .drain(..self.growths.len().saturating_sub(GROWTHS_KEPT));
         Ok(outcome)
     }
 
     fn post(&mut self, job: &Job, outcome: Result<&Outcome, &Finding>) {
         self.has_hung = false;
         let hardware = self.instruments.hardware.clone();
-        self.context.board.update(&self.handle, |entry| post::outcome(entry, job, outcome, &self.growths, hardware));
+        self.context.board.update(&self.handle, |entry| {
+            post::outcome(entry, job, outcome, &self.growths, hardware)
+        });
     }
 
     /// Whether a pass is called for.
     async fn sample(&mut self) -> bool {
-        let Some(job) = self.handle.job() else { return true };
+        let Some(job) = self.handle.job() else {
+            return true;
+        };
         let sample = |instruments: &mut Instruments, Execution { context, job, .. }: Execution| {
             instruments.sampler.between_passes(&context.host, job)
         };
-        self.on_thread(&job, Activity::Measuring, sample).await.unwrap_or(true) || self.has_hung
+        self.on_thread(&job, Activity::Measuring, sample)
+            .await
+            .unwrap_or(true)
+            || self.has_hung
     }
 
     /// Runs blocking work, and keeps the board true for as long as that takes. `Err` tells of a panic.
@@ -183,7 +228,8 @@ impl<'a> Worker<'a> {
         activity: Activity,
         work: impl FnOnce(&mut Instruments, Execution) -> T + Send + 'static,
     ) -> Result<T, Finding> {
-        let (context, handle, shared_job) = (self.context.clone(), self.handle.clone(), job.clone());
+        let (context, handle, shared_job) =
+            (self.context.clone(), self.handle.clone(), job.clone());
         let (mut instruments, span) = (std::mem::take(&mut self.instruments), Span::current());
         let running = async move {
             let turn = match activity {
@@ -193,18 +239,32 @@ impl<'a> Worker<'a> {
             };
             let on_thread = move || {
                 let (_turn, _span) = (turn, span.entered());
-                let result = work(&mut instruments, Execution { context: &context, handle: &handle, job: &shared_job });
+                let result = work(
+                    &mut instruments,
+                    Execution {
+                        context: &context,
+                        handle: &handle,
+                        job: &shared_job,
+                    },
+                );
                 (result, instruments)
             };
             tokio::task::spawn_blocking(on_thread).await
         };
-        let (result, instruments) =
-            self.wait_for(running, job, activity).await.map_err(|panic| self.panicked(&panic))?;
+        let (result, instruments) = self
+            .wait_for(running, job, activity)
+            .await
+            .map_err(|panic| self.panicked(&panic))?;
         self.instruments = instruments;
         Ok(result)
     }
 
-    async fn wait_for<T>(&mut self, running: impl Future<Output = T>, job: &Job, activity: Activity) -> T {
+    async fn wait_for<T>(
+        &mut self,
+        running: impl Future<Output = T>,
+        job: &Job,
+        activity: Activity,
+    ) -> T {
         let timeout = match activity {
             Activity::Measuring => MEASURE_TIMEOUT,
             Activity::Writing => STEP_GAP_TIMEOUT,
@@ -220,7 +280,9 @@ impl<'a> Worker<'a> {
                 self.context.board.update(&self.handle, post::growing);
             } else if silent_since.elapsed() >= timeout {
                 self.has_hung = true;
-                self.context.board.update(&self.handle, |entry| post::unresponsive(entry, job, &self.growths));
+                self.context.board.update(&self.handle, |entry| {
+                    post::unresponsive(entry, job, &self.growths)
+                });
             }
         }
     }
@@ -228,7 +290,10 @@ impl<'a> Worker<'a> {
     fn panicked(&self, panic: &JoinError) -> Finding {
         tracing::error!(volume = self.handle.name, %panic, "a pass panicked");
         self.handle.step_in_hand.lock().take();
-        Finding::new(Reason::MeasureFailed, "The agent met a bug of its own. Its log has the details.")
+        Finding::new(
+            Reason::MeasureFailed,
+            "The agent met a bug of its own. Its log has the details.",
+        )
     }
 }
 
@@ -239,11 +304,17 @@ enum Activity {
 }
 
 fn log_approval(trigger: &Trigger, answer: &Answer, error: Option<&Finding>) {
-    let Trigger::Approve(plan) = trigger else { return };
+    let Trigger::Approve(plan) = trigger else {
+        return;
+    };
     let plan = printable(plan, 64);
     match answer {
         Ok(done) => {
-            let steps = done.iter().map(Step::to_string).collect::<Vec<_>>().join("; ");
+            let steps = done
+                .iter()
+                .map(Step::to_string)
+                .collect::<Vec<_>>()
+                .join("; ");
             let outcome = error.map_or_else(|| "done".to_owned(), Finding::to_string);
             tracing::info!(plan, steps, outcome, "approval granted");
         }

@@ -58,11 +58,16 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
         health_listen: server.health_listen,
         tls: (!server.insecure_loopback).then_some(tls),
         token_interval: arguments.token_interval,
-        absence: AbsenceRule { timeout: arguments.agent_timeout, is_only_replica: arguments.only_replica },
+        absence: AbsenceRule {
+            timeout: arguments.agent_timeout,
+            is_only_replica: arguments.only_replica,
+        },
         rights: Rights {
             raise_requests: arguments.raise_requests || arguments.pvc_autoresizer_annotations,
             autoresizer_annotations: arguments.pvc_autoresizer_annotations,
         },
     };
-    until_signalled(Builder::new_multi_thread().worker_threads(2), |shutdown| coordinator::run(config, shutdown))
+    until_signalled(Builder::new_multi_thread().worker_threads(2), |shutdown| {
+        coordinator::run(config, shutdown)
+    })
 }

@@ -22,7 +22,12 @@ pub struct ServerOptions {
     #[arg(long, env = "VOLGROW_HEALTH_LISTEN", value_name = "ADDR", value_parser = address)]
     pub health_listen: Option<SocketAddr>,
     /// The namespace that volgrow is installed in
-    #[arg(long, env = "VOLGROW_INSTALL_NAMESPACE", default_value = "volgrow", value_name = "NAME")]
+    #[arg(
+        long,
+        env = "VOLGROW_INSTALL_NAMESPACE",
+        default_value = "volgrow",
+        value_name = "NAME"
+    )]
     pub install_namespace: String,
     /// Speak gRPC without TLS or authentication, for trials. Only on loopback addresses
     #[arg(long, env = "VOLGROW_INSECURE_LOOPBACK", value_parser = BoolishValueParser::new())]
@@ -32,9 +37,14 @@ pub struct ServerOptions {
 impl ServerOptions {
     pub fn grpc_address(&self, default_port: u16) -> Result<SocketAddr, Stop> {
         if self.insecure_loopback {
-            return loopback(self.listen.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into()));
+            return loopback(
+                self.listen
+                    .unwrap_or((Ipv4Addr::LOCALHOST, default_port).into()),
+            );
         }
-        Ok(self.listen.unwrap_or((Ipv4Addr::UNSPECIFIED, default_port).into()))
+        Ok(self
+            .listen
+            .unwrap_or((Ipv4Addr::UNSPECIFIED, default_port).into()))
     }
 }
 

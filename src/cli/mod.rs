@@ -29,7 +29,13 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// How logs are written to standard error
-    #[arg(long, global = true, env = "VOLGROW_LOG_FORMAT", default_value = "text", help_heading = "Logging")]
+    #[arg(
+        long,
+        global = true,
+        env = "VOLGROW_LOG_FORMAT",
+        default_value = "text",
+        help_heading = "Logging"
+    )]
     log_format: LogFormat,
     /// The least severe level of log to write: error, warn, info, debug or trace
     #[arg(
@@ -93,10 +99,16 @@ impl From<Halt> for Stop {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let _ = crate::rpc::certificates::provider().install_default();
-    let is_plugin =
-        std::env::args_os().next().is_some_and(|name| name.as_encoded_bytes().ends_with(b"kubectl-volgrow"));
-    let command = Arguments::command().bin_name(if is_plugin { "kubectl volgrow" } else { "volgrow" });
-    let arguments = Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    let is_plugin = std::env::args_os()
+        .next()
+        .is_some_and(|name| name.as_encoded_bytes().ends_with(b"kubectl-volgrow"));
+    let command = Arguments::command().bin_name(if is_plugin {
+        "kubectl volgrow"
+    } else {
+        "volgrow"
+    });
+    let arguments =
+        Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     init_logs(arguments.log_format, arguments.log_level);
     let result = match arguments.command {
         Command::Cluster(command) => kubectl::run(command),
@@ -124,7 +136,10 @@ pub fn main() -> ExitCode {
 
 /// Writes to standard output. A reader that has gone away, such as `head`, is no error.
 fn print(text: &str) -> Result<(), Stop> {
-    match std::io::stdout().write_all(text.as_bytes()).and_then(|()| std::io::stdout().flush()) {
+    match std::io::stdout()
+        .write_all(text.as_bytes())
+        .and_then(|()| std::io::stdout().flush())
+    {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Stop::failed(error)),
         _ => Ok(()),
     }
@@ -137,9 +152,18 @@ mod tests {
     #[test]
     fn every_flag_has_its_variable() {
         let root = Arguments::command();
-        for flag in root.get_subcommands().chain([&root]).flat_map(clap::Command::get_arguments) {
-            let expected = flag.get_long().map(|name| format!("VOLGROW_{}", name.to_uppercase().replace('-', "_")));
-            assert_eq!(flag.get_env().and_then(|name| name.to_str()), expected.as_deref());
+        for flag in root
+            .get_subcommands()
+            .chain([&root])
+            .flat_map(clap::Command::get_arguments)
+        {
+            let expected = flag
+                .get_long()
+                .map(|name| format!("VOLGROW_{}", name.to_uppercase().replace('-', "_")));
+            assert_eq!(
+                flag.get_env().and_then(|name| name.to_str()),
+                expected.as_deref()
+            );
         }
         root.debug_assert();
     }

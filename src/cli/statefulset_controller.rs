@@ -25,7 +25,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit, Stop> {
-    let delays = Delays { up: arguments.scale_up_delay, down: arguments.scale_down_delay };
+    let delays = Delays {
+        up: arguments.scale_up_delay,
+        down: arguments.scale_down_delay,
+    };
     until_signalled(&mut Builder::new_current_thread(), |shutdown| {
         controller::run(delays, arguments.health_listen, shutdown)
     })

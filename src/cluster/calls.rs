@@ -20,25 +20,33 @@ pub enum Halt {
 }
 
 /// The inner `Err` is the API server's answer.
-pub async fn attempt<T>(call: impl Future<Output = kube::Result<T>>) -> Result<Result<T, Box<Status>>, Halt> {
+pub async fn attempt<T>(
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<Result<T, Box<Status>>, Halt> {
     match tokio::time::timeout(DEADLINE, call).await {
         Ok(Ok(value)) => Ok(Ok(value)),
         Ok(Err(kube::Error::Api(status))) => Ok(Err(status)),
         Ok(Err(error)) => Err(Halt::Failed(causes(&error))),
-        Err(_) => Err(Halt::Failed("the API server did not answer in time".to_owned())),
+        Err(_) => Err(Halt::Failed(
+            "the API server did not answer in time".to_owned(),
+        )),
     }
 }
 
 /// Fails in the API server's own words.
 pub async fn required<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Halt> {
-    attempt(call).await?.map_err(|status| Halt::Failed(status.message))
+    attempt(call)
+        .await?
+        .map_err(|status| Halt::Failed(status.message))
 }
 
 /// `None` if the user may not make the call.
 pub async fn if_allowed<T>(call: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, Halt> {
     match attempt(call).await? {
         Err(status) if status.is_forbidden() => Ok(None),
-        answer => answer.map(Some).map_err(|status| Halt::Failed(status.message)),
+        answer => answer
+            .map(Some)
+            .map_err(|status| Halt::Failed(status.message)),
     }
 }
 
@@ -48,5 +56,9 @@ pub fn guard(uid: &str, version: &str) -> Value {
 }
 
 pub fn patch_options(dry_run: bool) -> PatchParams {
-    PatchParams { field_manager: Some(super::MANAGER.to_owned()), dry_run, ..PatchParams::default() }
+    PatchParams {
+        field_manager: Some(super::MANAGER.to_owned()),
+        dry_run,
+        ..PatchParams::default()
+    }
 }

@@ -39,10 +39,13 @@ pub fn client(config: &Config) -> Result<Client, Error> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let mut tls = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
-        tls = tls
-            .with_server_name_resolver(FixedServerNameResolver::new(name.try_into().map_err(|_| Error::ServerName)?));
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(
+            name.try_into().map_err(|_| Error::ServerName)?,
+        ));
     }
     let http = legacy::Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -61,7 +64,10 @@ pub fn client(config: &Config) -> Result<Client, Error> {
     Ok(Client::new(service, &config.default_namespace))
 }
 
-pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> + Send + use<K>
+pub fn watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = Event<K>> + Send + use<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
@@ -82,20 +88,23 @@ fn persist<K: Resource<DynamicType = ()>, T: Send>(
     shows_contact: fn(&T) -> bool,
 ) -> impl Stream<Item = T> + Send {
     let backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
-    futures::stream::unfold((Box::pin(results), backoff), move |(mut results, mut backoff)| async move {
-        loop {
-            match results.next().await? {
-                Ok(item) => {
-                    if shows_contact(&item) {
-                        backoff.reset();
+    futures::stream::unfold(
+        (Box::pin(results), backoff),
+        move |(mut results, mut backoff)| async move {
+            loop {
+                match results.next().await? {
+                    Ok(item) => {
+                        if shows_contact(&item) {
+                            backoff.reset();
+                        }
+                        return Some((item, (results, backoff)));
                     }
-                    return Some((item, (results, backoff)));
-                }
-                Err(error) => {
-                    tracing::warn!(kind = %K::kind(&()), error = causes(&error), "watch interrupted");
-                    tokio::time::sleep(backoff.next_delay()).await;
+                    Err(error) => {
+                        tracing::warn!(kind = %K::kind(&()), error = causes(&error), "watch interrupted");
+                        tokio::time::sleep(backoff.next_delay()).await;
+                    }
                 }
             }
-        }
-    })
+        },
+    )
 }

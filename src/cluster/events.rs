@@ -19,7 +19,11 @@ pub struct Notice {
     pub message: String,
 }
 
-pub fn about<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str, uid: &str) -> ObjectReference {
+pub fn about<K: Resource<DynamicType = ()>>(
+    namespace: Option<&str>,
+    name: &str,
+    uid: &str,
+) -> ObjectReference {
     ObjectReference {
         api_version: Some(K::api_version(&()).into_owned()),
         kind: Some(K::kind(&()).into_owned()),
@@ -32,19 +36,32 @@ pub fn about<K: Resource<DynamicType = ()>>(namespace: Option<&str>, name: &str,
 
 /// A conflict means that it was posted before.
 pub async fn post(client: &Client, object: ObjectReference, notice: &Notice) -> kube::Result<()> {
-    let api = Api::<Event>::namespaced(client.clone(), object.namespace.as_deref().unwrap_or("default"));
+    let api = Api::<Event>::namespaced(
+        client.clone(),
+        object.namespace.as_deref().unwrap_or("default"),
+    );
     let name = object.name.as_deref().unwrap_or_default();
     let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
     // A PV's events are in `default`, where a claim may have the same name.
-    let name = format!("{prefix}.{}{}", notice.id, u8::from(object.namespace.is_some()));
+    let name = format!(
+        "{prefix}.{}{}",
+        notice.id,
+        u8::from(object.namespace.is_some())
+    );
     let now = Some(Time(Timestamp::now()));
     let event = Event {
-        metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            name: Some(name),
+            ..ObjectMeta::default()
+        },
         involved_object: object,
         type_: Some(if notice.warning { "Warning" } else { "Normal" }.to_owned()),
         reason: Some(notice.reason.clone()),
         message: Some(notice.message.clone()),
-        source: Some(EventSource { component: Some(super::MANAGER.to_owned()), host: None }),
+        source: Some(EventSource {
+            component: Some(super::MANAGER.to_owned()),
+            host: None,
+        }),
         first_timestamp: now.clone(),
         last_timestamp: now,
         count: Some(1),

@@ -13,7 +13,11 @@ pub struct Mirror<K, V> {
 
 impl<K, V> Default for Mirror<K, V> {
     fn default() -> Self {
-        Self { objects: HashMap::new(), relisted: HashMap::new(), synced: false }
+        Self {
+            objects: HashMap::new(),
+            relisted: HashMap::new(),
+            synced: false,
+        }
     }
 }
 

@@ -35,7 +35,8 @@ pub const AGENT_ACCOUNT: &str = "volgrow-agent";
 pub const TLS_SECRET: &str = "volgrow-tls";
 pub const CA_CONFIG_MAP: &str = "volgrow-ca";
 pub const CA_KEY: &str = "ca.crt";
-pub const COORDINATOR_PODS: &str = "app.kubernetes.io/name=volgrow,app.kubernetes.io/component=coordinator";
+pub const COORDINATOR_PODS: &str =
+    "app.kubernetes.io/name=volgrow,app.kubernetes.io/component=coordinator";
 pub const TOKEN_AUDIENCE: &str = "volgrow.io";
 
 /// The name in the coordinator's certificate, whatever address it is reached at.

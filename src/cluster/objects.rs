@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::{
-        core::v1::{NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimStatus},
+        core::v1::{
+            NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimStatus,
+        },
         storage::v1::StorageClass,
     },
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Time},
@@ -78,7 +80,10 @@ impl From<PersistentVolume> for Volume {
     fn from(mut volume: PersistentVolume) -> Self {
         let spec = volume.spec.take().unwrap_or_default();
         let is_block = spec.volume_mode.as_deref() == Some("Block");
-        let beta_class = volume.annotations().get("volume.beta.kubernetes.io/storage-class").cloned();
+        let beta_class = volume
+            .annotations()
+            .get("volume.beta.kubernetes.io/storage-class")
+            .cloned();
         Self {
             name: volume.name_any(),
             uid: volume.uid().unwrap_or_default(),
@@ -91,9 +96,15 @@ impl From<PersistentVolume> for Volume {
                 .map(|required| required.node_selector_terms)
                 .unwrap_or_default(),
             class: beta_class.or(spec.storage_class_name),
-            claim: spec
-                .claim_ref
-                .and_then(|claim| Some((ClaimKey { namespace: claim.namespace?, name: claim.name? }, claim.uid))),
+            claim: spec.claim_ref.and_then(|claim| {
+                Some((
+                    ClaimKey {
+                        namespace: claim.namespace?,
+                        name: claim.name?,
+                    },
+                    claim.uid,
+                ))
+            }),
             capacity: storage(spec.capacity.as_ref()),
             mounts_read_only: spec
                 .mount_options
@@ -102,24 +113,44 @@ impl From<PersistentVolume> for Volume {
                 .flat_map(|options| options.split(','))
                 .any(|option| option == "ro"),
             annotations: Annotations::pick(volume.annotations()),
-            disk_labels: DISK_LABELS.map(|key| volume.labels().get(key).map(|value| value.as_str().into())),
+            disk_labels: DISK_LABELS
+                .map(|key| volume.labels().get(key).map(|value| value.as_str().into())),
             node_label: volume.labels().get(NODE).cloned(),
-            status: volume.annotations().get(STATUS).and_then(|text| Status::parse(text)),
+            status: volume
+                .annotations()
+                .get(STATUS)
+                .and_then(|text| Status::parse(text)),
         }
     }
 }
 
 impl From<PersistentVolumeClaim> for Claim {
     fn from(mut claim: PersistentVolumeClaim) -> Self {
-        let (spec, status) = (claim.spec.take().unwrap_or_default(), claim.status.take().unwrap_or_default());
-        let request = storage(spec.resources.and_then(|resources| resources.requests).as_ref());
+        let (spec, status) = (
+            claim.spec.take().unwrap_or_default(),
+            claim.status.take().unwrap_or_default(),
+        );
+        let request = storage(
+            spec.resources
+                .and_then(|resources| resources.requests)
+                .as_ref(),
+        );
         let awaits_driver = awaits_driver(request, &status);
-        let condition = status.conditions.into_iter().flatten().find(|condition| condition.type_ == ONLINE_GROWTH);
+        let condition = status
+            .conditions
+            .into_iter()
+            .flatten()
+            .find(|condition| condition.type_ == ONLINE_GROWTH);
         Self {
-            key: ClaimKey { namespace: claim.namespace().unwrap_or_default(), name: claim.name_any() },
+            key: ClaimKey {
+                namespace: claim.namespace().unwrap_or_default(),
+                name: claim.name_any(),
+            },
             uid: claim.uid().unwrap_or_default(),
             version: claim.resource_version().unwrap_or_default(),
-            volume: spec.volume_name.filter(|_| status.phase.as_deref() == Some("Bound")),
+            volume: spec
+                .volume_name
+                .filter(|_| status.phase.as_deref() == Some("Bound")),
             request,
             capacity: storage(status.capacity.as_ref()),
             awaits_driver,
@@ -135,10 +166,19 @@ impl From<PersistentVolumeClaim> for Claim {
 }
 
 fn awaits_driver(request: Option<Bytes>, status: &PersistentVolumeClaimStatus) -> bool {
-    let state = status.allocated_resource_statuses.as_ref().and_then(|states| states.get("storage"));
-    let has_given_up = state.is_some_and(|state| state.ends_with("Infeasible") || state.ends_with("Failed"));
-    let mut conditions = status.conditions.iter().flatten().filter(|condition| condition.status == "True");
-    let is_resizing = conditions.any(|condition| matches!(&*condition.type_, "Resizing" | "FileSystemResizePending"));
+    let state = status
+        .allocated_resource_statuses
+        .as_ref()
+        .and_then(|states| states.get("storage"));
+    let has_given_up =
+        state.is_some_and(|state| state.ends_with("Infeasible") || state.ends_with("Failed"));
+    let mut conditions = status
+        .conditions
+        .iter()
+        .flatten()
+        .filter(|condition| condition.status == "True");
+    let is_resizing = conditions
+        .any(|condition| matches!(&*condition.type_, "Resizing" | "FileSystemResizePending"));
     !has_given_up && (is_resizing || state.is_some() || request > storage(status.capacity.as_ref()))
 }
 
@@ -151,7 +191,13 @@ impl std::fmt::Display for ClaimKey {
 impl Class {
     pub fn keyed(class: StorageClass) -> (String, Self) {
         let allows_expansion = class.allow_volume_expansion == Some(true);
-        (class.name_any(), Self { annotations: Annotations::pick(class.annotations()), allows_expansion })
+        (
+            class.name_any(),
+            Self {
+                annotations: Annotations::pick(class.annotations()),
+                allows_expansion,
+            },
+        )
     }
 }
 
@@ -170,15 +216,17 @@ impl Volume {
         Sources {
             class: class.cloned().unwrap_or_default(),
             volume: self.annotations.clone(),
-            claim: claim.map(|claim| claim.annotations.clone()).unwrap_or_default(),
+            claim: claim
+                .map(|claim| claim.annotations.clone())
+                .unwrap_or_default(),
         }
     }
 
     /// Whether `claim` is the one that this PV is given to, and not a later one of the same name.
     pub fn belongs_to(&self, claim: &Claim) -> bool {
-        self.claim
-            .as_ref()
-            .is_some_and(|(key, uid)| *key == claim.key && uid.as_ref().is_none_or(|uid| *uid == claim.uid))
+        self.claim.as_ref().is_some_and(|(key, uid)| {
+            *key == claim.key && uid.as_ref().is_none_or(|uid| *uid == claim.uid)
+        })
     }
 
     /// Whether binding is complete, on both sides.

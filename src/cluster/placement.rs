@@ -29,7 +29,11 @@ impl<'a> FromIterator<(&'a String, &'a Labels)> for Nodes {
         let mut nodes = Self::default();
         for (name, labels) in all {
             if let Some(hostname) = labels.get(HOSTNAME) {
-                nodes.by_hostname.entry(hostname.clone()).or_default().push(name.clone());
+                nodes
+                    .by_hostname
+                    .entry(hostname.clone())
+                    .or_default()
+                    .push(name.clone());
             }
             nodes.labels.insert(name.clone(), labels.clone());
         }
@@ -42,12 +46,18 @@ impl Nodes {
         let mut found: Vec<&String> = Vec::new();
         for term in affinity {
             let candidates: Vec<_> = match hostnames(term) {
-                Some(hostnames) => {
-                    hostnames.iter().flat_map(|hostname| self.by_hostname.get(hostname)).flatten().collect()
-                }
+                Some(hostnames) => hostnames
+                    .iter()
+                    .flat_map(|hostname| self.by_hostname.get(hostname))
+                    .flatten()
+                    .collect(),
                 None => self.labels.keys().collect(),
             };
-            found.extend(candidates.into_iter().filter(|name| selects(term, name, &self.labels[*name])));
+            found.extend(
+                candidates
+                    .into_iter()
+                    .filter(|name| selects(term, name, &self.labels[*name])),
+            );
         }
         found.sort_unstable();
         found.dedup();
@@ -55,7 +65,10 @@ impl Nodes {
             ([node], _) => Placement::On((*node).clone()),
             // The node has yet to register, or is registering again. Most are named by their hostname.
             ([], [term]) => match hostnames(term) {
-                Some([hostname]) if !self.labels.contains_key(hostname) && !self.by_hostname.contains_key(hostname) => {
+                Some([hostname])
+                    if !self.labels.contains_key(hostname)
+                        && !self.by_hostname.contains_key(hostname) =>
+                {
                     Placement::On(hostname.clone())
                 }
                 _ => Placement::Nowhere,
@@ -76,11 +89,21 @@ fn hostnames(term: &NodeSelectorTerm) -> Option<&[String]> {
 }
 
 fn selects(term: &NodeSelectorTerm, name: &String, labels: &Labels) -> bool {
-    let by_label = term.match_expressions.iter().flatten().map(|wanted| holds(wanted, labels.get(&wanted.key)));
-    let by_field =
-        term.match_fields.iter().flatten().map(|wanted| wanted.key == "metadata.name" && holds(wanted, Some(name)));
+    let by_label = term
+        .match_expressions
+        .iter()
+        .flatten()
+        .map(|wanted| holds(wanted, labels.get(&wanted.key)));
+    let by_field = term
+        .match_fields
+        .iter()
+        .flatten()
+        .map(|wanted| wanted.key == "metadata.name" && holds(wanted, Some(name)));
     // A term with no requirements selects nothing.
-    by_label.chain(by_field).reduce(|all, next| all && next).unwrap_or(false)
+    by_label
+        .chain(by_field)
+        .reduce(|all, next| all && next)
+        .unwrap_or(false)
 }
 
 fn holds(wanted: &NodeSelectorRequirement, value: Option<&String>) -> bool {
@@ -115,7 +138,9 @@ mod tests {
     }
 
     fn by_label(key: &str, operator: &str, values: &[&str]) -> Placement {
-        place(json!([{ "matchExpressions": [{ "key": key, "operator": operator, "values": values }] }]))
+        place(
+            json!([{ "matchExpressions": [{ "key": key, "operator": operator, "values": values }] }]),
+        )
     }
 
     #[test]
@@ -125,8 +150,7 @@ mod tests {
         assert_eq!(by_label("rack", "Gt", &["1"]), on("b.example.com"));
         assert_eq!(by_label(HOSTNAME, "NotIn", &["b"]), on("a.example.com"));
         assert_eq!(by_label(HOSTNAME, "In", &["new"]), on("new"));
-        let by_name =
-            json!([{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["b.example.com"] }] }]);
+        let by_name = json!([{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["b.example.com"] }] }]);
         assert_eq!(place(by_name), on("b.example.com"));
     }
 
@@ -134,7 +158,10 @@ mod tests {
     fn none_or_several_is_no_place() {
         assert_eq!(by_label("zone", "In", &["x"]), Placement::Several);
         assert_eq!(by_label("zone", "In", &["y"]), Placement::Nowhere);
-        assert_eq!(by_label(HOSTNAME, "In", &["a.example.com"]), Placement::Nowhere);
+        assert_eq!(
+            by_label(HOSTNAME, "In", &["a.example.com"]),
+            Placement::Nowhere
+        );
         assert_eq!(place(json!([{}])), Placement::Nowhere);
     }
 }

@@ -53,10 +53,10 @@ impl Queue {
     }
 
     pub fn failed(&mut self, name: String) {
-        let backoff = self
-            .backoffs
-            .entry(name.clone())
-            .or_insert(Backoff::new(Duration::from_millis(20), Duration::from_secs(10)));
+        let backoff = self.backoffs.entry(name.clone()).or_insert(Backoff::new(
+            Duration::from_millis(20),
+            Duration::from_secs(10),
+        ));
         self.wanted.insert(name.clone());
         let key = self.retries.insert(name.clone(), backoff.next_delay());
         self.waiting.insert(name, key);

@@ -30,16 +30,28 @@ impl Source {
         } else if let Some(host) = &spec.host_path {
             return (!is_block).then(|| Self::HostPath(host.path.clone()));
         } else if let Some(csi) = &spec.csi {
-            Attached::Csi { driver: csi.driver.clone(), handle: csi.volume_handle.clone() }
+            Attached::Csi {
+                driver: csi.driver.clone(),
+                handle: csi.volume_handle.clone(),
+            }
         } else if let Some(iscsi) = &spec.iscsi {
-            let port = if iscsi.target_portal.contains(':') { "" } else { ":3260" };
-            Attached::Iscsi(format!("{}{port}-{}-lun-{}", iscsi.target_portal, iscsi.iqn, iscsi.lun))
+            let port = if iscsi.target_portal.contains(':') {
+                ""
+            } else {
+                ":3260"
+            };
+            Attached::Iscsi(format!(
+                "{}{port}-{}-lun-{}",
+                iscsi.target_portal, iscsi.iqn, iscsi.lun
+            ))
         } else {
             let fc = spec.fc.as_ref()?;
-            Attached::FibreChannel(match (fc.target_wwns.as_deref().unwrap_or_default(), fc.lun) {
-                (wwns @ [_, ..], Some(lun)) => format!("{}-lun-{lun}", wwns.join("-")),
-                _ => fc.wwids.as_ref()?.join("-").replace(' ', "_"),
-            })
+            Attached::FibreChannel(
+                match (fc.target_wwns.as_deref().unwrap_or_default(), fc.lun) {
+                    (wwns @ [_, ..], Some(lun)) => format!("{}-lun-{lun}", wwns.join("-")),
+                    _ => fc.wwids.as_ref()?.join("-").replace(' ', "_"),
+                },
+            )
         };
         Some(Self::Attached(Box::new(attached)))
     }

@@ -75,7 +75,10 @@ impl Status {
     pub fn all_findings(&self) -> Vec<FindingText> {
         match &self.reason {
             Some(reason) if self.findings.is_empty() => {
-                vec![FindingText { reason: reason.clone(), message: self.message.clone().unwrap_or_default() }]
+                vec![FindingText {
+                    reason: reason.clone(),
+                    message: self.message.clone().unwrap_or_default(),
+                }]
             }
             _ => self.findings.clone(),
         }
@@ -83,12 +86,17 @@ impl Status {
 
     pub fn has(&self, reason: Reason) -> bool {
         let is_it = |name: &str| name == reason.as_str();
-        self.reason.as_deref().is_some_and(is_it) || self.findings.iter().any(|finding| is_it(&finding.reason))
+        self.reason.as_deref().is_some_and(is_it)
+            || self.findings.iter().any(|finding| is_it(&finding.reason))
     }
 
     /// Whether the two differ in anything but when they were seen.
     pub fn differs_from(&self, other: &Self) -> bool {
-        *self != Self { observed_at: self.observed_at, ..other.clone() }
+        *self
+            != Self {
+                observed_at: self.observed_at,
+                ..other.clone()
+            }
     }
 }
 
@@ -99,7 +107,10 @@ mod tests {
     #[test]
     fn version_1_stays_readable_and_is_written_the_same() {
         let stored = r#"{"version":1,"phase":"Refused","reason":"ReadOnly","message":"Remount it.","mode":"auto","diskBytes":4,"deviceBytes":3,"filesystem":"xfs","filesystemBytes":2,"capacityBytes":2,"lastGrowth":{"fromBytes":1,"toBytes":2,"at":"2026-01-02T03:04:05.678Z"},"observedAt":"2026-01-02T03:04:06Z"}"#;
-        assert_eq!(serde_json::to_string(&Status::parse(stored).unwrap()).unwrap(), stored);
+        assert_eq!(
+            serde_json::to_string(&Status::parse(stored).unwrap()).unwrap(),
+            stored
+        );
         assert!(Status::parse(&stored.replace("\"mode\"", "\"later\":1,\"mode\"")).is_some());
     }
 }

@@ -52,7 +52,9 @@ pub fn updates<C: 'static, T: Send + 'static>(
     items: impl Stream<Item = T> + Send + 'static,
     apply: fn(&mut C, T),
 ) -> BoxStream<'static, Update<C>> {
-    items.map(move |item| Box::new(move |controller: &mut C| apply(controller, item)) as Update<C>).boxed()
+    items
+        .map(move |item| Box::new(move |controller: &mut C| apply(controller, item)) as Update<C>)
+        .boxed()
 }
 
 /// Runs until it is dropped.

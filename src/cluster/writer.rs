@@ -47,11 +47,15 @@ impl Writer {
                 self.count(kind, "conflict");
                 return Err(WriteFailure::Conflict);
             }
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 422) => {
-                (WriteFailure::Refused(status.message.clone()), status.message)
-            }
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 422) => (
+                WriteFailure::Refused(status.message.clone()),
+                status.message,
+            ),
             Ok(Err(error)) => (WriteFailure::Transient, causes(&error)),
-            Err(_) => (WriteFailure::Transient, "the API server did not answer in time".to_owned()),
+            Err(_) => (
+                WriteFailure::Transient,
+                "the API server did not answer in time".to_owned(),
+            ),
         };
         self.count(kind, "error");
         tracing::warn!(kind, name, error, "cannot write");
@@ -61,7 +65,10 @@ impl Writer {
     /// Posts an event, and returns whether that is settled. If not, it is worth trying again.
     pub async fn announce(&self, object: ObjectReference, notice: &Notice) -> bool {
         let name = object.name.clone().unwrap_or_default();
-        match self.call("event", &name, events::post(&self.client, object, notice)).await {
+        match self
+            .call("event", &name, events::post(&self.client, object, notice))
+            .await
+        {
             Ok(()) | Err(WriteFailure::Conflict) => true,
             // An API server that has just started forbids everything until it has read its roles.
             Err(WriteFailure::Refused(why)) => !why.contains("cannot create resource"),
@@ -70,6 +77,8 @@ impl Writer {
     }
 
     fn count(&self, kind: &'static str, result: &'static str) {
-        self.counts.get_or_create(&[("kind", kind), ("result", result)]).inc();
+        self.counts
+            .get_or_create(&[("kind", kind), ("result", result)])
+            .inc();
     }
 }

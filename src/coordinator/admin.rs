@@ -35,38 +35,69 @@ pub struct Service {
 }
 
 impl Service {
-    pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> Result<(), rpc::Error> {
+    pub async fn serve(
+        self,
+        listener: Listener,
+        shutdown: CancellationToken,
+    ) -> Result<(), rpc::Error> {
         tracing::info!(address = %listener.address, "serving administrators");
-        let service = agent_server::AgentServer::new(self).max_decoding_message_size(rpc::LARGEST_REQUEST);
-        listener.serve(agent_server::SERVICE_NAME, Routes::new(service), shutdown).await
+        let service =
+            agent_server::AgentServer::new(self).max_decoding_message_size(rpc::LARGEST_REQUEST);
+        listener
+            .serve(agent_server::SERVICE_NAME, Routes::new(service), shutdown)
+            .await
     }
 
     /// The volumes whose agents are connected here, each with its agent.
     async fn find(&self, volumes: Vec<String>) -> Result<Vec<(String, Session)>, Status> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.messages.send(Message::FindAgents { volumes, reply }).await;
-        answer.await.map_err(|_| Status::unavailable("the coordinator is stopping"))
+        let _ = self
+            .messages
+            .send(Message::FindAgents { volumes, reply })
+            .await;
+        answer
+            .await
+            .map_err(|_| Status::unavailable("the coordinator is stopping"))
     }
 
     async fn connect(&self, agent: &Session) -> Result<AgentClient<Channel>, Status> {
-        let unreachable =
-            |cause: String| Status::unavailable(format!("cannot reach the agent on {}: {cause}", agent.node));
-        let url = agent.address.and_then(|address| format!("http://{address}").parse().ok());
+        let unreachable = |cause: String| {
+            Status::unavailable(format!("cannot reach the agent on {}: {cause}", agent.node))
+        };
+        let url = agent
+            .address
+            .and_then(|address| format!("http://{address}").parse().ok());
         let url = url.ok_or_else(|| unreachable("it gave no address".to_owned()))?;
         let tls = self.identity.as_ref().map(|identity| {
-            let identity =
-                identity.borrow().clone().ok_or_else(|| unreachable("there is no certificate yet".to_owned()))?;
-            tls::coordinator_client(identity, &agent.certificate).map_err(|error| unreachable(causes(&error)))
+            let identity = identity
+                .borrow()
+                .clone()
+                .ok_or_else(|| unreachable("there is no certificate yet".to_owned()))?;
+            tls::coordinator_client(identity, &agent.certificate)
+                .map_err(|error| unreachable(causes(&error)))
         });
-        let channel = rpc::connect(&url, tls.transpose()?).await.map_err(|error| unreachable(causes(&error)))?;
+        let channel = rpc::connect(&url, tls.transpose()?)
+            .await
+            .map_err(|error| unreachable(causes(&error)))?;
         Ok(AgentClient::new(channel).max_decoding_message_size(rpc::LARGEST_RESPONSE))
     }
 
     async fn agent_of(&self, volume: &str) -> Result<AgentClient<Channel>, Status> {
         let absent = || {
-            Status::not_found(format!("no agent that has {} is connected to the coordinator", printable(volume, 253)))
+            Status::not_found(format!(
+                "no agent that has {} is connected to the coordinator",
+                printable(volume, 253)
+            ))
         };
-        self.connect(&self.find(vec![volume.to_owned()]).await?.pop().ok_or_else(absent)?.1).await
+        self.connect(
+            &self
+                .find(vec![volume.to_owned()])
+                .await?
+                .pop()
+                .ok_or_else(absent)?
+                .1,
+        )
+        .await
     }
 }
 
@@ -79,26 +110,52 @@ impl agent_server::Agent for Service {
     ) -> Result<Response<v1::ListVolumesResponse>, Status> {
         let mut by_agent = HashMap::<u64, (Session, Vec<String>)>::new();
         for (volume, agent) in self.find(request.into_inner().names).await? {
-            by_agent.entry(agent.number).or_insert((agent, Vec::new())).1.push(volume);
+            by_agent
+                .entry(agent.number)
+                .or_insert((agent, Vec::new()))
+                .1
+                .push(volume);
         }
-        let calls = futures::stream::iter(by_agent.into_values()).map(|(agent, names)| async move {
-            let call = async {
-                self.connect(&agent).await?.list_volumes(v1::ListVolumesRequest { names: names.clone() }).await
-            };
-            let answer = tokio::time::timeout(LIST_DEADLINE, call).await.ok().and_then(Result::ok);
-            let volumes = answer.map(|answer| answer.into_inner().volumes).unwrap_or_default();
-            // An agent speaks for its own volumes only.
-            volumes.into_iter().filter(|volume| names.contains(&volume.name)).collect::<Vec<_>>()
-        });
-        Ok(Response::new(v1::ListVolumesResponse { volumes: calls.buffer_unordered(MAX_CALLS).concat().await }))
+        let calls =
+            futures::stream::iter(by_agent.into_values()).map(|(agent, names)| async move {
+                let call = async {
+                    self.connect(&agent)
+                        .await?
+                        .list_volumes(v1::ListVolumesRequest {
+                            names: names.clone(),
+                        })
+                        .await
+                };
+                let answer = tokio::time::timeout(LIST_DEADLINE, call)
+                    .await
+                    .ok()
+                    .and_then(Result::ok);
+                let volumes = answer
+                    .map(|answer| answer.into_inner().volumes)
+                    .unwrap_or_default();
+                // An agent speaks for its own volumes only.
+                volumes
+                    .into_iter()
+                    .filter(|volume| names.contains(&volume.name))
+                    .collect::<Vec<_>>()
+            });
+        Ok(Response::new(v1::ListVolumesResponse {
+            volumes: calls.buffer_unordered(MAX_CALLS).concat().await,
+        }))
     }
 
-    async fn inspect(&self, request: Request<v1::InspectRequest>) -> Result<Response<v1::InspectResponse>, Status> {
+    async fn inspect(
+        &self,
+        request: Request<v1::InspectRequest>,
+    ) -> Result<Response<v1::InspectResponse>, Status> {
         let request = request.into_inner();
         self.agent_of(&request.name).await?.inspect(request).await
     }
 
-    async fn grow(&self, request: Request<v1::GrowRequest>) -> Result<Response<v1::GrowResponse>, Status> {
+    async fn grow(
+        &self,
+        request: Request<v1::GrowRequest>,
+    ) -> Result<Response<v1::GrowResponse>, Status> {
         let request = request.into_inner();
         tracing::info!(
             volume = printable(&request.name, 253),
@@ -110,15 +167,29 @@ impl agent_server::Agent for Service {
         let call = tokio::spawn(async move {
             let answer = async { agent?.grow(request.clone()).await }.await;
             // Another coordinator may have the agent, and is asked next.
-            let is_elsewhere = answer.as_ref().is_err_and(|status| status.code() == Code::NotFound);
+            let is_elsewhere = answer
+                .as_ref()
+                .is_err_and(|status| status.code() == Code::NotFound);
             if !request.plan_id.is_empty() && !is_elsewhere {
-                let notice = approval_notice(&request.plan_id, answer.as_ref().map(Response::get_ref));
-                tracing::info!(volume = printable(&request.name, 253), reason = notice.reason, "{}", notice.message);
-                let _ = messages.send(Message::Announce { volume: request.name, notice }).await;
+                let notice =
+                    approval_notice(&request.plan_id, answer.as_ref().map(Response::get_ref));
+                tracing::info!(
+                    volume = printable(&request.name, 253),
+                    reason = notice.reason,
+                    "{}",
+                    notice.message
+                );
+                let _ = messages
+                    .send(Message::Announce {
+                        volume: request.name,
+                        notice,
+                    })
+                    .await;
             }
             answer
         });
-        call.await.map_err(|panic| Status::internal(panic.to_string()))?
+        call.await
+            .map_err(|panic| Status::internal(panic.to_string()))?
     }
 }
 
@@ -126,26 +197,59 @@ fn approval_notice(plan_id: &str, answer: Result<&v1::GrowResponse, &Status>) ->
     let plan = printable(plan_id, 64);
     let (reason, warning, message) = match answer {
         Ok(answer) => {
-            let steps: Vec<_> = answer.steps.iter().map(|step| step.description.as_str()).collect();
-            let done =
-                if steps.is_empty() { "No step was taken.".to_owned() } else { format!("Done: {}.", steps.join("; ")) };
-            match answer.volume.as_ref().filter(|volume| volume.phase() == v1::Phase::Failed) {
-                Some(failed) => {
-                    ("PlanApproved", true, format!("Plan {plan} was approved, and ended in {}. {done}", failed.reason))
-                }
-                None => ("PlanApproved", false, format!("Plan {plan} was approved. {done}")),
+            let steps: Vec<_> = answer
+                .steps
+                .iter()
+                .map(|step| step.description.as_str())
+                .collect();
+            let done = if steps.is_empty() {
+                "No step was taken.".to_owned()
+            } else {
+                format!("Done: {}.", steps.join("; "))
+            };
+            match answer
+                .volume
+                .as_ref()
+                .filter(|volume| volume.phase() == v1::Phase::Failed)
+            {
+                Some(failed) => (
+                    "PlanApproved",
+                    true,
+                    format!(
+                        "Plan {plan} was approved, and ended in {}. {done}",
+                        failed.reason
+                    ),
+                ),
+                None => (
+                    "PlanApproved",
+                    false,
+                    format!("Plan {plan} was approved. {done}"),
+                ),
             }
         }
-        Err(status) if status.code() == Code::FailedPrecondition => {
-            ("ApprovalRefused", true, format!("The approval of plan {plan} was refused. {}", status.message()))
-        }
+        Err(status) if status.code() == Code::FailedPrecondition => (
+            "ApprovalRefused",
+            true,
+            format!(
+                "The approval of plan {plan} was refused. {}",
+                status.message()
+            ),
+        ),
         Err(status) => (
             "ApprovalFailed",
             true,
-            format!("Plan {plan} was approved, but its agent did not confirm it: {}", status.message()),
+            format!(
+                "Plan {plan} was approved, but its agent did not confirm it: {}",
+                status.message()
+            ),
         ),
     };
     // The same plan may be approved twice, and each time is an event of its own.
     let id = digest(&format!("{plan} {:?}", SystemTime::now()));
-    Notice { id, warning, reason: reason.to_owned(), message: printable(&message, 1000) }
+    Notice {
+        id,
+        warning,
+        reason: reason.to_owned(),
+        message: printable(&message, 1000),
+    }
 }

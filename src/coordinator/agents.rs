@@ -34,8 +34,17 @@ struct Agent {
 }
 
 impl Agents {
-    pub fn update(&mut self, session: &Session, reports: Vec<Report>, removed: &[String]) -> Result<(), Rejection> {
-        let fresh = || Agent { session: session.clone(), connected: true, reports: HashMap::new() };
+    pub fn update(
+        &mut self,
+        session: &Session,
+        reports: Vec<Report>,
+        removed: &[String],
+    ) -> Result<(), Rejection> {
+        let fresh = || Agent {
+            session: session.clone(),
+            connected: true,
+            reports: HashMap::new(),
+        };
         let agent = self.0.entry(session.node.clone()).or_insert_with(fresh);
         if agent.session.number > session.number {
             return Err(Rejection::Superseded);
@@ -47,17 +56,28 @@ impl Agents {
         for name in removed {
             agent.reports.remove(name);
         }
-        let added = reports.iter().filter(|report| !agent.reports.contains_key(&report.name)).count();
+        let added = reports
+            .iter()
+            .filter(|report| !agent.reports.contains_key(&report.name))
+            .count();
         if agent.reports.len() + added > MAX_VOLUMES_PER_NODE {
             return Err(Rejection::TooManyVolumes);
         }
-        agent.reports.extend(reports.into_iter().map(|report| (report.name.clone(), report)));
+        agent.reports.extend(
+            reports
+                .into_iter()
+                .map(|report| (report.name.clone(), report)),
+        );
         Ok(())
     }
 
     /// Returns whether that leaves the node with no agent here.
     pub fn disconnect(&mut self, session: &Session) -> bool {
-        let Some(agent) = self.0.get_mut(&session.node).filter(|agent| agent.session.number == session.number) else {
+        let Some(agent) = self
+            .0
+            .get_mut(&session.node)
+            .filter(|agent| agent.session.number == session.number)
+        else {
             return false;
         };
         agent.connected = false;
@@ -68,7 +88,8 @@ impl Agents {
 
     /// Drops what departed nodes said.
     pub fn forget_disconnected(&mut self, has_volumes: impl Fn(&str) -> bool) {
-        self.0.retain(|node, agent| agent.connected || has_volumes(node));
+        self.0
+            .retain(|node, agent| agent.connected || has_volumes(node));
     }
 
     pub fn report(&self, node: &str, volume: &str) -> Option<&Report> {
@@ -76,10 +97,16 @@ impl Agents {
     }
 
     pub fn session(&self, node: &str) -> Option<&Session> {
-        self.0.get(node).filter(|agent| agent.connected).map(|agent| &agent.session)
+        self.0
+            .get(node)
+            .filter(|agent| agent.connected)
+            .map(|agent| &agent.session)
     }
 
     pub fn connected(&self) -> impl Iterator<Item = &Session> {
-        self.0.values().filter(|agent| agent.connected).map(|agent| &agent.session)
+        self.0
+            .values()
+            .filter(|agent| agent.connected)
+            .map(|agent| &agent.session)
     }
 }

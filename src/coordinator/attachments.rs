@@ -32,13 +32,20 @@ impl Attachments {
     }
 
     pub fn nodes(&self, volume: &str) -> impl Iterator<Item = &String> {
-        self.current.as_ref().and_then(|index| index.get(volume)).into_iter().flatten().map(|(_, node)| node)
+        self.current
+            .as_ref()
+            .and_then(|index| index.get(volume))
+            .into_iter()
+            .flatten()
+            .map(|(_, node)| node)
     }
 }
 
 fn record(index: &mut Index, attachment: VolumeAttachment, exists: bool) {
     let name = attachment.name_any();
-    let Some(volume) = attachment.spec.source.persistent_volume_name else { return };
+    let Some(volume) = attachment.spec.source.persistent_volume_name else {
+        return;
+    };
     let mut all = index.remove(&volume).unwrap_or_default();
     all.retain(|(other, _)| *other != name);
     all.extend(exists.then_some((name, attachment.spec.node_name)));

@@ -28,18 +28,34 @@ pub struct Authenticator {
 impl Authenticator {
     pub fn new(client: Client, namespace: &str, interval: Duration) -> Self {
         let account = format!("system:serviceaccount:{namespace}:{AGENT_ACCOUNT}");
-        Self { reviews: Api::all(client), account, slots: Semaphore::new(MAX_REVIEWS), interval }
+        Self {
+            reviews: Api::all(client),
+            account,
+            slots: Semaphore::new(MAX_REVIEWS),
+            interval,
+        }
     }
 
     pub async fn check(&self, token: &str, node: &str) -> Result<(), Status> {
         if token.is_empty() || token.len() > LONGEST_TOKEN {
-            return Err(Status::unauthenticated("a ServiceAccount token of at most 16 KiB is required"));
+            return Err(Status::unauthenticated(
+                "a ServiceAccount token of at most 16 KiB is required",
+            ));
         }
-        let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: Some(vec![TOKEN_AUDIENCE.to_owned()]) };
+        let spec = TokenReviewSpec {
+            token: Some(token.to_owned()),
+            audiences: Some(vec![TOKEN_AUDIENCE.to_owned()]),
+        };
         let _slot = self.slots.acquire().await;
         let review = self
             .reviews
-            .create(&PostParams::default(), &TokenReview { spec, ..TokenReview::default() })
+            .create(
+                &PostParams::default(),
+                &TokenReview {
+                    spec,
+                    ..TokenReview::default()
+                },
+            )
             .await
             .map_err(|error| {
                 tracing::warn!(error = causes(&error), "cannot review a token");
@@ -51,7 +67,11 @@ impl Authenticator {
     fn judge(&self, review: TokenReviewStatus, node: &str) -> Result<(), Status> {
         // An authenticator that ignores audiences answers without ours.
         if review.authenticated != Some(true)
-            || !review.audiences.iter().flatten().any(|audience| audience == TOKEN_AUDIENCE)
+            || !review
+                .audiences
+                .iter()
+                .flatten()
+                .any(|audience| audience == TOKEN_AUDIENCE)
         {
             return Err(Status::unauthenticated(format!(
                 "the token is invalid, has expired, or is not for the audience {TOKEN_AUDIENCE}"
@@ -59,14 +79,23 @@ impl Authenticator {
         }
         let user = review.user.unwrap_or_default();
         if user.username.as_ref() != Some(&self.account) {
-            return Err(Status::permission_denied(format!("the token is not {}'s", self.account)));
+            return Err(Status::permission_denied(format!(
+                "the token is not {}'s",
+                self.account
+            )));
         }
-        let extra = |key: &str| user.extra.as_ref()?.get(&format!("authentication.kubernetes.io/{key}"))?.first();
+        let extra = |key: &str| {
+            user.extra
+                .as_ref()?
+                .get(&format!("authentication.kubernetes.io/{key}"))?
+                .first()
+        };
         match (extra("node-name"), extra("node-uid")) {
             (Some(proven), Some(_)) if proven == node => Ok(()),
-            (Some(proven), Some(_)) => {
-                Err(Status::permission_denied(format!("the token is for {proven}, not {}", printable(node, 253))))
-            }
+            (Some(proven), Some(_)) => Err(Status::permission_denied(format!(
+                "the token is for {proven}, not {}",
+                printable(node, 253)
+            ))),
             _ => Err(Status::permission_denied(
                 "the token names no node: it must be bound to a pod, on Kubernetes 1.30 or later",
             )),

@@ -62,7 +62,11 @@ impl Keeper {
         let name = self.settings.user_secret.as_deref().unwrap_or(TLS_SECRET);
         let mut secrets = cluster::watch_one(self.secrets.clone(), name).boxed();
         let mut config_maps = cluster::watch_one(self.config_maps.clone(), CA_CONFIG_MAP).boxed();
-        let (Some(mut secret), Some(mut config_map)) = (secrets.next().await, config_maps.next().await) else { return };
+        let (Some(mut secret), Some(mut config_map)) =
+            (secrets.next().await, config_maps.next().await)
+        else {
+            return;
+        };
         let mut last_problem = String::new();
         loop {
             let wait = self
@@ -90,10 +94,21 @@ impl Keeper {
     }
 
     /// Returns how long it may be until the next look.
-    async fn reconcile(&self, secret: Option<&Secret>, config_map: Option<&ConfigMap>) -> Result<Duration, Failure> {
-        let missing = |what| format!("the {what} does not exist in the namespace {}", self.settings.namespace);
-        let (secret, config_map) =
-            (secret.ok_or_else(|| missing("Secret"))?, config_map.ok_or_else(|| missing("ConfigMap volgrow-ca"))?);
+    async fn reconcile(
+        &self,
+        secret: Option<&Secret>,
+        config_map: Option<&ConfigMap>,
+    ) -> Result<Duration, Failure> {
+        let missing = |what| {
+            format!(
+                "the {what} does not exist in the namespace {}",
+                self.settings.namespace
+            )
+        };
+        let (secret, config_map) = (
+            secret.ok_or_else(|| missing("Secret"))?,
+            config_map.ok_or_else(|| missing("ConfigMap volgrow-ca"))?,
+        );
         let part = |key| {
             secret
                 .data
@@ -101,30 +116,53 @@ impl Keeper {
                 .and_then(|data| data.get(key))
                 .map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned())
         };
-        let [authorities, certificate, key] = [CA_KEY, "tls.crt", "tls.key"].map(|key| part(key).unwrap_or_default());
+        let [authorities, certificate, key] =
+            [CA_KEY, "tls.crt", "tls.key"].map(|key| part(key).unwrap_or_default());
         let name = cluster::coordinator_name(&self.settings.namespace);
-        let identity = certificates::identity(&certificate, &key)
-            .and_then(|identity| Trust::new(&authorities, &name)?.check(&identity).map(|()| identity));
+        let identity = certificates::identity(&certificate, &key).and_then(|identity| {
+            Trust::new(&authorities, &name)?
+                .check(&identity)
+                .map(|()| identity)
+        });
 
         let mut wait = LONGEST_WAIT;
         if self.settings.user_secret.is_none() {
-            let renew_at = secret.annotations().get(RENEW_AT).and_then(|text| text.parse::<Timestamp>().ok());
-            let left = renew_at.and_then(|due| Duration::try_from(due.duration_since(Timestamp::now())).ok());
+            let renew_at = secret
+                .annotations()
+                .get(RENEW_AT)
+                .and_then(|text| text.parse::<Timestamp>().ok());
+            let left = renew_at
+                .and_then(|due| Duration::try_from(due.duration_since(Timestamp::now())).ok());
             match left.filter(|_| identity.is_ok()) {
                 Some(left) => wait = wait.min(left),
-                None => return self.renew(secret, &authorities, &name).await.map(|()| RETRY),
+                None => {
+                    return self
+                        .renew(secret, &authorities, &name)
+                        .await
+                        .map(|()| RETRY);
+                }
             }
         }
         let identity = identity.map_err(|error| {
-            format!("it needs ca.crt, tls.key, and a tls.crt for {name} as server and client: {error}")
+            format!(
+                "it needs ca.crt, tls.key, and a tls.crt for {name} as server and client: {error}"
+            )
         })?;
         // Agents learn of a new CA before they meet a certificate from it.
         if config_map.data.as_ref().and_then(|data| data.get(CA_KEY)) != Some(&authorities) {
             let patch = json!({ "metadata": { "resourceVersion": config_map.resource_version() }, "data": { CA_KEY: authorities } });
-            self.config_maps.patch(CA_CONFIG_MAP, &PatchParams::default(), &Patch::Merge(patch)).await?;
+            self.config_maps
+                .patch(CA_CONFIG_MAP, &PatchParams::default(), &Patch::Merge(patch))
+                .await?;
         }
-        if self.identity.borrow().as_ref().is_none_or(|current| current.cert != identity.cert) {
-            self.server.send_replace(Some(tls::coordinator_server(identity.clone())?));
+        if self
+            .identity
+            .borrow()
+            .as_ref()
+            .is_none_or(|current| current.cert != identity.cert)
+        {
+            self.server
+                .send_replace(Some(tls::coordinator_server(identity.clone())?));
             self.identity.send_replace(Some(identity));
             tracing::info!("certificate loaded");
         }
@@ -132,8 +170,17 @@ impl Keeper {
     }
 
     /// Only writes the Secret. The watch brings it back, to this coordinator and to any other.
-    async fn renew(&self, secret: &Secret, old_authorities: &str, name: &str) -> Result<(), Failure> {
-        let Bundle { authorities, certificate, key } = certificates::issue(name, self.settings.lifetime)?;
+    async fn renew(
+        &self,
+        secret: &Secret,
+        old_authorities: &str,
+        name: &str,
+    ) -> Result<(), Failure> {
+        let Bundle {
+            authorities,
+            certificate,
+            key,
+        } = certificates::issue(name, self.settings.lifetime)?;
         // The previous CA stays, for a coordinator that has yet to see this.
         let previous = old_authorities
             .split_inclusive(END_OF_CERTIFICATE)
@@ -146,7 +193,9 @@ impl Keeper {
             },
             "stringData": { CA_KEY: authorities + previous.unwrap_or_default(), "tls.crt": certificate, "tls.key": key },
         });
-        self.secrets.patch(TLS_SECRET, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        self.secrets
+            .patch(TLS_SECRET, &PatchParams::default(), &Patch::Merge(patch))
+            .await?;
         Ok(())
     }
 }

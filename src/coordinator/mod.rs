@@ -60,28 +60,45 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
     if let Some(address) = config.health_listen {
         telemetry::serve(address, health.clone(), registry).await?;
     }
-    let authenticator = config
+    let authenticator = config.tls.as_ref().map(|tls| {
+        authenticate::Authenticator::new(client.clone(), &tls.namespace, config.token_interval)
+    });
+    let keeper = config
         .tls
-        .as_ref()
-        .map(|tls| authenticate::Authenticator::new(client.clone(), &tls.namespace, config.token_interval));
-    let keeper = config.tls.map(|settings| identity::Keeper::new(&client, settings));
+        .map(|settings| identity::Keeper::new(&client, settings));
     let identity = keeper.as_ref().map(|keeper| keeper.identity.subscribe());
-    let listener = Listener::bind(config.listen, keeper.as_ref().map(|keeper| keeper.server.subscribe())).await?;
+    let listener = Listener::bind(
+        config.listen,
+        keeper.as_ref().map(|keeper| keeper.server.subscribe()),
+    )
+    .await?;
 
     let (messages, inbox) = mpsc::channel(256);
     let mut parts = JoinSet::new();
     if let Some(address) = config.admin_listen {
-        let service = admin::Service { messages: messages.clone(), identity: identity.clone() };
+        let service = admin::Service {
+            messages: messages.clone(),
+            identity: identity.clone(),
+        };
         parts.spawn(service.serve(Listener::bind(address, None).await?, shutdown.clone()));
     }
-    parts.spawn(server::serve(listener, messages, authenticator, shutdown.clone()));
+    parts.spawn(server::serve(
+        listener,
+        messages,
+        authenticator,
+        shutdown.clone(),
+    ));
     if let Some(keeper) = keeper {
         parts.spawn(async {
             keeper.run().await;
             Ok(())
         });
     }
-    let can_serve = move || identity.as_ref().is_none_or(|identity| identity.borrow().is_some());
+    let can_serve = move || {
+        identity
+            .as_ref()
+            .is_none_or(|identity| identity.borrow().is_some())
+    };
     // Nothing needs finishing: whichever coordinator comes next is told everything again.
     tokio::select! {
         Some(ended) = parts.join_next() => Ok(ended??),

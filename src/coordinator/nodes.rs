@@ -43,7 +43,12 @@ enum Doubt {
 
 impl Roster {
     pub fn new(rule: AbsenceRule) -> Self {
-        Self { rule, nodes: Mirror::default(), index: None, doubts: HashMap::new() }
+        Self {
+            rule,
+            nodes: Mirror::default(),
+            index: None,
+            doubts: HashMap::new(),
+        }
     }
 
     pub fn is_synced(&self) -> bool {
@@ -64,7 +69,13 @@ impl Roster {
             Event::Init | Event::InitApply(_) => false,
         };
         self.nodes.apply(event, |node| {
-            (node.name_any(), NodeState { labels: node.labels().clone(), is_down: is_down(&node) })
+            (
+                node.name_any(),
+                NodeState {
+                    labels: node.labels().clone(),
+                    is_down: is_down(&node),
+                },
+            )
         });
         if matters {
             self.index = None;
@@ -73,13 +84,23 @@ impl Roster {
     }
 
     pub fn place(&mut self, affinity: &[NodeSelectorTerm]) -> Placement {
-        let index = || self.nodes.iter().map(|(name, node)| (name, &node.labels)).collect();
+        let index = || {
+            self.nodes
+                .iter()
+                .map(|(name, node)| (name, &node.labels))
+                .collect()
+        };
         self.index.get_or_insert_with(index).place(affinity)
     }
 
     /// Whether the node is registered, and can run an agent.
     pub fn expects_agent(&self, node: &String) -> bool {
-        let is_linux = |state: &NodeState| state.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux");
+        let is_linux = |state: &NodeState| {
+            state
+                .labels
+                .get("kubernetes.io/os")
+                .is_none_or(|os| os == "linux")
+        };
         self.nodes.get(node).is_some_and(is_linux)
     }
 
@@ -106,9 +127,13 @@ impl Roster {
     pub fn review(&mut self, absent: &[&String], now: Instant) {
         let mut earlier = std::mem::take(&mut self.doubts);
         for node in absent {
-            let has_cause = self.rule.is_only_replica || self.nodes.get(node).is_none_or(|state| state.is_down);
-            let doubt = earlier.remove(*node).or(has_cause.then_some(Doubt::Since(now)));
-            self.doubts.extend(doubt.map(|doubt| ((*node).clone(), doubt)));
+            let has_cause =
+                self.rule.is_only_replica || self.nodes.get(node).is_none_or(|state| state.is_down);
+            let doubt = earlier
+                .remove(*node)
+                .or(has_cause.then_some(Doubt::Since(now)));
+            self.doubts
+                .extend(doubt.map(|doubt| ((*node).clone(), doubt)));
         }
     }
 
@@ -116,15 +141,24 @@ impl Roster {
     pub fn absence(&self, node: &String, now: Instant) -> Presence {
         let answer_timeout = self.rule.timeout / AGENT_ANSWER_SHARE;
         let is_overdue = match self.doubts.get(node) {
-            Some(Doubt::Since(since)) => now.duration_since(*since) + answer_timeout >= self.rule.timeout,
+            Some(Doubt::Since(since)) => {
+                now.duration_since(*since) + answer_timeout >= self.rule.timeout
+            }
             Some(Doubt::Answered) | None => false,
         };
-        Presence::Absent { is_overdue, is_expected: self.expects_agent(node), answer_timeout }
+        Presence::Absent {
+            is_overdue,
+            is_expected: self.expects_agent(node),
+            answer_timeout,
+        }
     }
 }
 
 fn is_down(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = node
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
 }
 
@@ -146,11 +180,20 @@ mod tests {
     fn is_overdue_after(roster: &mut Roster, seconds: u64) -> bool {
         let (name, now) = ("a".to_owned(), Instant::now());
         roster.review(&[&name], now);
-        matches!(roster.absence(&name, now + Duration::from_secs(seconds)), Presence::Absent { is_overdue: true, .. })
+        matches!(
+            roster.absence(&name, now + Duration::from_secs(seconds)),
+            Presence::Absent {
+                is_overdue: true,
+                ..
+            }
+        )
     }
 
     fn roster(is_only_replica: bool) -> Roster {
-        let mut roster = Roster::new(AbsenceRule { timeout: TIMEOUT, is_only_replica });
+        let mut roster = Roster::new(AbsenceRule {
+            timeout: TIMEOUT,
+            is_only_replica,
+        });
         roster.apply(Event::Apply(node("True")));
         roster
     }

@@ -90,14 +90,32 @@ pub async fn run(
     can_serve: impl Fn() -> bool + Send + 'static,
 ) {
     let updates = select_all([
-        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::volume_changed),
-        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::claim_changed),
-        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::node_changed),
-        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::class_changed),
-        work::updates(cluster::watch(Api::all(client.clone()), Config::default()), State::attachment_changed),
+        work::updates(
+            cluster::watch(Api::all(client.clone()), Config::default()),
+            State::volume_changed,
+        ),
+        work::updates(
+            cluster::watch(Api::all(client.clone()), Config::default()),
+            State::claim_changed,
+        ),
+        work::updates(
+            cluster::watch(Api::all(client.clone()), Config::default()),
+            State::node_changed,
+        ),
+        work::updates(
+            cluster::watch(Api::all(client.clone()), Config::default()),
+            State::class_changed,
+        ),
+        work::updates(
+            cluster::watch(Api::all(client.clone()), Config::default()),
+            State::attachment_changed,
+        ),
         work::updates(ReceiverStream::new(inbox), State::receive),
     ]);
-    let writer = Writer { client, counts: metrics.writes.clone() };
+    let writer = Writer {
+        client,
+        counts: metrics.writes.clone(),
+    };
     let state = State {
         rights,
         metrics,
@@ -159,21 +177,39 @@ impl Controller for State {
         let volume = self.volumes.get(&name)?;
         let subject = self.subject(volume);
         let agent = match &placement {
-            Placement::On(node) => {
-                Agent { placement: &placement, presence: self.presence(node), report: self.agents.report(node, &name) }
-            }
-            _ => Agent { placement: &placement, presence: Presence::Connected, report: None },
+            Placement::On(node) => Agent {
+                placement: &placement,
+                presence: self.presence(node),
+                report: self.agents.report(node, &name),
+            },
+            _ => Agent {
+                placement: &placement,
+                presence: Presence::Connected,
+                report: None,
+            },
         };
         let writes = decide(subject, agent, self.rights, Timestamp::now());
         if writes == Writes::default() && waiting.is_empty() {
             return None;
         }
-        Some(write(writer.clone(), volume.clone(), subject.claim.cloned(), writes, waiting).boxed())
+        Some(
+            write(
+                writer.clone(),
+                volume.clone(),
+                subject.claim.cloned(),
+                writes,
+                waiting,
+            )
+            .boxed(),
+        )
     }
 
     fn finish(&mut self, name: &str, written: Written) -> bool {
         let name = name.to_owned();
-        if let Some(claim) = written.claim.filter(|claim| self.claims.get(&claim.key).is_some()) {
+        if let Some(claim) = written
+            .claim
+            .filter(|claim| self.claims.get(&claim.key).is_some())
+        {
             self.learn_claim(claim);
         }
         if let Some((volume, known)) = written.volume.zip(self.volumes.get_mut(&name))
@@ -182,7 +218,10 @@ impl Controller for State {
             *known = volume;
         }
         if !written.undelivered.is_empty() {
-            self.undelivered.entry(name).or_default().extend(written.undelivered);
+            self.undelivered
+                .entry(name)
+                .or_default()
+                .extend(written.undelivered);
         }
         !written.failed
     }
@@ -190,12 +229,18 @@ impl Controller for State {
 
 /// Whether `version` comes before `known`. A watch can lag behind the answer to our own write.
 fn is_older(version: &str, known: &str) -> bool {
-    version.parse::<u128>().ok().zip(known.parse().ok()).is_some_and(|(version, known)| version < known)
+    version
+        .parse::<u128>()
+        .ok()
+        .zip(known.parse().ok())
+        .is_some_and(|(version, known)| version < known)
 }
 
 /// Whether the volume's agent is being sought, or was not found.
 fn is_in_doubt(status: &Status) -> bool {
-    status.agent_sought_at.is_some() || status.has(Reason::AgentMissing) || status.has(Reason::NoNode)
+    status.agent_sought_at.is_some()
+        || status.has(Reason::AgentMissing)
+        || status.has(Reason::NoNode)
 }
 
 impl State {
@@ -204,7 +249,11 @@ impl State {
     }
 
     fn presence(&self, node: &String) -> Presence {
-        if self.agents.session(node).is_some() { Presence::Connected } else { self.nodes.absence(node, Instant::now()) }
+        if self.agents.session(node).is_some() {
+            Presence::Connected
+        } else {
+            self.nodes.absence(node, Instant::now())
+        }
     }
 
     fn class_changed(&mut self, event: Event<StorageClass>) {
@@ -216,7 +265,12 @@ impl State {
         let relisted = matches!(event, Event::InitDone);
         if let Event::Apply(attachment) | Event::Delete(attachment) = &event {
             // The volume may have to be taken from its agent, whatever else about it keeps failing.
-            attachment.spec.source.persistent_volume_name.iter().for_each(|volume| self.queue.add_urgently(volume));
+            attachment
+                .spec
+                .source
+                .persistent_volume_name
+                .iter()
+                .for_each(|volume| self.queue.add_urgently(volume));
         }
         self.attachments.apply(event);
         if relisted {
@@ -228,21 +282,26 @@ impl State {
         let relisted = matches!(event, Event::InitDone);
         if let Event::Apply(volume) = &event {
             let name = volume.name_any();
-            if self
-                .volumes
-                .get(&name)
-                .is_some_and(|known| is_older(&volume.resource_version().unwrap_or_default(), &known.version))
-            {
+            if self.volumes.get(&name).is_some_and(|known| {
+                is_older(
+                    &volume.resource_version().unwrap_or_default(),
+                    &known.version,
+                )
+            }) {
                 return;
             }
             self.queue.add(&name);
         }
         let sought = match &event {
-            Event::Apply(volume) => Some(volume.name_any()).filter(|name| self.status(name).is_some_and(is_in_doubt)),
+            Event::Apply(volume) => {
+                Some(volume.name_any()).filter(|name| self.status(name).is_some_and(is_in_doubt))
+            }
             _ => None,
         };
-        self.volumes.apply(event, |volume| (volume.name_any(), volume.into()));
-        if let Some(name) = sought.filter(|name| self.status(name).is_some_and(|status| !is_in_doubt(status)))
+        self.volumes
+            .apply(event, |volume| (volume.name_any(), volume.into()));
+        if let Some(name) =
+            sought.filter(|name| self.status(name).is_some_and(|status| !is_in_doubt(status)))
             && let Placement::On(node) = self.placement(&name)
             && self.agents.session(&node).is_none()
         {
@@ -267,8 +326,15 @@ impl State {
     }
 
     fn learn_claim(&mut self, claim: Claim) {
-        if self.claims.get(&claim.key).is_none_or(|known| !is_older(&claim.version, &known.version)) {
-            claim.volume.iter().for_each(|volume| self.queue.add(volume));
+        if self
+            .claims
+            .get(&claim.key)
+            .is_none_or(|known| !is_older(&claim.version, &known.version))
+        {
+            claim
+                .volume
+                .iter()
+                .for_each(|volume| self.queue.add(volume));
             self.claims.apply(Event::Apply(claim), Claim::keyed);
         }
     }
@@ -285,18 +351,25 @@ impl State {
             return;
         }
         // Node by node, so that an agent learns of PVs that share a filesystem together.
-        let unlabelled = self.volumes.values().filter(|volume| volume.node_label.is_none());
+        let unlabelled = self
+            .volumes
+            .values()
+            .filter(|volume| volume.node_label.is_none());
         let mut names: Vec<_> = unlabelled.map(|volume| volume.name.clone()).collect();
         names.sort_by_cached_key(|name| self.placement(name));
         names.iter().for_each(|name| self.queue.add(name));
-        self.volumes.values().for_each(|volume| self.queue.add(&volume.name));
+        self.volumes
+            .values()
+            .for_each(|volume| self.queue.add(&volume.name));
         for message in std::mem::take(&mut self.early_messages) {
             self.receive(message);
         }
     }
 
     fn placement(&mut self, name: &String) -> Placement {
-        let Some(volume) = self.volumes.get(name) else { return Placement::Nowhere };
+        let Some(volume) = self.volumes.get(name) else {
+            return Placement::Nowhere;
+        };
         let is_attachable = match &volume.source {
             Some(Source::Local(_) | Source::HostPath(_)) => false,
             Some(Source::Attached(_)) if self.subject(volume).is_opted_in(self.rights) => true,
@@ -304,7 +377,11 @@ impl State {
         };
         let mut attached = self.attachments.nodes(name).filter(|_| is_attachable);
         if let Some(node) = attached.next() {
-            return if attached.all(|other| other == node) { Placement::On(node.clone()) } else { Placement::Several };
+            return if attached.all(|other| other == node) {
+                Placement::On(node.clone())
+            } else {
+                Placement::Several
+            };
         }
         match self.nodes.place(&volume.affinity) {
             Placement::Nowhere | Placement::Several if is_attachable => Placement::Detached,
@@ -313,11 +390,17 @@ impl State {
     }
 
     fn subject<'a>(&'a self, volume: &'a Volume) -> Subject<'a> {
-        let claim = volume.claim.as_ref().and_then(|(key, _)| self.claims.get(key));
+        let claim = volume
+            .claim
+            .as_ref()
+            .and_then(|(key, _)| self.claims.get(key));
         Subject {
             volume,
             claim: claim.filter(|claim| volume.is_bound_to(claim)),
-            class: volume.class.as_ref().and_then(|class| self.classes.get(class)),
+            class: volume
+                .class
+                .as_ref()
+                .and_then(|class| self.classes.get(class)),
         }
     }
 
@@ -326,7 +409,12 @@ impl State {
             return self.early_messages.push(message);
         }
         match message {
-            Message::Reports { session, mut reports, removed, reply } => {
+            Message::Reports {
+                session,
+                mut reports,
+                removed,
+                reply,
+            } => {
                 for report in &mut reports {
                     date_on_arrival(report, self.volumes.get(&report.name));
                 }
@@ -335,7 +423,9 @@ impl State {
                 let answer = self.agents.update(&session, reports, &removed).map(|()| {
                     self.nodes.agent_connected(&session.node);
                     let here = Placement::On(session.node);
-                    let (own, foreign): (Vec<_>, _) = names.into_iter().partition(|name| self.placement(name) == here);
+                    let (own, foreign): (Vec<_>, _) = names
+                        .into_iter()
+                        .partition(|name| self.placement(name) == here);
                     own.iter().for_each(|name| self.queue.add(name));
                     foreign
                 });
@@ -362,7 +452,11 @@ impl State {
 
     /// No event marks the end of a cool-down, or of what refused a raise.
     fn look_at_waiting_raises(&mut self) {
-        for (name, status) in self.volumes.iter().filter_map(|(name, volume)| Some((name, volume.status.as_ref()?))) {
+        for (name, status) in self
+            .volumes
+            .iter()
+            .filter_map(|(name, volume)| Some((name, volume.status.as_ref()?)))
+        {
             let is_cooling = status.has(Reason::CoolingDown);
             if is_cooling || status.last_request.is_some_and(|last| !last.made) {
                 self.queue.add(name);
@@ -373,11 +467,21 @@ impl State {
     /// Looks for nodes whose agent is missing, and brings the metrics up to date.
     fn take_stock(&mut self) {
         let by_node = self.volumes_by_node();
-        self.agents.forget_disconnected(|node| by_node.contains_key(node));
-        let absent: Vec<_> = by_node.keys().filter(|node| self.agents.session(node).is_none()).collect();
+        self.agents
+            .forget_disconnected(|node| by_node.contains_key(node));
+        let absent: Vec<_> = by_node
+            .keys()
+            .filter(|node| self.agents.session(node).is_none())
+            .collect();
         self.nodes.review(&absent, Instant::now());
         for node in absent {
-            let is_overdue = matches!(self.presence(node), Presence::Absent { is_overdue: true, .. });
+            let is_overdue = matches!(
+                self.presence(node),
+                Presence::Absent {
+                    is_overdue: true,
+                    ..
+                }
+            );
             for volume in &by_node[node] {
                 if is_overdue || self.status(volume).is_some_and(is_in_doubt) {
                     self.queue.add(volume);
@@ -385,16 +489,30 @@ impl State {
             }
         }
 
-        let connected: HashSet<_> = self.agents.connected().map(|session| &session.node).collect();
-        let expected = by_node.keys().filter(|node| self.nodes.expects_agent(node) || connected.contains(node));
+        let connected: HashSet<_> = self
+            .agents
+            .connected()
+            .map(|session| &session.node)
+            .collect();
+        let expected = by_node
+            .keys()
+            .filter(|node| self.nodes.expects_agent(node) || connected.contains(node));
         self.metrics.count_nodes(&connected, &expected.collect());
         self.metrics.count_volumes(self.volumes.values());
     }
 
     fn volumes_by_node(&mut self) -> HashMap<String, Vec<String>> {
-        let labelled = self.volumes.values().filter(|volume| volume.node_label.is_some());
+        let labelled = self
+            .volumes
+            .values()
+            .filter(|volume| volume.node_label.is_some());
         let mut by_label = HashMap::<_, Vec<_>>::new();
-        labelled.for_each(|volume| by_label.entry(volume.node_label.clone()).or_default().push(volume.name.clone()));
+        labelled.for_each(|volume| {
+            by_label
+                .entry(volume.node_label.clone())
+                .or_default()
+                .push(volume.name.clone())
+        });
         // A label may be a shortened name, and placing one volume for each is far cheaper than placing all.
         let named = |volumes: Vec<String>| match self.placement(&volumes[0]) {
             Placement::On(node) => Some((node, volumes)),

@@ -59,10 +59,19 @@ pub async fn serve(
     shutdown: CancellationToken,
 ) -> Result<(), rpc::Error> {
     tracing::info!(address = %listener.address, "serving gRPC");
-    let service = Service { messages, authenticator: authenticator.map(Arc::new), sessions: AtomicU64::new(0) };
-    let service = coordinator_server::CoordinatorServer::new(service).max_decoding_message_size(rpc::LARGEST_REQUEST);
-    let routes = Routes::new(service).into_axum_router().layer(map_request(limit_first_request));
-    listener.serve(coordinator_server::SERVICE_NAME, routes.into(), shutdown).await
+    let service = Service {
+        messages,
+        authenticator: authenticator.map(Arc::new),
+        sessions: AtomicU64::new(0),
+    };
+    let service = coordinator_server::CoordinatorServer::new(service)
+        .max_decoding_message_size(rpc::LARGEST_REQUEST);
+    let routes = Routes::new(service)
+        .into_axum_router()
+        .layer(map_request(limit_first_request));
+    listener
+        .serve(coordinator_server::SERVICE_NAME, routes.into(), shutdown)
+        .await
 }
 
 /// The first request is decoded before its token is checked, and may take 200 times its size to hold.
@@ -72,10 +81,14 @@ async fn limit_first_request(request: extract::Request) -> extract::Request {
     let check = move |chunk: Result<prost::bytes::Bytes, axum::Error>| {
         let chunk = chunk?;
         prefix.extend(chunk.iter().take(5 - prefix.len()));
-        match prefix.get(1..).and_then(|length| length.try_into().ok()).map(u32::from_be_bytes) {
-            Some(length) if length > LARGEST_FIRST_REQUEST => {
-                Err(axum::Error::new(Status::out_of_range("the first request may have at most 64 KiB")))
-            }
+        match prefix
+            .get(1..)
+            .and_then(|length| length.try_into().ok())
+            .map(u32::from_be_bytes)
+        {
+            Some(length) if length > LARGEST_FIRST_REQUEST => Err(axum::Error::new(
+                Status::out_of_range("the first request may have at most 64 KiB"),
+            )),
             _ => Ok(chunk),
         }
     };
@@ -86,30 +99,66 @@ async fn limit_first_request(request: extract::Request) -> extract::Request {
 impl coordinator_server::Coordinator for Service {
     type ReportStream = ReceiverStream<Result<ReportResponse, Status>>;
 
-    async fn report(&self, request: Request<Streaming<ReportRequest>>) -> Result<Response<Self::ReportStream>, Status> {
+    async fn report(
+        &self,
+        request: Request<Streaming<ReportRequest>>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
         let peer = request.remote_addr();
         let mut requests = request.into_inner();
-        let first = timeout(FIRST_REQUEST_DEADLINE, requests.message()).await.unwrap_or(Ok(None))?;
-        let first =
-            first.filter(|first| (1..=253).contains(&first.node.len()) && printable(&first.node, 253) == first.node);
-        let first = first.ok_or_else(|| Status::invalid_argument("the first request must name the node"))?;
+        let first = timeout(FIRST_REQUEST_DEADLINE, requests.message())
+            .await
+            .unwrap_or(Ok(None))?;
+        let first = first.filter(|first| {
+            (1..=253).contains(&first.node.len()) && printable(&first.node, 253) == first.node
+        });
+        let first = first
+            .ok_or_else(|| Status::invalid_argument("the first request must name the node"))?;
         if !(first.volumes.is_empty() && first.removed.is_empty()) {
-            return Err(Status::invalid_argument("the first request must carry no volumes"));
+            return Err(Status::invalid_argument(
+                "the first request must carry no volumes",
+            ));
         }
-        let token = first.credentials.as_ref().map(|credentials| credentials.token.clone()).unwrap_or_default();
+        let token = first
+            .credentials
+            .as_ref()
+            .map(|credentials| credentials.token.clone())
+            .unwrap_or_default();
         if let Some(authenticator) = &self.authenticator {
             let checked = authenticator.check(&token, &first.node).await;
-            checked.inspect_err(|refusal| tracing::warn!(?peer, cause = refusal.message(), "turned an agent away"))?;
+            checked.inspect_err(|refusal| {
+                tracing::warn!(?peer, cause = refusal.message(), "turned an agent away")
+            })?;
         }
-        let address = first.address.parse().ok().map(|stated: SocketAddr| match peer {
-            Some(peer) if stated.ip().is_unspecified() => SocketAddr::new(peer.ip(), stated.port()),
-            _ => stated,
-        });
+        let address = first
+            .address
+            .parse()
+            .ok()
+            .map(|stated: SocketAddr| match peer {
+                Some(peer) if stated.ip().is_unspecified() => {
+                    SocketAddr::new(peer.ip(), stated.port())
+                }
+                _ => stated,
+            });
         let number = self.sessions.fetch_add(1, Ordering::Relaxed);
-        let session = Session { number, node: first.node.clone(), address, certificate: Arc::default() };
+        let session = Session {
+            number,
+            node: first.node.clone(),
+            address,
+            certificate: Arc::default(),
+        };
         let (answers, outbox) = mpsc::channel(1);
         let (messages, authenticator) = (self.messages.clone(), self.authenticator.clone());
-        tokio::spawn(Stream { session, token, requests, answers, messages, authenticator }.run(first));
+        tokio::spawn(
+            Stream {
+                session,
+                token,
+                requests,
+                answers,
+                messages,
+                authenticator,
+            }
+            .run(first),
+        );
         Ok(Response::new(ReceiverStream::new(outbox)))
     }
 }
@@ -123,7 +172,10 @@ impl Stream {
             cause = ended.as_ref().err().map(Status::message),
             "agent disconnected"
         );
-        let _ = self.messages.send(Message::Disconnected(self.session)).await;
+        let _ = self
+            .messages
+            .send(Message::Disconnected(self.session))
+            .await;
         if let Err(status) = ended {
             let _ = self.answers.send(Err(status)).await;
         }
@@ -146,7 +198,9 @@ impl Stream {
                     () = sleep_until(due) => break,
                     request = self.requests.message() => request?,
                 };
-                let Some(request) = request else { return Ok(()) };
+                let Some(request) = request else {
+                    return Ok(());
+                };
                 self.take(request).await?;
             }
             authenticator.check(&self.token, &self.session.node).await?;
@@ -154,24 +208,43 @@ impl Stream {
     }
 
     async fn take(&mut self, request: ReportRequest) -> Result<(), Status> {
-        let ReportRequest { volumes, removed, credentials, .. } = request;
+        let ReportRequest {
+            volumes,
+            removed,
+            credentials,
+            ..
+        } = request;
         if volumes.len() > MAX_VOLUMES_PER_NODE {
             return Err(refusal(Rejection::TooManyVolumes));
         }
         if let Some(credentials) = credentials {
             if credentials.certificate.len() > LARGEST_CERTIFICATE {
-                return Err(Status::invalid_argument("a certificate may have at most 16 KiB"));
+                return Err(Status::invalid_argument(
+                    "a certificate may have at most 16 KiB",
+                ));
             }
-            (self.token, self.session.certificate) = (credentials.token, credentials.certificate.into());
+            (self.token, self.session.certificate) =
+                (credentials.token, credentials.certificate.into());
         }
-        let reports = volumes.into_iter().map(Report::try_from).collect::<Result<_, InvalidMessage>>();
+        let reports = volumes
+            .into_iter()
+            .map(Report::try_from)
+            .collect::<Result<_, InvalidMessage>>();
         let reports = reports.map_err(|invalid| Status::invalid_argument(invalid.to_string()))?;
         let stopping = || Status::unavailable("the coordinator is stopping");
         let (reply, answer) = oneshot::channel();
-        let message = Message::Reports { session: self.session.clone(), reports, removed, reply };
+        let message = Message::Reports {
+            session: self.session.clone(),
+            reports,
+            removed,
+            reply,
+        };
         self.messages.send(message).await.map_err(|_| stopping())?;
         let rejected = answer.await.map_err(|_| stopping())?.map_err(refusal)?;
-        self.answers.send(Ok(ReportResponse { rejected })).await.map_err(|_| Status::cancelled("the agent has gone"))
+        self.answers
+            .send(Ok(ReportResponse { rejected }))
+            .await
+            .map_err(|_| Status::cancelled("the agent has gone"))
     }
 }
 

@@ -47,16 +47,34 @@ pub async fn write(
     writes: Writes,
     waiting: Vec<Notice>,
 ) -> Written {
-    let mut update = Update { writer, volume, claim, written: Written { undelivered: waiting, ..Written::default() } };
+    let mut update = Update {
+        writer,
+        volume,
+        claim,
+        written: Written {
+            undelivered: waiting,
+            ..Written::default()
+        },
+    };
     let result = update.write_all(writes).await;
     let failed = update.written.failed || result.is_err() || !update.written.undelivered.is_empty();
-    Written { failed, ..update.written }
+    Written {
+        failed,
+        ..update.written
+    }
 }
 
 impl Update {
     async fn write_all(&mut self, mut writes: Writes) -> Result<(), WriteFailure> {
-        if let Some(label) = writes.node_label.take_if(|_| self.volume.node_label.is_some()) {
-            self.patch_volume(&Writes { node_label: Some(label), ..Writes::default() }).await?;
+        if let Some(label) = writes
+            .node_label
+            .take_if(|_| self.volume.node_label.is_some())
+        {
+            self.patch_volume(&Writes {
+                node_label: Some(label),
+                ..Writes::default()
+            })
+            .await?;
         }
         self.patch_claim_status(&writes).await?;
         if let Some(size) = writes.request {
@@ -72,28 +90,52 @@ impl Update {
         }
         self.patch_volume(&writes).await?;
         if let Some(capacity) = writes.capacity {
-            tracing::info!(volume = self.volume.name, capacity = quantity::format(capacity), "published");
+            tracing::info!(
+                volume = self.volume.name,
+                capacity = quantity::format(capacity),
+                "published"
+            );
         }
         Ok(())
     }
 
     async fn patch_volume(&mut self, writes: &Writes) -> Result<(), WriteFailure> {
-        let Some(patch) = volume_patch(&self.volume, writes) else { return Ok(()) };
+        let Some(patch) = volume_patch(&self.volume, writes) else {
+            return Ok(());
+        };
         let api = Api::<PersistentVolume>::all(self.writer.client.clone());
         let (name, options) = (&self.volume.name, cluster::patch_options(false));
-        self.volume = self.writer.call("volume", name, api.patch(name, &options, &Patch::Merge(patch))).await?.into();
+        self.volume = self
+            .writer
+            .call(
+                "volume",
+                name,
+                api.patch(name, &options, &Patch::Merge(patch)),
+            )
+            .await?
+            .into();
         self.written.volume = Some(self.volume.clone());
         Ok(())
     }
 
     async fn patch_claim_status(&mut self, writes: &Writes) -> Result<(), WriteFailure> {
-        let Some(claim) = &self.claim else { return Ok(()) };
-        let Some(patch) = claim_patch(claim, writes) else { return Ok(()) };
-        let api = Api::<PersistentVolumeClaim>::namespaced(self.writer.client.clone(), &claim.key.namespace);
+        let Some(claim) = &self.claim else {
+            return Ok(());
+        };
+        let Some(patch) = claim_patch(claim, writes) else {
+            return Ok(());
+        };
+        let api = Api::<PersistentVolumeClaim>::namespaced(
+            self.writer.client.clone(),
+            &claim.key.namespace,
+        );
         // Strategic, so that the conditions of others are merged with ours and not replaced.
         let (options, patch) = (cluster::patch_options(false), Patch::Strategic(patch));
         let request = api.patch_status(&claim.key.name, &options, &patch);
-        let updated = self.writer.call("claim", &self.volume.name, request).await?;
+        let updated = self
+            .writer
+            .call("claim", &self.volume.name, request)
+            .await?;
         self.learn_claim(updated);
         Ok(())
     }
@@ -106,20 +148,31 @@ impl Update {
     /// Returns the event that tells how it went, unless it has to be tried again.
     async fn raise_request(&mut self, size: Bytes) -> Option<Notice> {
         let (claim, size) = (self.claim.clone()?, quantity::format(size));
-        let api = Api::<PersistentVolumeClaim>::namespaced(self.writer.client.clone(), &claim.key.namespace);
+        let api = Api::<PersistentVolumeClaim>::namespaced(
+            self.writer.client.clone(),
+            &claim.key.namespace,
+        );
         let mut patch = guard(&claim.uid, &claim.version);
         patch["spec"]["resources"]["requests"]["storage"] = json!(size);
         let (options, patch) = (cluster::patch_options(false), Patch::Merge(patch));
-        let answer = self.writer.call("request", &self.volume.name, api.patch(&claim.key.name, &options, &patch)).await;
+        let answer = self
+            .writer
+            .call(
+                "request",
+                &self.volume.name,
+                api.patch(&claim.key.name, &options, &patch),
+            )
+            .await;
         let warning = answer.is_err();
         let (reason, outcome) = match answer {
             Ok(updated) => {
                 self.learn_claim(updated);
                 ("RequestRaised", format!("was raised to {size}."))
             }
-            Err(WriteFailure::Refused(why)) => {
-                ("RequestRefused", format!("cannot be raised to {size}: {}", printable(&why, 700)))
-            }
+            Err(WriteFailure::Refused(why)) => (
+                "RequestRefused",
+                format!("cannot be raised to {size}: {}", printable(&why, 700)),
+            ),
             Err(WriteFailure::Conflict | WriteFailure::Transient) => {
                 self.written.failed = true;
                 return None;
@@ -137,8 +190,11 @@ impl Update {
     async fn announce(&self, notice: &Notice) -> bool {
         let volume = events::about::<PersistentVolume>(None, &self.volume.name, &self.volume.uid);
         let on_claim = async {
-            let Some(Claim { key, uid, .. }) = &self.claim else { return true };
-            let claim = events::about::<PersistentVolumeClaim>(Some(&key.namespace), &key.name, uid);
+            let Some(Claim { key, uid, .. }) = &self.claim else {
+                return true;
+            };
+            let claim =
+                events::about::<PersistentVolumeClaim>(Some(&key.namespace), &key.name, uid);
             self.writer.announce(claim, notice).await
         };
         let (on_volume, on_claim) = tokio::join!(self.writer.announce(volume, notice), on_claim);
@@ -161,7 +217,10 @@ fn claim_patch(claim: &Claim, writes: &Writes) -> Option<Value> {
                 "lastTransitionTime": condition.since,
             }]);
         }
-        Some(None) => patch["status"]["conditions"] = json!([{ "type": cluster::ONLINE_GROWTH, "$patch": "delete" }]),
+        Some(None) => {
+            patch["status"]["conditions"] =
+                json!([{ "type": cluster::ONLINE_GROWTH, "$patch": "delete" }])
+        }
         None => {}
     }
     patch.get("status").is_some().then_some(patch)
@@ -173,12 +232,19 @@ fn volume_patch(volume: &Volume, writes: &Writes) -> Option<Value> {
     if let Some(label) = &writes.node_label {
         patch["metadata"]["labels"][cluster::NODE] = json!(label);
     }
-    for (key, value) in cluster::DISK_LABELS.into_iter().zip(writes.disk_labels.iter().flatten()) {
+    for (key, value) in cluster::DISK_LABELS
+        .into_iter()
+        .zip(writes.disk_labels.iter().flatten())
+    {
         patch["metadata"]["labels"][key] = json!(value);
     }
     if let Some(status) = &writes.status {
-        patch["metadata"]["annotations"][cluster::STATUS] =
-            status.as_ref().map(serde_json::to_string).transpose().ok()?.into();
+        patch["metadata"]["annotations"][cluster::STATUS] = status
+            .as_ref()
+            .map(serde_json::to_string)
+            .transpose()
+            .ok()?
+            .into();
     }
     if let Some(capacity) = writes.capacity {
         patch["spec"]["capacity"]["storage"] = quantity::format(capacity).into();

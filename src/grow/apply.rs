@@ -35,28 +35,43 @@ impl<'a> Hold<'a> {
     pub fn take(host: &Host, target: &'a Target, stack: &Stack, step: &Step) -> host::Result<Self> {
         let open = |id| OpenDevice::cached(host, &Block::new(id)?);
         let mut beneath: Vec<_> = match (&step.action, stack.device(step.device)) {
-            (Action::Filesystem(_), _) | (_, None) => stack.devices.iter().map(|device| device.id).collect(),
+            (Action::Filesystem(_), _) | (_, None) => {
+                stack.devices.iter().map(|device| device.id).collect()
+            }
             // A failed path cannot be opened, and the map can grow without it.
             (Action::Multipath, _) => vec![step.device],
             // Whoever holds every PV is alone in counting the group's free extents.
-            (Action::Allocation, Some(Device { layer: Layer::Lvm(volume), .. })) => {
-                volume.group.iter().map(|member| member.device).collect()
-            }
+            (
+                Action::Allocation,
+                Some(Device {
+                    layer: Layer::Lvm(volume),
+                    ..
+                }),
+            ) => volume.group.iter().map(|member| member.device).collect(),
             (_, Some(device)) => device.below.iter().map(|lower| lower.id).collect(),
         };
         beneath.sort_unstable();
-        let locks = beneath.into_iter().map(|id| open(id)?.lock(LOCK_TIMEOUT)).collect::<host::Result<_>>()?;
+        let locks = beneath
+            .into_iter()
+            .map(|id| open(id)?.lock(LOCK_TIMEOUT))
+            .collect::<host::Result<_>>()?;
         let mount = match &target.access {
             Access::Mounted(mount) => Some((mount.open()?, mount)),
             Access::Raw(_) | Access::Idle(_) => None,
         };
-        Ok(Self { locks, device: open(step.device)?, mount })
+        Ok(Self {
+            locks,
+            device: open(step.device)?,
+            mount,
+        })
     }
 
     /// `stack` was measured under this hold, and `step` was planned from it.
     pub fn apply(&self, host: &Host, stack: &Stack, step: &Step) -> Result<(), Finding> {
-        let may_reload = !matches!(step.action, Action::Filesystem(_)) && self.device.block.has("dm").unwrap_or(false);
-        let tuning = may_reload.then(|| Tuning::of_mapped_device(self.device.block.path().to_owned()));
+        let may_reload = !matches!(step.action, Action::Filesystem(_))
+            && self.device.block.has("dm").unwrap_or(false);
+        let tuning =
+            may_reload.then(|| Tuning::of_mapped_device(self.device.block.path().to_owned()));
         let result = self.dispatch(host, stack, step);
         tuning.iter().for_each(Tuning::restore);
         let Err(error) = result else { return Ok(()) };
@@ -67,24 +82,34 @@ impl<'a> Hold<'a> {
             ),
             (Action::Crypt, _) if rejects_key(stack, step, &error) => Finding::new(
                 Reason::KeyRequired,
-                format!("No key unlocks {}. Check --luks-key-file, or its LUKS token. {error}", step.name),
+                format!(
+                    "No key unlocks {}. Check --luks-key-file, or its LUKS token. {error}",
+                    step.name
+                ),
             ),
             _ => explain(error, Reason::StepFailed),
         })
     }
 
     fn dispatch(&self, host: &Host, stack: &Stack, step: &Step) -> host::Result<()> {
-        let mismatch = || host::Error::Changed(format!("{} is not what was planned for", step.name));
+        let mismatch =
+            || host::Error::Changed(format!("{} is not what was planned for", step.name));
         let device = stack.device(step.device).ok_or_else(mismatch)?;
         let only_grows = step.to > step.from || matches!(step.action, Action::LvmIntent(_));
         if !only_grows || step.measure(stack) != Some(step.from) {
             return Err(mismatch());
         }
-        let held: Vec<_> =
-            self.locks.iter().map(|lock| &lock.0.file).chain(self.mount.iter().map(|(file, _)| file)).collect();
+        let held: Vec<_> = self
+            .locks
+            .iter()
+            .map(|lock| &lock.0.file)
+            .chain(self.mount.iter().map(|(file, _)| file))
+            .collect();
         let block = &self.device.block;
         match (&step.action, &device.layer) {
-            (Action::Filesystem(_), _) => self.grow_filesystem(host, &held, stack, step).ok_or_else(mismatch)?,
+            (Action::Filesystem(_), _) => self
+                .grow_filesystem(host, &held, stack, step)
+                .ok_or_else(mismatch)?,
             (Action::Partition, Layer::Partition(entry)) => {
                 partition::grow(host, &self.locks[0].0, block, entry, step.to, &held)
             }
@@ -97,13 +122,19 @@ impl<'a> Hold<'a> {
             }
             (Action::Crypt, Layer::Crypt(crypt)) => {
                 let size = step.to.kernel_sectors().to_string();
-                let resize = Run::new(host, Tool::Cryptsetup, &held).args(["resize", "--size", &size]);
-                luks::with_key(resize, &crypt.key)?.args(["--", &mapper::name(block)?]).output().map(drop)
+                let resize =
+                    Run::new(host, Tool::Cryptsetup, &held).args(["resize", "--size", &size]);
+                luks::with_key(resize, &crypt.key)?
+                    .args(["--", &mapper::name(block)?])
+                    .output()
+                    .map(drop)
             }
             (_, Layer::Lvm(volume)) => {
                 let arguments = lvm_arguments(device, volume, step).ok_or_else(mismatch)?;
                 let result = self.change_lvm(host, volume, step, &arguments);
-                if let (Err(_), Ok(Some(Mapping::Lvm { group, .. }))) = (&result, mapper::identify(host, block)) {
+                if let (Err(_), Ok(Some(Mapping::Lvm { group, .. }))) =
+                    (&result, mapper::identify(host, block))
+                {
                     lvm::forget(host, &group);
                 }
                 result
@@ -112,7 +143,13 @@ impl<'a> Hold<'a> {
         }
     }
 
-    fn change_lvm(&self, host: &Host, volume: &LogicalVolume, step: &Step, arguments: &[String]) -> host::Result<()> {
+    fn change_lvm(
+        &self,
+        host: &Host,
+        volume: &LogicalVolume,
+        step: &Step,
+        arguments: &[String],
+    ) -> host::Result<()> {
         let suspends = matches!(step.action, Action::LogicalVolume(_) | Action::Allocation);
         if !suspends {
             return lvm::change(host, &volume.group_paths(), None, arguments);
@@ -123,7 +160,13 @@ impl<'a> Hold<'a> {
         recover::finish(host, note).and(result)
     }
 
-    fn grow_filesystem(&self, host: &Host, held: &[&File], stack: &Stack, step: &Step) -> Option<host::Result<()>> {
+    fn grow_filesystem(
+        &self,
+        host: &Host,
+        held: &[&File],
+        stack: &Stack,
+        step: &Step,
+    ) -> Option<host::Result<()>> {
         let (_, mount) = self.mount.as_ref()?;
         let run = |tool| Run::new(host, tool, held);
         // Left to read the real mount table, the tools may pick another mount, or hang on a dead one.
@@ -131,23 +174,41 @@ impl<'a> Hold<'a> {
         let output = match &stack.filesystem.as_ref()?.format {
             Format::Ext(ext) => {
                 let blocks = step.to.count(ext.block_size).to_string();
-                let resize = || run(Tool::Resize2fs).arg(self.device.path()).arg(&blocks).output();
+                let resize = || {
+                    run(Tool::Resize2fs)
+                        .arg(self.device.path())
+                        .arg(&blocks)
+                        .output()
+                };
                 // Growing ext4 needs no right to make a mount namespace, so a process without it does without.
-                table.and_then(|table| private_mount::with_mount_table(&table, resize).ok()).unwrap_or_else(resize)
+                table
+                    .and_then(|table| private_mount::with_mount_table(&table, resize).ok())
+                    .unwrap_or_else(resize)
             }
             Format::Xfs(xfs) => {
-                let grow = run(Tool::XfsGrowfs).args(["-D", &step.to.count(xfs.block_size).to_string()]);
+                let grow =
+                    run(Tool::XfsGrowfs).args(["-D", &step.to.count(xfs.block_size).to_string()]);
                 match table {
-                    Some(table) => {
-                        grow.args(["-t", "/proc/self/fd/0"]).arg(&mount.point).input(&table).and_then(Run::output)
-                    }
+                    Some(table) => grow
+                        .args(["-t", "/proc/self/fd/0"])
+                        .arg(&mount.point)
+                        .input(&table)
+                        .and_then(Run::output),
                     None => grow.arg(&mount.point).output(),
                 }
             }
             Format::Btrfs(btrfs) => {
-                let member = btrfs.members.get(stack.devices.iter().position(|device| device.id == step.device)?)?;
+                let member = btrfs.members.get(
+                    stack
+                        .devices
+                        .iter()
+                        .position(|device| device.id == step.device)?,
+                )?;
                 let size = format!("{}:{}", member.id, step.to.0);
-                run(Tool::Btrfs).args(["filesystem", "resize", &size]).arg(&mount.point).output()
+                run(Tool::Btrfs)
+                    .args(["filesystem", "resize", &size])
+                    .arg(&mount.point)
+                    .output()
             }
         };
         Some(output.map(drop))
@@ -161,20 +222,45 @@ fn rejects_key(stack: &Stack, step: &Step, error: &host::Error) -> bool {
 
 fn lvm_arguments(device: &Device, volume: &LogicalVolume, step: &Step) -> Option<Vec<String>> {
     let name = volume.name.clone();
-    let extend = |name| vec!["lvextend".to_owned(), format!("--extents={}", step.to.count(volume.extent_size)), name];
+    let extend = |name| {
+        vec![
+            "lvextend".to_owned(),
+            format!("--extents={}", step.to.count(volume.extent_size)),
+            name,
+        ]
+    };
     Some(match &step.action {
         Action::LvmIntent(intent) => {
             let (old, new) = (volume.intent.tags(), intent.tags());
-            let removed = old.iter().filter(|tag| !new.contains(tag)).map(|tag| format!("--deltag={tag}"));
-            let added = new.iter().filter(|tag| !old.contains(tag)).map(|tag| format!("--addtag={tag}"));
-            ["lvchange".to_owned(), name].into_iter().chain(removed).chain(added).collect()
+            let removed = old
+                .iter()
+                .filter(|tag| !new.contains(tag))
+                .map(|tag| format!("--deltag={tag}"));
+            let added = new
+                .iter()
+                .filter(|tag| !old.contains(tag))
+                .map(|tag| format!("--addtag={tag}"));
+            ["lvchange".to_owned(), name]
+                .into_iter()
+                .chain(removed)
+                .chain(added)
+                .collect()
         }
         // If the device's size is not this one any more, pvresize asks, and gets no answer.
         Action::PhysicalVolume(index) => {
-            let size = format!("--setphysicalvolumesize={}b", device.below.get(*index)?.size.0);
-            vec!["pvresize".to_owned(), size, volume.physical.get(*index)?.path.clone()]
+            let size = format!(
+                "--setphysicalvolumesize={}b",
+                device.below.get(*index)?.size.0
+            );
+            vec![
+                "pvresize".to_owned(),
+                size,
+                volume.physical.get(*index)?.path.clone(),
+            ]
         }
-        Action::LogicalVolume(ranges) if ranges.is_empty() => vec!["lvchange".to_owned(), "--refresh".to_owned(), name],
+        Action::LogicalVolume(ranges) if ranges.is_empty() => {
+            vec!["lvchange".to_owned(), "--refresh".to_owned(), name]
+        }
         Action::Allocation => extend(name),
         Action::LogicalVolume(ranges) => {
             let mut arguments = extend(name);

@@ -16,7 +16,8 @@ use crate::{
         table,
     },
     model::{
-        Action, Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Reason, Stack, Unsupported,
+        Action, Bytes, Crypt, CryptKey, Device, Finding, Flaw, Layer, LvLayout, Partition, Reason,
+        Stack, Unsupported,
     },
     plan::{Constraints, plan},
 };
@@ -58,13 +59,25 @@ pub(super) fn discover_in(
 }
 
 /// Tries the keys that the plan would use, so that it promises no step which cryptsetup would refuse.
-fn a_needed_key_is_rejected(host: &Host, stack: &Stack, constraints: &Constraints) -> host::Result<bool> {
+fn a_needed_key_is_rejected(
+    host: &Host,
+    stack: &Stack,
+    constraints: &Constraints,
+) -> host::Result<bool> {
     let mut any = false;
     for device in stack.all_devices() {
-        let Layer::Crypt(Crypt { key: key @ (CryptKey::File(_) | CryptKey::Token), .. }) = &device.layer else {
+        let Layer::Crypt(Crypt {
+            key: key @ (CryptKey::File(_) | CryptKey::Token),
+            ..
+        }) = &device.layer
+        else {
             continue;
         };
-        if plan(stack, constraints).steps.iter().any(|step| step.device == device.id && step.action == Action::Crypt) {
+        if plan(stack, constraints)
+            .steps
+            .iter()
+            .any(|step| step.device == device.id && step.action == Action::Crypt)
+        {
             any |= luks::is_rejected(host, device.id, &Block::new(device.below[0].id)?, key)?;
         }
     }
@@ -119,17 +132,23 @@ pub(super) fn inventory(target: &Target) -> host::Result<Vec<Block>> {
 fn stack(host: &Host, access: &Access, view: View) -> host::Result<Stack> {
     // The top first: a layer measured later can only have grown, so nothing seems to have shrunk.
     let (filesystem, blocks) = match access {
-        Access::Mounted(mount) => {
-            filesystem::measure(host, mount).map(|(filesystem, blocks)| (Some(filesystem), blocks))?
-        }
+        Access::Mounted(mount) => filesystem::measure(host, mount)
+            .map(|(filesystem, blocks)| (Some(filesystem), blocks))?,
         Access::Raw(id) => (None, vec![Block::new(*id)?]),
         Access::Idle(id) => {
             let block = Block::new(*id)?;
             (Some(idle::measure(host, &block)?), vec![block])
         }
     };
-    let devices = blocks.iter().map(|block| device(host, block, view)).collect::<host::Result<_>>()?;
-    let mut stack = Stack { filesystem, devices, lacking: Vec::new() };
+    let devices = blocks
+        .iter()
+        .map(|block| device(host, block, view))
+        .collect::<host::Result<_>>()?;
+    let mut stack = Stack {
+        filesystem,
+        devices,
+        lacking: Vec::new(),
+    };
     let needs = stack
         .filesystem
         .iter()
@@ -147,53 +166,109 @@ fn device(host: &Host, block: &Block, view: View) -> host::Result<Device> {
         id: block.id,
         name: block.display_name(),
         incarnation: match &layer {
-            Layer::Disk(disk) => format!("{incarnation}/{}", disk.serial.as_deref().unwrap_or_default()),
+            Layer::Disk(disk) => format!(
+                "{incarnation}/{}",
+                disk.serial.as_deref().unwrap_or_default()
+            ),
             _ => incarnation,
         },
         size,
         read_only: block.flag("ro")?,
         layer,
-        below: below.iter().map(|lower| device(host, lower, view)).collect::<host::Result<_>>()?,
+        below: below
+            .iter()
+            .map(|lower| device(host, lower, view))
+            .collect::<host::Result<_>>()?,
     })
 }
 
 /// What a device is, and which devices it is made of.
 fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Block>)> {
-    let other = |kind| Ok((Layer::Unsupported { kind: Unsupported::Other(kind), has_new_space: true }, Vec::new()));
+    let other = |kind| {
+        Ok((
+            Layer::Unsupported {
+                kind: Unsupported::Other(kind),
+                has_new_space: true,
+            },
+            Vec::new(),
+        ))
+    };
     let partition = |disk: Block, number, start, mapped| {
         let mut table = table::read(host, &disk, number)?;
-        if !table.as_ref().is_ok_and(|table| table.flaw != Some(Flaw::BadBackup)) {
+        if !table
+            .as_ref()
+            .is_ok_and(|table| table.flaw != Some(Flaw::BadBackup))
+        {
             // A neighbouring partition may be growing at this very moment.
             thread::sleep(Duration::from_millis(250));
             table = table::read(host, &disk, number)?;
         }
-        let mut partition = Partition { number, start, mapped, table, neighbours: Vec::new() };
+        let mut partition = Partition {
+            number,
+            start,
+            mapped,
+            table,
+            neighbours: Vec::new(),
+        };
         partition.neighbours = neighbours::behind(host, &disk, &partition)?;
         Ok((Layer::Partition(partition), vec![disk]))
     };
     if block.has("partition")? {
         let number = block.number("partition")?;
-        return partition(block.parent()?, number, Bytes::from_kernel_sectors(block.number("start")?), false);
+        return partition(
+            block.parent()?,
+            number,
+            Bytes::from_kernel_sectors(block.number("start")?),
+            false,
+        );
     }
     if block.has("md")? {
         return Ok((unsupported::raid(block)?, Vec::new()));
     }
     let Some(mapping) = mapper::identify(host, block)? else {
-        return block.stacking_driver()?.map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), other);
+        return block
+            .stacking_driver()?
+            .map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), other);
     };
     let below = block.below()?;
     match (mapping, &below[..]) {
         (Mapping::Lvm { group, volume }, _) => logical_volume(host, block, &group, &volume, view),
         (Mapping::Multipath, _) => Ok((Layer::Multipath, below)),
-        (Mapping::Partition { number, start }, [disk]) => partition(disk.clone(), number, start, true),
-        (Mapping::Crypt { format, offset, sector_size, key_in_keyring }, [backing]) => {
+        (Mapping::Partition { number, start }, [disk]) => {
+            partition(disk.clone(), number, start, true)
+        }
+        (
+            Mapping::Crypt {
+                format,
+                offset,
+                sector_size,
+                key_in_keyring,
+            },
+            [backing],
+        ) => {
             let is_luks = format.starts_with("LUKS");
-            let key = if is_luks { luks::find_key(host, block, backing, key_in_keyring)? } else { CryptKey::NotNeeded };
+            let key = if is_luks {
+                luks::find_key(host, block, backing, key_in_keyring)?
+            } else {
+                CryptKey::NotNeeded
+            };
             let has_neighbour = backing.holders()?.len() > 1;
-            Ok((Layer::Crypt(Crypt { format, offset, sector_size, key, has_neighbour }), below))
+            Ok((
+                Layer::Crypt(Crypt {
+                    format,
+                    offset,
+                    sector_size,
+                    key,
+                    has_neighbour,
+                }),
+                below,
+            ))
         }
         (Mapping::Other(kind), _) => other(kind),
-        _ => Err(host::Error::Changed(format!("the table of {} is being replaced", block.display_name()))),
+        _ => Err(host::Error::Changed(format!(
+            "the table of {} is being replaced",
+            block.display_name()
+        ))),
     }
 }
 
@@ -210,7 +285,13 @@ fn logical_volume(
         for member in &physical {
             has_new_space |= unsupported::has_space_behind(member)?;
         }
-        Ok((Layer::Unsupported { kind, has_new_space }, Vec::new()))
+        Ok((
+            Layer::Unsupported {
+                kind,
+                has_new_space,
+            },
+            Vec::new(),
+        ))
     };
     let mut volume = match lvm::volume(host, group, volume, &physical, view)? {
         Ok(volume) => volume,

@@ -3,8 +3,8 @@
 use super::{Access, Target, explain};
 use crate::{
     host::{
-        self, Host, device::OpenDevice, filesystem, mapper, private_mount, superblock, superblock::Superblock,
-        sysfs::Block, tool::Run,
+        self, Host, device::OpenDevice, filesystem, mapper, private_mount, superblock,
+        superblock::Superblock, sysfs::Block, tool::Run,
     },
     model::{DeviceId, Filesystem, Finding, Format, Reason, Tool},
 };
@@ -57,9 +57,16 @@ pub(super) fn while_mounted(
             return Ok(Err(Finding::new(Reason::NotMounted, message)));
         }
         // The ext4 driver also serves ext2 and ext3, and is the one that can grow them.
-        let kind = if matches!(found.format, Format::Ext(_)) { "ext4" } else { describe(&found).name() };
+        let kind = if matches!(found.format, Format::Ext(_)) {
+            "ext4"
+        } else {
+            describe(&found).name()
+        };
         private_mount::with_mounted(&device, kind, &found.mount_options.join(","), |mount| {
-            work(&Target { access: Access::Mounted(mount), ..target.clone() })
+            work(&Target {
+                access: Access::Mounted(mount),
+                ..target.clone()
+            })
         })
     };
     mount_and_work().map_err(|error| explain(error, Reason::StepFailed))?
@@ -75,7 +82,13 @@ fn probe(device: &OpenDevice) -> host::Result<Superblock> {
 }
 
 fn describe(found: &Superblock) -> Filesystem {
-    Filesystem { uuid: found.uuid, mount_point: None, read_only: false, usage: None, format: found.format.clone() }
+    Filesystem {
+        uuid: found.uuid,
+        mount_point: None,
+        read_only: false,
+        usage: None,
+        format: found.format.clone(),
+    }
 }
 
 /// Mounting an unclean filesystem replays its journal, which is a repair.
@@ -83,5 +96,9 @@ fn is_clean(host: &Host, device: &OpenDevice, found: &Superblock) -> host::Resul
     if !found.clean || !matches!(found.format, Format::Xfs(_)) {
         return Ok(found.clean);
     }
-    Ok(Run::new(host, Tool::XfsLogprint, &[]).arg("-t").arg(device.path()).output()?.contains("state: <CLEAN>"))
+    Ok(Run::new(host, Tool::XfsLogprint, &[])
+        .arg("-t")
+        .arg(device.path())
+        .output()?
+        .contains("state: <CLEAN>"))
 }

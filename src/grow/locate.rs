@@ -81,20 +81,35 @@ pub struct Locator<'a> {
 impl<'a> Locator<'a> {
     pub fn new(host: &'a Host, rules: &'a NodeRules) -> Result<Self, Finding> {
         let mounts = MountTable::read().map_err(|error| explain(error, Reason::MeasureFailed))?;
-        let mount_at = |path: &str| resolve(host, &mounts, Path::new(path), |_| true).ok()?.mount;
+        let mount_at = |path: &str| {
+            resolve(host, &mounts, Path::new(path), |_| true)
+                .ok()?
+                .mount
+        };
         // On an image-based system `/` is an overlay or a read-only image, and the system's disk is elsewhere.
         let root = mount_at("/");
-        let is_image = |root: &Mount| !root.is_block_backed() || matches!(root.kind.as_str(), "squashfs" | "erofs");
+        let is_image = |root: &Mount| {
+            !root.is_block_backed() || matches!(root.kind.as_str(), "squashfs" | "erofs")
+        };
         let has_sysroot = mount_at("/sysroot").is_some_and(|mount| Some(mount) != root);
-        let elsewhere = if root.is_some_and(is_image) || has_sysroot { &["/sysroot", "/var", "/etc"][..] } else { &[] };
+        let elsewhere = if root.is_some_and(is_image) || has_sysroot {
+            &["/sysroot", "/var", "/etc"][..]
+        } else {
+            &[]
+        };
 
         let on_the_way = RefCell::new(Vec::new());
         let note = |mount: &Mount| {
             on_the_way.borrow_mut().push(mount.filesystem);
             true
         };
-        let kubelet = resolve(host, &mounts, &rules.kubelet_dir, note).ok().and_then(|resolved| resolved.mount);
-        let own = elsewhere.iter().map(|path| mount_at(path)).chain([root, kubelet]);
+        let kubelet = resolve(host, &mounts, &rules.kubelet_dir, note)
+            .ok()
+            .and_then(|resolved| resolved.mount);
+        let own = elsewhere
+            .iter()
+            .map(|path| mount_at(path))
+            .chain([root, kubelet]);
         let node_filesystems: Vec<_> = own.flatten().map(|mount| mount.filesystem).collect();
         let trusted = [on_the_way.into_inner(), node_filesystems.clone()].concat();
         Ok(Self {
@@ -111,18 +126,28 @@ impl<'a> Locator<'a> {
     /// Mount points on the node that match `pattern` below the kubelet's directory. `*` is any one name.
     pub fn kubelet_mounts(&self, pattern: &str) -> impl Iterator<Item = PathBuf> {
         let (directory, points) = self.kubelet.get_or_init(|| {
-            let Ok(Resolved { path, .. }) = self.resolve(&self.rules.kubelet_dir, Trust::NodeOnly) else {
+            let Ok(Resolved { path, .. }) = self.resolve(&self.rules.kubelet_dir, Trust::NodeOnly)
+            else {
                 return Default::default();
             };
-            let points = self.mounts.iter().filter_map(|mount| Some(mount.point.strip_prefix(&path).ok()?.to_owned()));
+            let points = self
+                .mounts
+                .iter()
+                .filter_map(|mount| Some(mount.point.strip_prefix(&path).ok()?.to_owned()));
             (self.host.path_on_node(&path), points.collect())
         });
         let matches = move |point: &&PathBuf| {
             let mut names = point.iter().rev();
-            pattern.rsplit('/').all(|wanted| names.next().is_some_and(|name| wanted == "*" || name == wanted))
-                && names.next().is_none()
+            pattern.rsplit('/').all(|wanted| {
+                names
+                    .next()
+                    .is_some_and(|name| wanted == "*" || name == wanted)
+            }) && names.next().is_none()
         };
-        points.iter().filter(matches).map(|point| directory.join(point))
+        points
+            .iter()
+            .filter(matches)
+            .map(|point| directory.join(point))
     }
 
     pub fn filesystem(&self, path: &Path, trust: Trust) -> Result<Location, Finding> {
@@ -133,10 +158,15 @@ impl<'a> Locator<'a> {
                 Some(mount) => mount,
                 None => {
                     let above = self.describe_above(device);
-                    return Ok(Location { above, ..self.location(&resolved, Access::Idle(device), None) });
+                    return Ok(Location {
+                        above,
+                        ..self.location(&resolved, Access::Idle(device), None)
+                    });
                 }
             },
-            None => resolved.mount.ok_or_else(|| not_mounted(format!("{shown} is on no mount that is in view")))?,
+            None => resolved
+                .mount
+                .ok_or_else(|| not_mounted(format!("{shown} is on no mount that is in view")))?,
         };
         if !mount.is_block_backed() {
             let message = format!(
@@ -150,10 +180,16 @@ impl<'a> Locator<'a> {
             return Err(node_filesystem(path));
         }
         let contents = match resolved.device {
-            Some(_) => Place { filesystem: mount.filesystem, path: "/".into() },
+            Some(_) => Place {
+                filesystem: mount.filesystem,
+                path: "/".into(),
+            },
             None => place(mount, &resolved.path),
         };
-        Ok(Location { on_node_filesystem, ..self.location(&resolved, Access::Mounted(mount.clone()), Some(contents)) })
+        Ok(Location {
+            on_node_filesystem,
+            ..self.location(&resolved, Access::Mounted(mount.clone()), Some(contents))
+        })
     }
 
     pub fn block(&self, path: &Path) -> Result<Location, Finding> {
@@ -180,16 +216,25 @@ impl<'a> Locator<'a> {
     }
 
     fn location(&self, resolved: &Resolved, access: Access, contents: Option<Place>) -> Location {
-        let links = resolved.links.iter().map(|(link, _)| link).chain(resolved.device.map(|_| &resolved.path));
+        let links = resolved
+            .links
+            .iter()
+            .map(|(link, _)| link)
+            .chain(resolved.device.map(|_| &resolved.path));
         Location {
             target: Target {
                 access,
                 links: resolved.links.clone(),
                 unexamined: (!resolved.examined).then(|| resolved.path.clone()),
             },
-            direct: resolved.device.is_some() || resolved.mount.is_some_and(|mount| mount.point == resolved.path),
+            direct: resolved.device.is_some()
+                || resolved
+                    .mount
+                    .is_some_and(|mount| mount.point == resolved.path),
             contents,
-            links: links.filter_map(|path| Some(place(self.mounts.containing(path)?, path))).collect(),
+            links: links
+                .filter_map(|path| Some(place(self.mounts.containing(path)?, path)))
+                .collect(),
             on_node_filesystem: false,
             above: None,
         }
@@ -211,32 +256,47 @@ impl<'a> Locator<'a> {
         };
         let points: Vec<_> = tops.iter().filter_map(mounted).collect();
         if !points.is_empty() {
-            return Some(format!("Name what is mounted from it instead: {}.", points.join(", ")));
+            return Some(format!(
+                "Name what is mounted from it instead: {}.",
+                points.join(", ")
+            ));
         }
         let names: Vec<_> = tops.iter().map(Block::display_name).collect();
-        (!names.is_empty()).then(|| format!("Mount what lies on it, and name that: {}.", names.join(", ")))
+        (!names.is_empty()).then(|| {
+            format!(
+                "Mount what lies on it, and name that: {}.",
+                names.join(", ")
+            )
+        })
     }
 
     fn mount_of(&self, device: DeviceId) -> Option<&Mount> {
-        self.best_mount(|mount| mount.filesystem == device).or_else(|| self.btrfs_mount_of(device))
+        self.best_mount(|mount| mount.filesystem == device)
+            .or_else(|| self.btrfs_mount_of(device))
     }
 
     fn btrfs_mount_of(&self, device: DeviceId) -> Option<&Mount> {
         let sets = self.btrfs_sets.get_or_init(filesystem::btrfs_device_sets);
         let set = sets.iter().find(|set| set.contains(&device))?;
         let source = |mount: &Mount| self.resolve(&mount.source, Trust::NodeOnly).ok()?.device;
-        let by_source =
-            |mount: &Mount| mount.kind == "btrfs" && source(mount).is_some_and(|source| set.contains(&source));
+        let by_source = |mount: &Mount| {
+            mount.kind == "btrfs" && source(mount).is_some_and(|source| set.contains(&source))
+        };
         // The source is only a path that btrfs once saw. Asking holds the mount for a moment, so that comes second.
-        let by_asking =
-            |mount: &Mount| mount.kind == "btrfs" && source(mount).is_none() && filesystem::is_btrfs_on(mount, device);
-        self.best_mount(by_source).or_else(|| self.best_mount(by_asking))
+        let by_asking = |mount: &Mount| {
+            mount.kind == "btrfs"
+                && source(mount).is_none()
+                && filesystem::is_btrfs_on(mount, device)
+        };
+        self.best_mount(by_source)
+            .or_else(|| self.best_mount(by_asking))
     }
 
     /// The best to work through: in view, writable, and of the whole filesystem.
     fn best_mount(&self, matches: impl Fn(&Mount) -> bool) -> Option<&Mount> {
         let in_view = |mount: &&Mount| {
-            mount.point.starts_with(self.host.root()) && self.mounts.containing(&mount.point) == Some(*mount)
+            mount.point.starts_with(self.host.root())
+                && self.mounts.containing(&mount.point) == Some(*mount)
         };
         self.mounts
             .iter()
@@ -249,7 +309,11 @@ impl<'a> Locator<'a> {
 impl Location {
     /// Whether the volume is a whole filesystem, and not the node's.
     pub fn is_whole(&self) -> bool {
-        !self.on_node_filesystem && self.contents.as_ref().is_none_or(|contents| contents.path == Path::new("/"))
+        !self.on_node_filesystem
+            && self
+                .contents
+                .as_ref()
+                .is_none_or(|contents| contents.path == Path::new("/"))
     }
 
     /// For commands that name a path to grow: it must be a mount point, or a mounted device.
@@ -283,9 +347,10 @@ impl Location {
 
     pub fn require_mounted(self, path: &Path) -> Result<Self, Finding> {
         match self.target.access {
-            Access::Idle(_) if let Some(above) = self.above => {
-                Err(Finding::new(Reason::NotMounted, format!("{} holds no filesystem itself. {above}", path.display())))
-            }
+            Access::Idle(_) if let Some(above) = self.above => Err(Finding::new(
+                Reason::NotMounted,
+                format!("{} holds no filesystem itself. {above}", path.display()),
+            )),
             Access::Idle(_) => {
                 let message = format!(
                     "{} is not mounted, and volgrow grows filesystems only online. It can grow once it is mounted.",
@@ -301,18 +366,28 @@ impl Location {
 impl Target {
     /// Checks that the path still leads where it led.
     pub(super) fn verify(&self, host: &Host) -> Result<(), Finding> {
-        if let Some((link, _)) = self.links.iter().find(|(link, said)| link.read_link().ok().as_ref() != Some(said)) {
+        if let Some((link, _)) = self
+            .links
+            .iter()
+            .find(|(link, said)| link.read_link().ok().as_ref() != Some(said))
+        {
             let message = format!(
                 "{} now leads elsewhere, so the volume was left alone. Try again.",
                 host.path_on_node(link).display()
             );
             return Err(Finding::new(Reason::VolumeChanged, message));
         }
-        let Some(path) = &self.unexamined else { return Ok(()) };
-        let inside: Vec<_> = path.ancestors().take_while(|ancestor| *ancestor != host.root()).collect();
+        let Some(path) = &self.unexamined else {
+            return Ok(());
+        };
+        let inside: Vec<_> = path
+            .ancestors()
+            .take_while(|ancestor| *ancestor != host.root())
+            .collect();
         for ancestor in inside.into_iter().rev() {
-            let metadata =
-                ancestor.symlink_metadata().map_err(|error| unreachable(&host.path_on_node(ancestor), error))?;
+            let metadata = ancestor
+                .symlink_metadata()
+                .map_err(|error| unreachable(&host.path_on_node(ancestor), error))?;
             if !metadata.is_dir() {
                 return Err(unsafe_path(&host.path_on_node(ancestor)));
             }
@@ -322,7 +397,12 @@ impl Target {
 }
 
 fn place(mount: &Mount, path: &Path) -> Place {
-    Place { filesystem: mount.filesystem, path: mount.root.join(path.strip_prefix(&mount.point).unwrap_or(path)) }
+    Place {
+        filesystem: mount.filesystem,
+        path: mount
+            .root
+            .join(path.strip_prefix(&mount.point).unwrap_or(path)),
+    }
 }
 
 fn unreachable(path: &Path, error: io::Error) -> Finding {
@@ -330,14 +410,21 @@ fn unreachable(path: &Path, error: io::Error) -> Finding {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
             not_mounted(format!("{} does not exist", path.display()))
         }
-        _ => {
-            explain(crate::host::Error::Io { action: path.display().to_string(), source: error }, Reason::MeasureFailed)
-        }
+        _ => explain(
+            crate::host::Error::Io {
+                action: path.display().to_string(),
+                source: error,
+            },
+            Reason::MeasureFailed,
+        ),
     }
 }
 
 fn not_mounted(fact: String) -> Finding {
-    Finding::new(Reason::NotMounted, format!("{fact}. Mount the volume, and name its mount point or its device."))
+    Finding::new(
+        Reason::NotMounted,
+        format!("{fact}. Mount the volume, and name its mount point or its device."),
+    )
 }
 
 fn node_filesystem(path: &Path) -> Finding {

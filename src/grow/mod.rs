@@ -26,7 +26,12 @@ use crate::{
 ///
 /// They are found without reading any device, so also where the volume cannot be measured.
 pub fn silent_disks(target: &Target) -> Result<Vec<SilentDisk>, Finding> {
-    let find = || discover::inventory(target)?.iter().filter_map(|block| SilentDisk::new(block).transpose()).collect();
+    let find = || {
+        discover::inventory(target)?
+            .iter()
+            .filter_map(|block| SilentDisk::new(block).transpose())
+            .collect()
+    };
     host::Result::map_err(find(), |error| explain(error, Reason::MeasureFailed))
 }
 
@@ -34,19 +39,24 @@ pub fn silent_disks(target: &Target) -> Result<Vec<SilentDisk>, Finding> {
 fn explain(error: host::Error, fallback: Reason) -> Finding {
     match error {
         host::Error::MissingTool(tool) => Need::Tool(tool).finding(),
-        host::Error::Unsupported(what) => {
-            Finding::new(Reason::UnsupportedFilesystem, format!("{what}. Grow it by hand."))
-        }
-        host::Error::Changed(what) => {
-            Finding::new(Reason::VolumeChanged, format!("{what}, so it was left alone. Try again."))
-        }
-        host::Error::Busy(what) => {
-            Finding::new(Reason::DeviceBusy, format!("{what}. Try again when that has finished."))
-        }
-        host::Error::Io { ref source, .. } if source.kind() == io::ErrorKind::PermissionDenied => Finding::new(
-            Reason::MissingCapability,
-            format!("{error}. Run volgrow as root, or in a privileged container."),
+        host::Error::Unsupported(what) => Finding::new(
+            Reason::UnsupportedFilesystem,
+            format!("{what}. Grow it by hand."),
         ),
+        host::Error::Changed(what) => Finding::new(
+            Reason::VolumeChanged,
+            format!("{what}, so it was left alone. Try again."),
+        ),
+        host::Error::Busy(what) => Finding::new(
+            Reason::DeviceBusy,
+            format!("{what}. Try again when that has finished."),
+        ),
+        host::Error::Io { ref source, .. } if source.kind() == io::ErrorKind::PermissionDenied => {
+            Finding::new(
+                Reason::MissingCapability,
+                format!("{error}. Run volgrow as root, or in a privileged container."),
+            )
+        }
         other => Finding::new(fallback, other.to_string()),
     }
 }

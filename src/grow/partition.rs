@@ -15,7 +15,12 @@ pub(super) fn grow(
     size: Bytes,
     held: &[&File],
 ) -> host::Result<()> {
-    let changed = || Error::Changed(format!("the partition table on {} has changed", disk.block.display_name()));
+    let changed = || {
+        Error::Changed(format!(
+            "the partition table on {} has changed",
+            disk.block.display_name()
+        ))
+    };
     let planned = partition.table.as_ref().map_err(|_| changed())?;
     let entry = planned.entry(partition.number).ok_or_else(changed)?;
     let sectors = size.count(planned.sector_size);

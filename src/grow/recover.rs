@@ -21,11 +21,21 @@ pub fn finish_abandoned_steps(host: &Host) {
     let results = match Note::abandoned(host) {
         // Each has a thread, so that one whose disk hangs keeps no other suspended.
         Ok(notes) => std::thread::scope(|scope| {
-            let threads: Vec<_> = notes.into_iter().map(|note| scope.spawn(|| finish(host, note))).collect();
-            threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
+            let threads: Vec<_> = notes
+                .into_iter()
+                .map(|note| scope.spawn(|| finish(host, note)))
+                .collect();
+            threads
+                .into_iter()
+                .filter_map(|thread| thread.join().ok())
+                .collect()
         }),
         // Whoever may not read the notes may not resume a device either, and is told so when measuring.
-        Err(host::Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::PermissionDenied => Vec::new(),
+        Err(host::Error::Io { source, .. })
+            if source.kind() == std::io::ErrorKind::PermissionDenied =>
+        {
+            Vec::new()
+        }
         Err(error) => vec![Err(error)],
     };
     for error in results.into_iter().filter_map(Result::err) {
@@ -34,7 +44,11 @@ pub fn finish_abandoned_steps(host: &Host) {
 }
 
 /// Like [`discover::discover`], but it first resumes a volume that volgrow itself left suspended.
-pub fn discover_to_grow(host: &Host, target: &Target, constraints: &Constraints) -> Result<Stack, Finding> {
+pub fn discover_to_grow(
+    host: &Host,
+    target: &Target,
+    constraints: &Constraints,
+) -> Result<Stack, Finding> {
     match discover::discover(host, target, constraints) {
         Err(finding) if finding.reason == Reason::DeviceSuspended => {
             resume_if_ours(host, target);
@@ -46,7 +60,12 @@ pub fn discover_to_grow(host: &Host, target: &Target, constraints: &Constraints)
 
 fn resume_if_ours(host: &Host, target: &Target) {
     finish_abandoned_steps(host);
-    let adopt_all = || discover::inventory(target)?.iter().rev().try_for_each(|block| adopt(host, block));
+    let adopt_all = || {
+        discover::inventory(target)?
+            .iter()
+            .rev()
+            .try_for_each(|block| adopt(host, block))
+    };
     if let Err(error) = adopt_all() {
         tracing::warn!(%error, "cannot tell who suspended the volume");
     }
@@ -54,11 +73,19 @@ fn resume_if_ours(host: &Host, target: &Target) {
 
 /// Earlier releases left no note. Their step shows as a larger table waiting on a volume that has their tag.
 fn adopt(host: &Host, block: &Block) -> host::Result<()> {
-    let was_being_extended =
-        || Ok::<_, host::Error>(mapper::is_suspended(block)? && mapper::inactive_size(host, block)? > block.size()?);
-    let Some(Mapping::Lvm { group, .. }) = mapper::identify(host, block)? else { return Ok(()) };
+    let was_being_extended = || {
+        Ok::<_, host::Error>(
+            mapper::is_suspended(block)? && mapper::inactive_size(host, block)? > block.size()?,
+        )
+    };
+    let Some(Mapping::Lvm { group, .. }) = mapper::identify(host, block)? else {
+        return Ok(());
+    };
     // LVM would hang on a physical volume that is itself suspended.
-    let under = mapper::lvm_devices(block, &group)?.physical.into_iter().map(|physical| physical.with_all_below());
+    let under = mapper::lvm_devices(block, &group)?
+        .physical
+        .into_iter()
+        .map(|physical| physical.with_all_below());
     for lower in under.collect::<host::Result<Vec<_>>>()?.iter().flatten() {
         if mapper::is_suspended(lower)? {
             return Ok(());
@@ -76,16 +103,24 @@ fn adopt(host: &Host, block: &Block) -> host::Result<()> {
 
 /// Puts right whatever the noted step left behind, and removes the note.
 pub(super) fn finish(host: &Host, note: Note) -> host::Result<()> {
-    let Some((block, purpose)) = note.read()? else { return note.remove() };
-    let was_cut = match purpose {
-        // A suspension without this very table waiting is someone else's, made after the step had ended.
-        Purpose::Extend(size) => size > block.size()? && mapper::inactive_size(host, &block)? == size,
-        Purpose::Recover => true,
-    };
-    let (true, Some(Mapping::Lvm { group, .. })) = (was_cut, mapper::identify(host, &block)?) else {
+    let Some((block, purpose)) = note.read()? else {
         return note.remove();
     };
-    tracing::info!(device = block.display_name(), "finishing a step that was cut short");
+    let was_cut = match purpose {
+        // A suspension without this very table waiting is someone else's, made after the step had ended.
+        Purpose::Extend(size) => {
+            size > block.size()? && mapper::inactive_size(host, &block)? == size
+        }
+        Purpose::Recover => true,
+    };
+    let (true, Some(Mapping::Lvm { group, .. })) = (was_cut, mapper::identify(host, &block)?)
+    else {
+        return note.remove();
+    };
+    tracing::info!(
+        device = block.display_name(),
+        "finishing a step that was cut short"
+    );
     note.record(&block, Purpose::Recover)?;
     // The waiting table must go: if LVM never committed it, it maps extents that are still free.
     let LvmDevices { internal, .. } = mapper::lvm_devices(&block, &group)?;
@@ -110,14 +145,21 @@ fn load_committed_size(host: &Host, block: &Block, note: &Note) -> host::Result<
     match volume(host, block)? {
         Some(volume) if volume.size > block.size()? => {
             note.record(block, Purpose::Extend(volume.size))?;
-            lvm::change(host, &volume.group_paths(), Some(note), &["lvchange", "--refresh", &volume.name])
+            lvm::change(
+                host,
+                &volume.group_paths(),
+                Some(note),
+                &["lvchange", "--refresh", &volume.name],
+            )
         }
         _ => Ok(()),
     }
 }
 
 fn volume(host: &Host, block: &Block) -> host::Result<Option<LogicalVolume>> {
-    let Some(Mapping::Lvm { group, volume }) = mapper::identify(host, block)? else { return Ok(None) };
+    let Some(Mapping::Lvm { group, volume }) = mapper::identify(host, block)? else {
+        return Ok(None);
+    };
     let LvmDevices { physical, .. } = mapper::lvm_devices(block, &group)?;
     Ok(lvm::volume(host, &group, &volume, &physical, View::Locked)?.ok())
 }

@@ -27,13 +27,20 @@ pub fn run(
     scope: Scope,
     observer: &dyn Observer,
 ) -> Pass {
-    let steps = |target: &Target, pass: &mut Pass| take_steps(host, target, constraints, pass, scope, observer);
+    let steps = |target: &Target, pass: &mut Pass| {
+        take_steps(host, target, constraints, pass, scope, observer)
+    };
     let result = match target.access {
         _ if pass.plan.steps.is_empty() => Ok(()),
-        Access::Idle(device) => idle::while_mounted(host, target, device, |mounted| steps(mounted, &mut pass)),
+        Access::Idle(device) => {
+            idle::while_mounted(host, target, device, |mounted| steps(mounted, &mut pass))
+        }
         _ => steps(target, &mut pass),
     };
-    Pass { error: result.err(), ..pass }
+    Pass {
+        error: result.err(),
+        ..pass
+    }
 }
 
 fn take_steps(
@@ -51,12 +58,26 @@ fn take_steps(
         if pass.stack.was_changed_since(&counted_from) {
             (rounds, counted_from) = (0, pass.stack.clone());
         }
-        let Some(step) = pass.plan.steps.first().cloned() else { return Ok(()) };
-        let hold = Hold::take(host, target, &pass.stack, &step).map_err(|error| explain(error, Reason::StepFailed))?;
+        let Some(step) = pass.plan.steps.first().cloned() else {
+            return Ok(());
+        };
+        let hold = Hold::take(host, target, &pass.stack, &step)
+            .map_err(|error| explain(error, Reason::StepFailed))?;
         // The wait for the lock may have been long, and its last holder may have taken this step.
-        let view = if step.is_lvm() { View::Locked } else { View::Unlocked };
-        pass.update(discover_in(host, target, constraints, view)?, constraints, false)?;
-        if approved.as_ref().is_some_and(|approved| !approved.covers(&step, &pass.stack)) {
+        let view = if step.is_lvm() {
+            View::Locked
+        } else {
+            View::Unlocked
+        };
+        pass.update(
+            discover_in(host, target, constraints, view)?,
+            constraints,
+            false,
+        )?;
+        if approved
+            .as_ref()
+            .is_some_and(|approved| !approved.covers(&step, &pass.stack))
+        {
             return Ok(());
         }
         if pass.plan.steps.first() != Some(&step) {
@@ -73,19 +94,30 @@ fn take_steps(
 
         let took_effect = measured.is_ok() && step.took_effect(&pass.stack);
         // A step that failed because a disk grew or a device was renamed under it is simply planned again.
-        let was_overtaken = applied.is_err() && measured.is_ok() && pass.stack.was_changed_since(&planned_on);
+        let was_overtaken =
+            applied.is_err() && measured.is_ok() && pass.stack.was_changed_since(&planned_on);
         let result = applied.and(measured).and_then(|()| {
-            let no_effect =
-                || Finding::new(Reason::StepFailed, format!("The tool reported success, but nothing changed: {step}."));
+            let no_effect = || {
+                Finding::new(
+                    Reason::StepFailed,
+                    format!("The tool reported success, but nothing changed: {step}."),
+                )
+            };
             took_effect.then_some(()).ok_or_else(no_effect)
         });
         observer.end(&step, started.elapsed(), result.is_ok());
         if took_effect {
-            pass.done.push(Step { to: step.measure(&pass.stack).unwrap_or(step.to), ..step });
+            pass.done.push(Step {
+                to: step.measure(&pass.stack).unwrap_or(step.to),
+                ..step
+            });
         }
         if !was_overtaken {
             result?;
         }
     }
-    Err(Finding::new(Reason::VolumeChanged, "The volume kept changing while it was being grown. Try again."))
+    Err(Finding::new(
+        Reason::VolumeChanged,
+        "The volume kept changing while it was being grown. Try again.",
+    ))
 }

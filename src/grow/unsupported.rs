@@ -18,18 +18,31 @@ pub(super) fn raid(block: &Block) -> host::Result<Layer> {
     let mut has_new_space = !matches!(level.as_str(), "raid0" | "linear");
     let mut members = Vec::new();
     for member in block.below()? {
-        has_new_space = has_new_space && (is_larger_than_its_share(block, &member)? || has_space_behind(&member)?);
+        has_new_space = has_new_space
+            && (is_larger_than_its_share(block, &member)? || has_space_behind(&member)?);
         let is_partition = member.has("partition")?;
-        let partition =
-            if is_partition { Some((member.parent()?.display_name(), member.number("partition")?)) } else { None };
-        members.push(RaidMember { name: member.display_name(), size: member.size()?, partition });
+        let partition = if is_partition {
+            Some((member.parent()?.display_name(), member.number("partition")?))
+        } else {
+            None
+        };
+        members.push(RaidMember {
+            name: member.display_name(),
+            size: member.size()?,
+            partition,
+        });
     }
-    Ok(Layer::Unsupported { kind: Unsupported::Raid(Raid { level, members }), has_new_space })
+    Ok(Layer::Unsupported {
+        kind: Unsupported::Raid(Raid { level, members }),
+        has_new_space,
+    })
 }
 
 fn is_larger_than_its_share(array: &Block, member: &Block) -> host::Result<bool> {
     let share = Bytes(1024).times(array.number("md/component_size")?);
-    let offset = Bytes::from_kernel_sectors(array.number(&format!("md/dev-{}/offset", member.kernel_name()))?);
+    let offset = Bytes::from_kernel_sectors(
+        array.number(&format!("md/dev-{}/offset", member.kernel_name()))?,
+    );
     Ok(member.size()? > offset + share + RAID_SLACK)
 }
 

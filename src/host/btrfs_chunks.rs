@@ -30,16 +30,26 @@ const STRIPE: usize = 32;
 
 /// Looks at the tree's first leaf, which has room for over a hundred chunks.
 pub fn data_profile(read: &dyn Fn(Bytes, usize) -> Result<Vec<u8>>) -> Result<BtrfsProfile> {
-    let malformed = || Error::Malformed("the chunk tree of the btrfs cannot be read; run btrfs check".to_owned());
+    let malformed = || {
+        Error::Malformed("the chunk tree of the btrfs cannot be read; run btrfs check".to_owned())
+    };
     let superblock = read(SUPERBLOCK, 4096)?;
-    let node_size = Some(superblock.le32(NODE_SIZE) as usize).filter(|size| (4096..=65536).contains(size));
+    let node_size =
+        Some(superblock.le32(NODE_SIZE) as usize).filter(|size| (4096..=65536).contains(size));
     let mut address = superblock.le64(CHUNK_ROOT);
     for _ in 0..MAX_LEVELS {
         let offset = on_device(&superblock[SYS_CHUNK_ARRAY], address).ok_or_else(malformed)?;
         let node = read(offset, node_size.ok_or_else(malformed)?)?;
         if node[HEADER_LEVEL] == 0 {
             let is_dup = has_dup_data(&node);
-            return Ok(if is_dup { BtrfsProfile::Spread { copies: 2, parity: 0 } } else { BtrfsProfile::Single });
+            return Ok(if is_dup {
+                BtrfsProfile::Spread {
+                    copies: 2,
+                    parity: 0,
+                }
+            } else {
+                BtrfsProfile::Single
+            });
         }
         address = node.le64(HEADER + KEY);
     }
@@ -50,16 +60,22 @@ pub fn data_profile(read: &dyn Fn(Bytes, usize) -> Result<Vec<u8>>) -> Result<Bt
 fn on_device(mut chunks: &[u8], address: u64) -> Option<Bytes> {
     loop {
         let (key, chunk) = chunks.get(..KEY + CHUNK + STRIPE)?.split_at(KEY);
-        if let Some(within) = address.checked_sub(key.le64(KEY_OFFSET)).filter(|within| *within < chunk.le64(0)) {
+        if let Some(within) = address
+            .checked_sub(key.le64(KEY_OFFSET))
+            .filter(|within| *within < chunk.le64(0))
+        {
             return Some(Bytes(chunk.le64(CHUNK + STRIPE_OFFSET)) + Bytes(within));
         }
-        chunks = chunks.get(KEY + CHUNK + STRIPE * usize::from(chunk.le16(CHUNK_STRIPE_COUNT))..)?;
+        chunks =
+            chunks.get(KEY + CHUNK + STRIPE * usize::from(chunk.le16(CHUNK_STRIPE_COUNT))..)?;
     }
 }
 
 fn has_dup_data(leaf: &[u8]) -> bool {
     let body = &leaf[HEADER..];
-    let items = body.chunks_exact(ITEM).take(leaf.le32(HEADER_ITEM_COUNT) as usize);
+    let items = body
+        .chunks_exact(ITEM)
+        .take(leaf.le32(HEADER_ITEM_COUNT) as usize);
     let mut chunks = items
         .filter(|item| item[KEY_TYPE] == CHUNK_ITEM_KEY)
         .filter_map(|item| body.get(item.le32(KEY) as usize..)?.get(..CHUNK));

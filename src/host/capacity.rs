@@ -33,12 +33,17 @@ pub fn of_scsi_disk(host: &Host, disk: &Block) -> Result<Capacity> {
     // Every disk knows the short form, and some targets allow no other under another host's reservation.
     let fits_short_form = disk.size()?.count(disk.sector_size()?) < u64::from(u32::MAX);
     if fits_short_form
-        && let Some(capacity) = scsi_command(&device, &READ_CAPACITY_10, 8)?.as_deref().and_then(parse_capacity_10)
+        && let Some(capacity) = scsi_command(&device, &READ_CAPACITY_10, 8)?
+            .as_deref()
+            .and_then(parse_capacity_10)
     {
         return Ok(capacity);
     }
     let reply = scsi_command(&device, &READ_CAPACITY_16, 32)?;
-    reply.as_deref().and_then(parse_capacity_16).ok_or_else(|| no_answer(disk))
+    reply
+        .as_deref()
+        .and_then(parse_capacity_16)
+        .ok_or_else(|| no_answer(disk))
 }
 
 pub fn of_nvme_namespace(host: &Host, disk: &Block) -> Result<Capacity> {
@@ -58,8 +63,9 @@ fn scsi_command(device: &OpenDevice, command: &[u8], length: usize) -> Result<Op
     // would. With a longer one it could hold recovery up, since that waits for every command.
     let timeout = Duration::from_secs(device.block.number("device/timeout")?);
     for _ in 0..MAX_UNIT_ATTENTIONS {
-        let answer = ioctl::scsi_read(&device.file, command, length, timeout)
-            .doing(format_args!("ask {} for its size", device.block.display_name()))?;
+        let answer = ioctl::scsi_read(&device.file, command, length, timeout).doing(
+            format_args!("ask {} for its size", device.block.display_name()),
+        )?;
         match answer {
             ioctl::ScsiAnswer::Data(reply) => return Ok(Some(reply)),
             ioctl::ScsiAnswer::Failed { sense } => match sense_key(&sense) {
@@ -88,7 +94,10 @@ pub(super) fn sense_key(sense: &[u8]) -> Option<u8> {
 pub(super) fn parse_capacity_10(reply: &[u8]) -> Option<Capacity> {
     let reply = reply.get(..8)?;
     let last_block = Some(u32::from_be_bytes(reply.array(0))).filter(|last| *last != u32::MAX)?;
-    capacity(u64::from(last_block) + 1, u32::from_be_bytes(reply.array(4)).into())
+    capacity(
+        u64::from(last_block) + 1,
+        u32::from_be_bytes(reply.array(4)).into(),
+    )
 }
 
 pub(super) fn parse_capacity_16(reply: &[u8]) -> Option<Capacity> {
@@ -110,9 +119,13 @@ pub(super) fn parse_namespace(reply: &[u8]) -> Option<Capacity> {
 
 /// `None` for figures that no usable disk has, so that they never cause a rescan.
 fn capacity(blocks: u64, block_size: u64) -> Option<Capacity> {
-    let is_usable = blocks > 0 && block_size.is_power_of_two() && (512..=65536).contains(&block_size);
+    let is_usable =
+        blocks > 0 && block_size.is_power_of_two() && (512..=65536).contains(&block_size);
     let size = blocks.checked_mul(block_size).filter(|_| is_usable)?;
-    Some(Capacity { size: Bytes(size), block_size: Bytes(block_size) })
+    Some(Capacity {
+        size: Bytes(size),
+        block_size: Bytes(block_size),
+    })
 }
 
 #[cfg(test)]
@@ -124,20 +137,40 @@ mod tests {
         let size = |reply: &[u8]| parse_capacity_10(reply).map(|capacity| capacity.size);
         assert_eq!(size(&[0, 0x1f, 0xff, 0xff, 0, 0, 2, 0]), Some(Bytes::GIB));
         assert_eq!(size(&[0xff, 0xff, 0xff, 0xff, 0, 0, 2, 0]), None);
-        assert_eq!(size(&[0, 0x1f, 0xff, 0xff, 0, 0, 2, 8]), None, "the kernel cannot use 520-byte blocks");
+        assert_eq!(
+            size(&[0, 0x1f, 0xff, 0xff, 0, 0, 2, 8]),
+            None,
+            "the kernel cannot use 520-byte blocks"
+        );
         assert_eq!(size(&[0, 0x1f, 0xff]), None);
         let long = parse_capacity_16(&[0, 0, 0, 1, 0xff, 0xff, 0xff, 0xff, 0, 0, 0x10, 0]);
-        assert_eq!(long, Some(Capacity { size: Bytes(32 << 40), block_size: Bytes(4096) }));
+        assert_eq!(
+            long,
+            Some(Capacity {
+                size: Bytes(32 << 40),
+                block_size: Bytes(4096)
+            })
+        );
         assert_eq!(parse_capacity_16(&[0xff; 32]), None);
     }
 
     #[test]
     fn a_namespace_is_measured_in_the_format_that_it_uses() {
         let mut reply = [0; 4096];
-        assert_eq!(parse_namespace(&reply), None, "an inactive namespace answers with zeros");
+        assert_eq!(
+            parse_namespace(&reply),
+            None,
+            "an inactive namespace answers with zeros"
+        );
         reply[..8].copy_from_slice(&1000u64.to_le_bytes());
         (reply[26], reply[128 + 2], reply[128 + 4 * 17 + 2]) = (0x31, 9, 12);
-        assert_eq!(parse_namespace(&reply), Some(Capacity { size: Bytes(4_096_000), block_size: Bytes(4096) }));
+        assert_eq!(
+            parse_namespace(&reply),
+            Some(Capacity {
+                size: Bytes(4_096_000),
+                block_size: Bytes(4096)
+            })
+        );
     }
 
     #[test]

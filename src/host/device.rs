@@ -24,12 +24,18 @@ fn aligned(memory: &mut Vec<u8>, length: usize) -> &mut [u8] {
 }
 
 pub fn id_of(raw: u64) -> DeviceId {
-    DeviceId { major: stat::major(raw), minor: stat::minor(raw) }
+    DeviceId {
+        major: stat::major(raw),
+        minor: stat::minor(raw),
+    }
 }
 
 /// The device that a file's metadata describes, if it is a block device.
 pub fn block_id(metadata: &fs::Metadata) -> Option<DeviceId> {
-    metadata.file_type().is_block_device().then(|| id_of(metadata.rdev()))
+    metadata
+        .file_type()
+        .is_block_device()
+        .then(|| id_of(metadata.rdev()))
 }
 
 /// While it is open, its number and kernel name cannot pass to another device.
@@ -52,13 +58,20 @@ impl OpenDevice {
     }
 
     pub fn writable(host: &Host, block: &Block) -> Result<Self> {
-        Self::open(host, block, OpenOptions::new().read(true).write(true), libc::O_DIRECT)
+        Self::open(
+            host,
+            block,
+            OpenOptions::new().read(true).write(true),
+            libc::O_DIRECT,
+        )
     }
 
     /// Whether it is mounted in any namespace, or claimed by a driver or a program.
     pub fn is_claimed(host: &Host, block: &Block) -> Result<bool> {
         match Self::open(host, block, OpenOptions::new().read(true), libc::O_EXCL) {
-            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::ResourceBusy => Ok(true),
+            Err(Error::Io { source, .. }) if source.kind() == io::ErrorKind::ResourceBusy => {
+                Ok(true)
+            }
             opened => opened.map(|_| false),
         }
     }
@@ -66,15 +79,25 @@ impl OpenDevice {
     fn open(host: &Host, block: &Block, options: &mut OpenOptions, flags: i32) -> Result<Self> {
         // The node's own /dev comes first: a lock holds only among those who open the same inode.
         let own = Path::new("/dev").join(block.node_name());
-        let path = Some(host.path(&own)).filter(|path| path.exists()).unwrap_or(own);
+        let path = Some(host.path(&own))
+            .filter(|path| path.exists())
+            .unwrap_or(own);
         let file = options
             .custom_flags(flags | libc::O_NONBLOCK)
             .open(&path)
             .doing(format_args!("open {}", path.display()))?;
         if block_id(&file.metadata().doing(path.display())?) != Some(block.id) {
-            return Err(Error::Changed(format!("{} is not device {}", path.display(), block.id)));
+            return Err(Error::Changed(format!(
+                "{} is not device {}",
+                path.display(),
+                block.id
+            )));
         }
-        Ok(Self { file, block: block.clone(), path })
+        Ok(Self {
+            file,
+            block: block.clone(),
+            path,
+        })
     }
 
     /// The path to give a tool that runs in this process's view.
@@ -89,8 +112,18 @@ impl OpenDevice {
         let window = aligned(&mut memory, (lead + length).next_multiple_of(PAGE));
         self.file
             .read_at(window, offset.0 - lead as u64)
-            .and_then(|count| if count < lead + length { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
-            .doing(format_args!("read {} at byte {}", self.path.display(), offset.0))?;
+            .and_then(|count| {
+                if count < lead + length {
+                    Err(io::ErrorKind::UnexpectedEof.into())
+                } else {
+                    Ok(())
+                }
+            })
+            .doing(format_args!(
+                "read {} at byte {}",
+                self.path.display(),
+                offset.0
+            ))?;
         Ok(window[lead..lead + length].to_vec())
     }
 
@@ -99,8 +132,15 @@ impl OpenDevice {
         let mut memory = Vec::new();
         let window = aligned(&mut memory, sectors.len());
         window.copy_from_slice(sectors);
-        let written = self.file.write_all_at(window, offset.0).and_then(|()| self.file.sync_data());
-        written.doing(format_args!("write {} at byte {}", self.path.display(), offset.0))
+        let written = self
+            .file
+            .write_all_at(window, offset.0)
+            .and_then(|()| self.file.sync_data());
+        written.doing(format_args!(
+            "write {} at byte {}",
+            self.path.display(),
+            offset.0
+        ))
     }
 
     /// Takes the BSD lock that udev, partitioning tools and other volgrow processes respect.
@@ -121,7 +161,8 @@ impl OpenDevice {
                 // udev takes it briefly after each event, which is just when growth starts.
                 Err(TryLockError::WouldBlock) => {
                     thread::sleep(
-                        (started.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(100)),
+                        (started.elapsed() / 8)
+                            .clamp(Duration::from_micros(200), Duration::from_millis(100)),
                     );
                 }
             }

@@ -17,7 +17,9 @@ use super::{
     sysfs::Block,
     tool::{self, Version},
 };
-use crate::model::{Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Ext, Filesystem, Format, Sample, Tool, Usage};
+use crate::model::{
+    Btrfs, BtrfsMember, BtrfsProfile, Bytes, DeviceId, Ext, Filesystem, Format, Sample, Tool, Usage,
+};
 
 /// A mounted filesystem, and the devices that it is on.
 pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
@@ -57,12 +59,16 @@ pub fn devices(mount: &Mount) -> Result<Vec<Block>> {
 fn supported_kind(mount: &Mount) -> Result<&str> {
     match mount.kind.as_str() {
         kind @ ("ext2" | "ext3" | "ext4" | "xfs" | "btrfs") => Ok(kind),
-        kind => Err(Error::Unsupported(format!("{kind} is not one of ext2, ext3, ext4, XFS and btrfs"))),
+        kind => Err(Error::Unsupported(format!(
+            "{kind} is not one of ext2, ext3, ext4, XFS and btrfs"
+        ))),
     }
 }
 
 pub fn sample(mount: &Mount) -> Result<Sample> {
-    Ok(read_sample(&fstatvfs(&mount.open()?).doing(format_args!("statfs {}", mount.point.display()))?))
+    Ok(read_sample(
+        &fstatvfs(&mount.open()?).doing(format_args!("statfs {}", mount.point.display()))?,
+    ))
 }
 
 fn read_sample(counts: &Statvfs) -> Sample {
@@ -70,15 +76,22 @@ fn read_sample(counts: &Statvfs) -> Sample {
     let used = bytes(counts.blocks().saturating_sub(counts.blocks_free()));
     Sample {
         size: bytes(counts.blocks()),
-        usage: Usage { used, available: bytes(counts.blocks_available()) },
+        usage: Usage {
+            used,
+            available: bytes(counts.blocks_available()),
+        },
         inodes: counts.files(),
         free_inodes: counts.files_free(),
     }
 }
 
 fn ext(host: &Host, block: Block) -> Result<(u128, Format, Vec<Block>)> {
-    let mut found = superblock::read_ext(&OpenDevice::cached(host, &block)?)?
-        .ok_or_else(|| Error::Changed(format!("{} no longer holds an ext filesystem", block.display_name())))?;
+    let mut found = superblock::read_ext(&OpenDevice::cached(host, &block)?)?.ok_or_else(|| {
+        Error::Changed(format!(
+            "{} no longer holds an ext filesystem",
+            block.display_name()
+        ))
+    })?;
     if let Format::Ext(ext) = &mut found.format {
         if !Path::new("/sys/fs/ext4").join(block.kernel_name()).exists() {
             ext.offline_only = Some("the ext2 driver serves it, not the ext4 driver");
@@ -90,20 +103,24 @@ fn ext(host: &Host, block: Block) -> Result<(u128, Format, Vec<Block>)> {
 
 /// Notes what this node's resize2fs and kernel can do with the filesystem's features.
 pub fn add_limits_of_this_node(host: &Host, ext: &mut Ext) {
-    ext.has_unlimited_descriptors =
-        ext.meta_bg && tool::version(host, Tool::Resize2fs, &[]).is_ok_and(|version| version >= Version(1, 47, 2));
+    ext.has_unlimited_descriptors = ext.meta_bg
+        && tool::version(host, Tool::Resize2fs, &[])
+            .is_ok_and(|version| version >= Version(1, 47, 2));
     // Linux 6.1 and 6.2 mended how bigalloc grows, the latter for 1 KiB blocks.
     let mended_in = KernelVersion::new(6, if ext.block_size == Bytes(1024) { 2 } else { 1 }, 0);
-    ext.needs_newer_kernel =
-        ext.blocks_per_cluster > 1 && !KernelVersion::current().is_ok_and(|kernel| kernel >= mended_in);
+    ext.needs_newer_kernel = ext.blocks_per_cluster > 1
+        && !KernelVersion::current().is_ok_and(|kernel| kernel >= mended_in);
 }
 
 fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
     let info = ioctl::btrfs_info(root).doing("read the btrfs geometry")?;
     let directory = btrfs_directory(info.uuid);
     let blocks = Block::all_in(&directory.join("devices"))?;
-    let incomplete =
-        || Error::Unsupported("this btrfs has a device that is missing, a seed, or being replaced".to_owned());
+    let incomplete = || {
+        Error::Unsupported(
+            "this btrfs has a device that is missing, a seed, or being replaced".to_owned(),
+        )
+    };
     if blocks.len() as u64 != info.devices {
         return Err(incomplete());
     }
@@ -111,16 +128,23 @@ fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
     for block in &blocks {
         // Only the device's own superblock ties it to an ID: the path that btrfs recalls may be stale.
         let id = match superblock::read_btrfs(&OpenDevice::cached(host, block)?)? {
-            Some(superblock::Superblock { format: Format::Btrfs(own), uuid, .. })
-                if uuid == info.uuid || blocks.len() == 1 =>
-            {
-                own.members[0].id
-            }
+            Some(superblock::Superblock {
+                format: Format::Btrfs(own),
+                uuid,
+                ..
+            }) if uuid == info.uuid || blocks.len() == 1 => own.members[0].id,
             _ => return Err(incomplete()),
         };
-        members.push(BtrfsMember { id, size: ioctl::btrfs_member_size(root, id).doing("read a btrfs device's size")? });
+        members.push(BtrfsMember {
+            id,
+            size: ioctl::btrfs_member_size(root, id).doing("read a btrfs device's size")?,
+        });
     }
-    let btrfs = Btrfs { sector_size: info.sector_size, members, profile: btrfs_profile(&directory)? };
+    let btrfs = Btrfs {
+        sector_size: info.sector_size,
+        members,
+        profile: btrfs_profile(&directory)?,
+    };
     Ok((info.uuid, Format::Btrfs(btrfs), blocks))
 }
 
@@ -157,13 +181,24 @@ fn btrfs_profile(directory: &Path) -> Result<BtrfsProfile> {
 
 /// The devices of each mounted btrfs. The mount table names only one of them, and only by path.
 pub fn btrfs_device_sets() -> Vec<Vec<DeviceId>> {
-    let directories =
-        fs::read_dir("/sys/fs/btrfs").into_iter().flatten().flatten().map(|entry| entry.path().join("devices"));
+    let directories = fs::read_dir("/sys/fs/btrfs")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path().join("devices"));
     let sets = directories.filter_map(|directory| Block::all_in(&directory).ok());
-    sets.map(|blocks| blocks.iter().map(|block| block.id).collect()).collect()
+    sets.map(|blocks| blocks.iter().map(|block| block.id).collect())
+        .collect()
 }
 
 pub(super) fn uuid_text(uuid: u128) -> String {
     let hex = format!("{uuid:032x}");
-    format!("{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+    format!(
+        "{}-{}-{}-{}-{}",
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..]
+    )
 }

@@ -60,17 +60,31 @@ struct Copies {
 }
 
 pub fn has_signature(disk: &Sectors) -> Result<bool> {
-    Ok(disk.read(1, 512)?.is_some_and(|sector| sector.starts_with(SIGNATURE)))
+    Ok(disk
+        .read(1, 512)?
+        .is_some_and(|sector| sector.starts_with(SIGNATURE)))
 }
 
 /// `protected` is the size in the protective MBR; `own` is the partition that is to grow.
 pub fn read(disk: &Sectors, protected: u64, own: u32) -> Result<Result<Table, Damage>> {
-    let Copies { primary, backup, at_end } = Copies::read(disk)?;
+    let Copies {
+        primary,
+        backup,
+        at_end,
+    } = Copies::read(disk)?;
     let last = disk.count.saturating_sub(1);
     let mbr_is_behind = at_end && protected < last.min(u32::MAX.into());
-    let was_moving = |copy: &Copy| Ok::<_, super::Error>(at_end && (mbr_is_behind || copy.left_a_backup_behind(disk)?));
-    let unfinished = |table| Table { unfinished: true, ..table };
-    let flawed = |table| Table { flaw: Some(Flaw::BadBackup), ..table };
+    let was_moving = |copy: &Copy| {
+        Ok::<_, super::Error>(at_end && (mbr_is_behind || copy.left_a_backup_behind(disk)?))
+    };
+    let unfinished = |table| Table {
+        unfinished: true,
+        ..table
+    };
+    let flawed = |table| Table {
+        flaw: Some(Flaw::BadBackup),
+        ..table
+    };
 
     Ok(match (primary, backup) {
         (Some(primary), backup) if primary.valid => {
@@ -78,7 +92,10 @@ pub fn read(disk: &Sectors, protected: u64, own: u32) -> Result<Result<Table, Da
             Ok(match backup {
                 Some(backup) if !primary.agrees_with(&backup, own) => flawed(table),
                 Some(backup) if primary.entry_bytes() != backup.entry_bytes() => unfinished(table),
-                Some(backup) if backup.valid => Table { unfinished: mbr_is_behind, ..table },
+                Some(backup) if backup.valid => Table {
+                    unfinished: mbr_is_behind,
+                    ..table
+                },
                 // The table was made for a larger disk, and its partitions may still fit.
                 None if primary.other_sector() > last => table,
                 None if was_moving(&primary)? => unfinished(table),
@@ -88,22 +105,32 @@ pub fn read(disk: &Sectors, protected: u64, own: u32) -> Result<Result<Table, Da
         (Some(primary), Some(backup)) if backup.valid && primary.agrees_with(&backup, own) => {
             Ok(unfinished(backup.table(disk, primary.array_sector())))
         }
-        (None, Some(backup)) if backup.valid && was_moving(&backup)? && backup.has_twin_array(disk, own)? => {
+        (None, Some(backup))
+            if backup.valid && was_moving(&backup)? && backup.has_twin_array(disk, own)? =>
+        {
             Ok(unfinished(backup.table(disk, USUAL_ARRAY_SECTOR)))
         }
         (_, Some(backup)) if backup.valid => Err(Damage::Partial("has no valid primary copy")),
-        (Some(primary), _) if Copy::read(disk, primary.other_sector())?.is_some_and(|backup| backup.valid) => {
+        (Some(primary), _)
+            if Copy::read(disk, primary.other_sector())?.is_some_and(|backup| backup.valid) =>
+        {
             Err(Damage::Partial("has no valid primary copy"))
         }
-        _ => Err(Damage::Lost("has no valid primary copy, and no backup at the disk's end")),
+        _ => Err(Damage::Lost(
+            "has no valid primary copy, and no backup at the disk's end",
+        )),
     })
 }
 
 /// The writes that give `entry` its new end, and put the backup at the disk's. [`read`] has accepted the table.
 pub fn edits(disk: &Sectors, entry: &Entry) -> Result<Option<Vec<Edit>>> {
-    let Copies { primary, backup, .. } = Copies::read(disk)?;
-    let (Some(good), Some(mut start)) = (primary.iter().chain(&backup).find(|copy| copy.valid), disk.read(0, 512)?)
-    else {
+    let Copies {
+        primary, backup, ..
+    } = Copies::read(disk)?;
+    let (Some(good), Some(mut start)) = (
+        primary.iter().chain(&backup).find(|copy| copy.valid),
+        disk.read(0, 512)?,
+    ) else {
         return Ok(None);
     };
     let last = disk.count - 1;
@@ -112,7 +139,11 @@ pub fn edits(disk: &Sectors, entry: &Entry) -> Result<Option<Vec<Edit>>> {
     let patched = |old: Option<&Copy>, sector, other_sector, array_sector| {
         let mut copy = old.unwrap_or(good).clone();
         copy.array[..good.entry_bytes().len()].copy_from_slice(good.entry_bytes());
-        put64(&mut copy.array, good.end_offset(entry.number), entry.end() - 1);
+        put64(
+            &mut copy.array,
+            good.end_offset(entry.number),
+            entry.end() - 1,
+        );
         put64(&mut copy.header, MY_LBA, sector);
         put64(&mut copy.header, ALTERNATE_LBA, other_sector);
         put64(&mut copy.header, LAST_USABLE_LBA, last_usable);
@@ -121,13 +152,30 @@ pub fn edits(disk: &Sectors, entry: &Entry) -> Result<Option<Vec<Edit>>> {
         copy
     };
     let in_place = backup.as_ref().filter(|backup| backup.sector() == last);
-    let new_backup = patched(backup.as_ref(), last, 1, in_place.map_or(usual_backup_array, Copy::array_sector));
-    let new_primary =
-        patched(primary.as_ref(), 1, last, primary.as_ref().map_or(USUAL_ARRAY_SECTOR, Copy::array_sector));
+    let new_backup = patched(
+        backup.as_ref(),
+        last,
+        1,
+        in_place.map_or(usual_backup_array, Copy::array_sector),
+    );
+    let new_primary = patched(
+        primary.as_ref(),
+        1,
+        last,
+        primary
+            .as_ref()
+            .map_or(USUAL_ARRAY_SECTOR, Copy::array_sector),
+    );
 
     let mut edits = vec![
-        Edit { sector: new_backup.array_sector(), bytes: new_backup.array },
-        Edit { sector: last, bytes: new_backup.header },
+        Edit {
+            sector: new_backup.array_sector(),
+            bytes: new_backup.array,
+        },
+        Edit {
+            sector: last,
+            bytes: new_backup.header,
+        },
     ];
     mbr::protect(&mut start, disk.count);
     start.extend(&new_primary.header);
@@ -135,9 +183,15 @@ pub fn edits(disk: &Sectors, entry: &Entry) -> Result<Option<Vec<Edit>>> {
     if new_primary.array_sector() == USUAL_ARRAY_SECTOR {
         start.extend(new_primary.array);
     } else {
-        edits.push(Edit { sector: new_primary.array_sector(), bytes: new_primary.array });
+        edits.push(Edit {
+            sector: new_primary.array_sector(),
+            bytes: new_primary.array,
+        });
     }
-    edits.push(Edit { sector: 0, bytes: start });
+    edits.push(Edit {
+        sector: 0,
+        bytes: start,
+    });
     Ok(Some(edits))
 }
 
@@ -145,24 +199,47 @@ impl Copies {
     fn read(disk: &Sectors) -> Result<Self> {
         let last = disk.count.saturating_sub(1);
         let primary = Copy::read(disk, 1)?;
-        let backup_sector = primary.as_ref().filter(|primary| primary.valid).map_or(last, Copy::other_sector);
-        let backup = if backup_sector > 1 { Copy::read(disk, backup_sector)? } else { None };
-        Ok(Self { primary, backup, at_end: backup_sector == last })
+        let backup_sector = primary
+            .as_ref()
+            .filter(|primary| primary.valid)
+            .map_or(last, Copy::other_sector);
+        let backup = if backup_sector > 1 {
+            Copy::read(disk, backup_sector)?
+        } else {
+            None
+        };
+        Ok(Self {
+            primary,
+            backup,
+            at_end: backup_sector == last,
+        })
     }
 }
 
 impl Copy {
     fn read(disk: &Sectors, sector: u64) -> Result<Option<Self>> {
-        let Some(header) = disk.read(sector, 512)?.filter(|header| is_header_at(header, sector)) else {
+        let Some(header) = disk
+            .read(sector, 512)?
+            .filter(|header| is_header_at(header, sector))
+        else {
             return Ok(None);
         };
-        let mut copy = Self { header, array: Vec::new(), valid: false };
-        if copy.entry_size() < PARTITION_NAME.end || !(1..=MAX_ARRAY_LENGTH).contains(&copy.array_length()) {
+        let mut copy = Self {
+            header,
+            array: Vec::new(),
+            valid: false,
+        };
+        if copy.entry_size() < PARTITION_NAME.end
+            || !(1..=MAX_ARRAY_LENGTH).contains(&copy.array_length())
+        {
             return Ok(None);
         }
-        let Some(array) = disk.read(copy.array_sector(), copy.array_length())? else { return Ok(None) };
+        let Some(array) = disk.read(copy.array_sector(), copy.array_length())? else {
+            return Ok(None);
+        };
         copy.array = array;
-        copy.valid = CRC32.checksum(copy.entry_bytes()) == copy.header.le32(PARTITION_ENTRY_ARRAY_CRC32);
+        copy.valid =
+            CRC32.checksum(copy.entry_bytes()) == copy.header.le32(PARTITION_ENTRY_ARRAY_CRC32);
         Ok(Some(copy))
     }
 
@@ -183,7 +260,8 @@ impl Copy {
     }
 
     fn array_length(&self) -> usize {
-        self.entry_size().saturating_mul(self.header.le32(NUMBER_OF_PARTITION_ENTRIES) as usize)
+        self.entry_size()
+            .saturating_mul(self.header.le32(NUMBER_OF_PARTITION_ENTRIES) as usize)
     }
 
     fn array_sectors(&self, disk: &Sectors) -> u64 {
@@ -203,7 +281,11 @@ impl Copy {
     fn usable_end(&self, disk: &Sectors) -> u64 {
         let before_backup = disk.count.saturating_sub(self.array_sectors(disk) + 1);
         let must_move = self.sector().max(self.other_sector()) < disk.count - 1;
-        if must_move { before_backup } else { before_backup.min(self.header.le64(LAST_USABLE_LBA).saturating_add(1)) }
+        if must_move {
+            before_backup
+        } else {
+            before_backup.min(self.header.le64(LAST_USABLE_LBA).saturating_add(1))
+        }
     }
 
     /// Sets both checksums.
@@ -217,34 +299,65 @@ impl Copy {
     /// Whether the two differ in no more than where partition `own` ends.
     fn agrees_with(&self, other: &Self, own: u32) -> bool {
         let shape = |copy: &Self| {
-            (guid(&copy.header, DISK_GUID), copy.header.le64(FIRST_USABLE_LBA), copy.entry_size(), copy.array_length())
+            (
+                guid(&copy.header, DISK_GUID),
+                copy.header.le64(FIRST_USABLE_LBA),
+                copy.entry_size(),
+                copy.array_length(),
+            )
         };
         let end = self.end_offset(own);
-        let same = |(at, (left, right)): (usize, (&u8, &u8))| left == right || (end..end + 8).contains(&at);
-        shape(self) == shape(other) && self.entry_bytes().iter().zip(other.entry_bytes()).enumerate().all(same)
+        let same = |(at, (left, right)): (usize, (&u8, &u8))| {
+            left == right || (end..end + 8).contains(&at)
+        };
+        shape(self) == shape(other)
+            && self
+                .entry_bytes()
+                .iter()
+                .zip(other.entry_bytes())
+                .enumerate()
+                .all(same)
     }
 
     /// Whether the primary entries are in their usual place, which a lost header no longer tells.
     fn has_twin_array(&self, disk: &Sectors, own: u32) -> Result<bool> {
         let array = disk.read(USUAL_ARRAY_SECTOR, self.array_length())?;
-        Ok(array.is_some_and(|array| self.agrees_with(&Self { array, ..self.clone() }, own)))
+        Ok(array.is_some_and(|array| {
+            self.agrees_with(
+                &Self {
+                    array,
+                    ..self.clone()
+                },
+                own,
+            )
+        }))
     }
 
     /// Whether this table's former backup lies just behind its partitions: the trace of a move.
     fn left_a_backup_behind(&self, disk: &Sectors) -> Result<bool> {
-        let Some(start) = self.entries().iter().map(Entry::end).max() else { return Ok(false) };
-        let sectors = Bytes::mib(2).count(disk.size).min((disk.count - 1).saturating_sub(start));
+        let Some(start) = self.entries().iter().map(Entry::end).max() else {
+            return Ok(false);
+        };
+        let sectors = Bytes::mib(2)
+            .count(disk.size)
+            .min((disk.count - 1).saturating_sub(start));
         let length = usize::try_from(disk.size.times(sectors).0).unwrap_or_default();
         let tail = disk.read(start, length)?.unwrap_or_default();
         let is_former_backup = |(header, sector): (&[u8], u64)| {
             is_header_at(header, sector) && guid(header, DISK_GUID) == guid(&self.header, DISK_GUID)
         };
-        Ok(tail.chunks(disk.length()).zip(start..).any(is_former_backup))
+        Ok(tail
+            .chunks(disk.length())
+            .zip(start..)
+            .any(is_former_backup))
     }
 
     fn entries(&self) -> Vec<Entry> {
         let slots = self.entry_bytes().chunks(self.entry_size()).zip(1..);
-        slots.filter(|(slot, _)| slot[..16] != [0; 16]).map(|(slot, number)| entry(slot, number)).collect()
+        slots
+            .filter(|(slot, _)| slot[..16] != [0; 16])
+            .map(|(slot, number)| entry(slot, number))
+            .collect()
     }
 
     fn table(&self, disk: &Sectors, primary_array_sector: u64) -> Table {
@@ -263,20 +376,27 @@ impl Copy {
             unfinished: false,
             flaw: None,
             boot_entry: None,
-            unusable_end: disk
-                .size
-                .times(disk.count.saturating_sub(self.array_sectors(disk) + 1) - self.usable_end(disk)),
+            unusable_end: disk.size.times(
+                disk.count.saturating_sub(self.array_sectors(disk) + 1) - self.usable_end(disk),
+            ),
         }
     }
 }
 
 fn entry(slot: &[u8], number: u32) -> Entry {
-    let name: Vec<_> = PARTITION_NAME.step_by(2).map(|at| slot.le16(at)).take_while(|unit| *unit != 0).collect();
+    let name: Vec<_> = PARTITION_NAME
+        .step_by(2)
+        .map(|at| slot.le16(at))
+        .take_while(|unit| *unit != 0)
+        .collect();
     let (kind, start) = (guid(slot, 0), slot.le64(STARTING_LBA));
     Entry {
         number,
         start,
-        sectors: slot.le64(ENDING_LBA).saturating_add(1).saturating_sub(start),
+        sectors: slot
+            .le64(ENDING_LBA)
+            .saturating_add(1)
+            .saturating_sub(start),
         extended: false,
         is_swap: kind == SWAP_TYPE,
         attributes: format!(

@@ -18,7 +18,10 @@ const TRANSPORTS: [(&str, &str); 9] = [
 
 /// `None` if a device is gone.
 pub fn under(devices: impl IntoIterator<Item = DeviceId>) -> Option<Hardware> {
-    let mut pending = devices.into_iter().map(|id| Block::new(id).ok()).collect::<Option<Vec<_>>>()?;
+    let mut pending = devices
+        .into_iter()
+        .map(|id| Block::new(id).ok())
+        .collect::<Option<Vec<_>>>()?;
     let mut disks = Vec::new();
     while let Some(block) = pending.pop() {
         match block.below().ok()? {
@@ -41,9 +44,14 @@ fn common<T: PartialEq>(left: Option<T>, right: Option<T>) -> Option<T> {
 fn describe(disk: &Block) -> Hardware {
     let path = disk.path().to_string_lossy();
     Hardware {
-        transport: TRANSPORTS.into_iter().find(|(part, _)| path.contains(part)).map(|(_, name)| name.to_owned()),
+        transport: TRANSPORTS
+            .into_iter()
+            .find(|(part, _)| path.contains(part))
+            .map(|(_, name)| name.to_owned()),
         rotational: disk.text("queue/rotational").map(|flag| flag == "1"),
-        model: disk.text("device/model").map(|model| printable(&model, 128)),
+        model: disk
+            .text("device/model")
+            .map(|model| printable(&model, 128)),
         serial: disk.serial(),
     }
 }

@@ -10,7 +10,8 @@ use std::{
 
 use linux_raw_sys::ioctl::{DM_DEV_SUSPEND, DM_TABLE_CLEAR, DM_TABLE_STATUS, NVME_IOCTL_ADMIN_CMD};
 use nix::{
-    errno::Errno, libc, request_code_none, request_code_read, request_code_readwrite, sys::ioctl::ioctl_num_type,
+    errno::Errno, libc, request_code_none, request_code_read, request_code_readwrite,
+    sys::ioctl::ioctl_num_type,
 };
 use tokio::io::{Interest, unix::AsyncFd};
 use zeroize::Zeroizing;
@@ -27,14 +28,31 @@ pub fn poll(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<Owned
 /// # Safety
 ///
 /// `argument` must be as large as `request` expects, and any pointer in it must be valid.
-unsafe fn call<T: ?Sized>(file: &File, request: ioctl_num_type, argument: &mut T) -> nix::Result<libc::c_int> {
+unsafe fn call<T: ?Sized>(
+    file: &File,
+    request: ioctl_num_type,
+    argument: &mut T,
+) -> nix::Result<libc::c_int> {
     // SAFETY: the caller vouches for the argument, and `file` keeps the descriptor open.
-    Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), request, std::ptr::from_mut(argument).cast::<u8>()) })
+    Errno::result(unsafe {
+        libc::ioctl(
+            file.as_raw_fd(),
+            request,
+            std::ptr::from_mut(argument).cast::<u8>(),
+        )
+    })
 }
 
 /// Calls an ioctl whose argument is `N` bytes of plain data.
-fn exchange<const N: usize>(file: &File, request: ioctl_num_type, mut argument: [u8; N]) -> nix::Result<[u8; N]> {
-    assert_eq!(request >> nix::sys::ioctl::SIZESHIFT & nix::sys::ioctl::SIZEMASK, N as ioctl_num_type);
+fn exchange<const N: usize>(
+    file: &File,
+    request: ioctl_num_type,
+    mut argument: [u8; N],
+) -> nix::Result<[u8; N]> {
+    assert_eq!(
+        request >> nix::sys::ioctl::SIZESHIFT & nix::sys::ioctl::SIZEMASK,
+        N as ioctl_num_type
+    );
     // SAFETY: the request encodes the argument's size, checked above, and no caller's holds a pointer.
     unsafe { call(file, request, &mut argument) }?;
     Ok(argument)
@@ -51,8 +69,11 @@ fn u64_at(bytes: &[u8], at: usize) -> u64 {
 /// XFS_IOC_FSGEOMETRY_V1: the UUID and geometry. The superblock on disk is stale while mounted.
 pub fn xfs_geometry(mount: &File) -> io::Result<(u128, Xfs)> {
     let reply = exchange(mount, request_code_read!(b'X', 100, 112), [0; 112])?;
-    let xfs =
-        Xfs { block_size: Bytes(u32_at(&reply, 0)), blocks_per_group: u32_at(&reply, 8), blocks: u64_at(&reply, 32) };
+    let xfs = Xfs {
+        block_size: Bytes(u32_at(&reply, 0)),
+        blocks_per_group: u32_at(&reply, 8),
+        blocks: u64_at(&reply, 32),
+    };
     Ok((u128::from_be_bytes(reply.array(64)), xfs))
 }
 
@@ -76,7 +97,10 @@ pub fn btrfs_info(mount: &File) -> io::Result<BtrfsInfo> {
 pub fn btrfs_member_size(mount: &File, id: u64) -> io::Result<Bytes> {
     let mut request = [0; 4096];
     request[..8].copy_from_slice(&id.to_ne_bytes());
-    Ok(Bytes(u64_at(&exchange(mount, request_code_readwrite!(0x94, 30, 4096), request)?, 32)))
+    Ok(Bytes(u64_at(
+        &exchange(mount, request_code_readwrite!(0x94, 30, 4096), request)?,
+        32,
+    )))
 }
 
 /// BLKPG_RESIZE_PARTITION. The kernel checks that `start` is unchanged, but would also shrink.
@@ -95,8 +119,18 @@ pub fn resize_partition(disk: &File, number: u32, start: Bytes, size: Bytes) -> 
         unused_length: libc::c_int,
         partition: *mut Partition,
     }
-    let mut partition = Partition { start: start.0, length: size.0, number, unused_names: [0; 128] };
-    let mut request = Request { operation: 3, flags: 0, unused_length: 0, partition: &raw mut partition };
+    let mut partition = Partition {
+        start: start.0,
+        length: size.0,
+        number,
+        unused_names: [0; 128],
+    };
+    let mut request = Request {
+        operation: 3,
+        flags: 0,
+        unused_length: 0,
+        partition: &raw mut partition,
+    };
     // SAFETY: these are blkpg_ioctl_arg and blkpg_partition, and `partition` outlives the call.
     unsafe { call(disk, request_code_none!(0x12, 105), &mut request) }?;
     Ok(())
@@ -112,7 +146,12 @@ pub enum ScsiAnswer {
 }
 
 /// SG_IO: sends a SCSI command that reads up to `length` bytes. The kernel does not retry it.
-pub fn scsi_read(disk: &File, command: &[u8], length: usize, timeout: Duration) -> io::Result<ScsiAnswer> {
+pub fn scsi_read(
+    disk: &File,
+    command: &[u8],
+    length: usize,
+    timeout: Duration,
+) -> io::Result<ScsiAnswer> {
     const SG_IO: ioctl_num_type = 0x2285;
     const SG_DXFER_FROM_DEV: libc::c_int = -3;
     const SG_INFO_CHECK: libc::c_uint = 1;
@@ -189,7 +228,13 @@ pub fn nvme_identify_namespace(disk: &File, namespace: u32) -> io::Result<Vec<u8
     }
     let mut data = vec![0u8; LENGTH as usize];
     let addr = data.as_mut_ptr().expose_provenance() as u64;
-    let mut command = Command { opcode: IDENTIFY, nsid: namespace, addr, data_len: LENGTH, ..Command::default() };
+    let mut command = Command {
+        opcode: IDENTIFY,
+        nsid: namespace,
+        addr,
+        data_len: LENGTH,
+        ..Command::default()
+    };
     // SAFETY: the command states the buffer's true length, and the buffer outlives the call.
     match unsafe { call(disk, NVME_IOCTL_ADMIN_CMD.into(), &mut command) }? {
         0 => Ok(data),
@@ -224,16 +269,26 @@ const DM_FLAGS: usize = 28;
 const DM_DEV: usize = 40;
 
 /// Sends a request about one mapped device, and returns the buffer with the reply, which is wiped when dropped.
-fn dm_call(control: &File, request: u32, device: DeviceId, flags: u32, size: u32) -> io::Result<Zeroizing<Vec<u8>>> {
+fn dm_call(
+    control: &File,
+    request: u32,
+    device: DeviceId,
+    flags: u32,
+    size: u32,
+) -> io::Result<Zeroizing<Vec<u8>>> {
     const DM_VERSION_MAJOR: u32 = 4;
     let size = size.max(DM_HEADER);
     let mut buffer = Zeroizing::new(vec![0u8; size as usize]);
-    for (at, value) in
-        [(DM_VERSION, DM_VERSION_MAJOR), (DM_DATA_SIZE, size), (DM_DATA_START, DM_HEADER), (DM_FLAGS, flags)]
-    {
+    for (at, value) in [
+        (DM_VERSION, DM_VERSION_MAJOR),
+        (DM_DATA_SIZE, size),
+        (DM_DATA_START, DM_HEADER),
+        (DM_FLAGS, flags),
+    ] {
         buffer[at..at + 4].copy_from_slice(&value.to_ne_bytes());
     }
-    buffer[DM_DEV..][..8].copy_from_slice(&nix::sys::stat::makedev(device.major, device.minor).to_ne_bytes());
+    buffer[DM_DEV..][..8]
+        .copy_from_slice(&nix::sys::stat::makedev(device.major, device.minor).to_ne_bytes());
     // SAFETY: a dm_ioctl header that states the buffer's true size, and holds no pointer.
     unsafe { call(control, request.into(), &mut buffer[..]) }?;
     Ok(buffer)
@@ -263,7 +318,13 @@ pub fn dm_targets<T>(
         DmQuery::Status => DM_NOFLUSH_FLAG,
     };
     for size in [1 << 14, 1 << 22] {
-        let buffer = dm_call(control, DM_TABLE_STATUS, device, flags | DM_SECURE_DATA_FLAG, size)?;
+        let buffer = dm_call(
+            control,
+            DM_TABLE_STATUS,
+            device,
+            flags | DM_SECURE_DATA_FLAG,
+            size,
+        )?;
         if u32_at(&buffer, DM_FLAGS) & DM_BUFFER_FULL_FLAG != 0 {
             continue;
         }
@@ -272,8 +333,14 @@ pub fn dm_targets<T>(
         let mut target = targets;
         let all = (0..u32_at(&buffer, DM_TARGET_COUNT)).map(|_| {
             let (kind, parameters) = (text(&target[TARGET_TYPE]), text(&target[TARGET_TYPE.end..]));
-            let value = read(DmTarget { sectors: u64_at(target, LENGTH), kind, parameters });
-            target = targets.get(u32::from_ne_bytes(target.array(NEXT)) as usize..).unwrap_or_default();
+            let value = read(DmTarget {
+                sectors: u64_at(target, LENGTH),
+                kind,
+                parameters,
+            });
+            target = targets
+                .get(u32::from_ne_bytes(target.array(NEXT)) as usize..)
+                .unwrap_or_default();
             value
         });
         return Ok(all.collect());

@@ -8,7 +8,9 @@ use super::{
     sysfs::Block,
     tool::Run,
 };
-use crate::model::{Bytes, DeviceId, Fill, PoolStatus, PoolTrouble, Tool, text::printable, values::scale};
+use crate::model::{
+    Bytes, DeviceId, Fill, PoolStatus, PoolTrouble, Tool, text::printable, values::scale,
+};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Mapping {
@@ -37,10 +39,18 @@ pub fn identify(host: &Host, block: &Block) -> Result<Option<Mapping>> {
         return Ok(None);
     }
     let uuid = block.attribute("dm/uuid")?.unwrap_or_default();
-    if let Some((group, volume)) = uuid.strip_prefix("LVM-").and_then(|ids| ids.split_at_checked(32)) {
-        return Ok(Some(Mapping::Lvm { group: group.to_owned(), volume: volume.to_owned() }));
+    if let Some((group, volume)) = uuid
+        .strip_prefix("LVM-")
+        .and_then(|ids| ids.split_at_checked(32))
+    {
+        return Ok(Some(Mapping::Lvm {
+            group: group.to_owned(),
+            volume: volume.to_owned(),
+        }));
     }
-    let mut targets = targets(host, block, DmQuery::Table, |target| classify(&uuid, target.kind, target.parameters))?;
+    let mut targets = targets(host, block, DmQuery::Table, |target| {
+        classify(&uuid, target.kind, target.parameters)
+    })?;
     Ok(Some(match (targets.pop(), targets.is_empty()) {
         (Some(only), true) => only,
         _ => Mapping::Other("a device-mapper table of several targets, or of none".to_owned()),
@@ -53,25 +63,36 @@ pub(super) fn classify(uuid: &str, kind: &str, parameters: &str) -> Mapping {
     let known = match kind {
         "multipath" => Some(Mapping::Multipath),
         // VeraCrypt and BitLocker also map with this target, and keep a header at the device's end.
-        "crypt" => [("CRYPT-LUKS1-", "LUKS1"), ("CRYPT-LUKS2-", "LUKS2"), ("CRYPT-PLAIN-", "dm-crypt")]
-            .into_iter()
-            .find(|(prefix, _)| uuid.starts_with(prefix))
-            .and_then(|(_, format)| {
-                let stated = parameters.split(' ').find_map(|option| option.strip_prefix("sector_size:")?.parse().ok());
-                let sector_size = Bytes(stated.filter(|size| *size > 0).unwrap_or(512));
-                Some(Mapping::Crypt {
-                    format,
-                    offset: sectors(4)?,
-                    sector_size,
-                    key_in_keyring: word(1).starts_with(':'),
-                })
-            }),
+        "crypt" => [
+            ("CRYPT-LUKS1-", "LUKS1"),
+            ("CRYPT-LUKS2-", "LUKS2"),
+            ("CRYPT-PLAIN-", "dm-crypt"),
+        ]
+        .into_iter()
+        .find(|(prefix, _)| uuid.starts_with(prefix))
+        .and_then(|(_, format)| {
+            let stated = parameters
+                .split(' ')
+                .find_map(|option| option.strip_prefix("sector_size:")?.parse().ok());
+            let sector_size = Bytes(stated.filter(|size| *size > 0).unwrap_or(512));
+            Some(Mapping::Crypt {
+                format,
+                offset: sectors(4)?,
+                sector_size,
+                key_in_keyring: word(1).starts_with(':'),
+            })
+        }),
         "linear" => uuid.strip_prefix("part").and_then(|rest| {
-            Some(Mapping::Partition { number: rest.split_once('-')?.0.parse().ok()?, start: sectors(1)? })
+            Some(Mapping::Partition {
+                number: rest.split_once('-')?.0.parse().ok()?,
+                start: sectors(1)?,
+            })
         }),
         _ => None,
     };
-    known.unwrap_or_else(|| Mapping::Other(format!("a device-mapper {} target", printable(kind, 32))))
+    known.unwrap_or_else(|| {
+        Mapping::Other(format!("a device-mapper {} target", printable(kind, 32)))
+    })
 }
 
 /// How a thin pool is doing, if `block` is one. Asking makes it commit nothing.
@@ -80,7 +101,10 @@ pub fn pool_status(host: &Host, block: &Block) -> Result<Option<PoolStatus>> {
         let size = Bytes::from_kernel_sectors(target.sectors);
         (target.kind == "thin-pool").then(|| parse_pool_status(block.id, size, target.parameters))
     };
-    Ok(targets(host, block, DmQuery::Status, read)?.into_iter().flatten().next())
+    Ok(targets(host, block, DmQuery::Status, read)?
+        .into_iter()
+        .flatten()
+        .next())
 }
 
 /// The line is a transaction ID, USED/TOTAL blocks of metadata and then of data, and words that tell its state.
@@ -98,12 +122,20 @@ fn parse_pool_status(device: DeviceId, size: Bytes, line: &str) -> PoolStatus {
         let (used, total) = words.get(index)?.split_once('/')?;
         used.parse::<u64>().ok().zip(total.parse::<u64>().ok())
     };
-    let data = blocks(2).map(|(used, total)| Fill { used: Bytes(scale(size.0, used, total)), size });
-    let metadata =
-        blocks(1).map(|(used, total)| Fill { used: METADATA_BLOCK.times(used), size: METADATA_BLOCK.times(total) });
+    let data = blocks(2).map(|(used, total)| Fill {
+        used: Bytes(scale(size.0, used, total)),
+        size,
+    });
+    let metadata = blocks(1).map(|(used, total)| Fill {
+        used: METADATA_BLOCK.times(used),
+        size: METADATA_BLOCK.times(total),
+    });
     PoolStatus {
         device,
-        trouble: troubles.into_iter().find(|(word, _)| words.contains(word)).map(|(_, trouble)| trouble),
+        trouble: troubles
+            .into_iter()
+            .find(|(word, _)| words.contains(word))
+            .map(|(_, trouble)| trouble),
         data: data.unwrap_or_default(),
         metadata: metadata.unwrap_or_default(),
     }
@@ -117,7 +149,9 @@ pub fn has_lost_every_path(host: &Host, block: &Block) -> Result<bool> {
     let has_active_path = |target: DmTarget| {
         // Each path is its MAJOR:MINOR, followed by A if it is active and F if it has failed.
         let words: Vec<_> = target.parameters.split(' ').collect();
-        words.windows(2).any(|pair| pair[0].contains(':') && pair[1] == "A")
+        words
+            .windows(2)
+            .any(|pair| pair[0].contains(':') && pair[1] == "A")
     };
     Ok(!targets(host, block, DmQuery::Status, has_active_path)?.contains(&true))
 }
@@ -128,13 +162,16 @@ pub fn is_suspended(block: &Block) -> Result<bool> {
 
 /// The size of the table that waits for the device's next resume. Zero if there is none.
 pub fn inactive_size(host: &Host, block: &Block) -> Result<Bytes> {
-    let sizes = targets(host, block, DmQuery::InactiveTable, |target| Bytes::from_kernel_sectors(target.sectors))?;
+    let sizes = targets(host, block, DmQuery::InactiveTable, |target| {
+        Bytes::from_kernel_sectors(target.sectors)
+    })?;
     Ok(sizes.into_iter().sum())
 }
 
 /// Lets I/O through again, with the table that the device had. No tool is run, since it might lie on this device.
 pub fn resume_unchanged(host: &Host, block: &Block) -> Result<()> {
-    ioctl::dm_resume_unchanged(&control(host)?, block.id).doing(format_args!("resume {}", block.display_name()))
+    ioctl::dm_resume_unchanged(&control(host)?, block.id)
+        .doing(format_args!("resume {}", block.display_name()))
 }
 
 /// The devices under an LVM volume: its group's own, such as a thin pool, and the physical volumes.
@@ -148,7 +185,10 @@ pub struct LvmDevices {
 pub fn lvm_devices(block: &Block, group: &str) -> Result<LvmDevices> {
     let (mut internal, mut physical, mut pending) = (Vec::new(), Vec::new(), block.below()?);
     while let Some(lower) = pending.pop() {
-        if lower.attribute("dm/uuid")?.is_some_and(|uuid| uuid.starts_with(&format!("LVM-{group}"))) {
+        if lower
+            .attribute("dm/uuid")?
+            .is_some_and(|uuid| uuid.starts_with(&format!("LVM-{group}")))
+        {
             pending.extend(lower.below()?);
             internal.push(lower);
         } else {
@@ -162,30 +202,52 @@ pub fn lvm_devices(block: &Block, group: &str) -> Result<LvmDevices> {
 
 /// Lengthens a multipath map or a kpartx partition by loading its own table again.
 pub fn lengthen(host: &Host, block: &Block, size: Bytes, held: &[&File]) -> Result<()> {
-    let line = |DmTarget { sectors, kind, parameters }: DmTarget| {
+    let line = |DmTarget {
+                    sectors,
+                    kind,
+                    parameters,
+                }: DmTarget| {
         (matches!(kind, "multipath" | "linear") && sectors < size.kernel_sectors())
             .then(|| format!("0 {} {kind} {parameters}\n", size.kernel_sectors()))
     };
     let lines = targets(host, block, DmQuery::Table, line)?;
     let [Some(table)] = &lines[..] else {
-        return Err(Error::Changed(format!("the table of {} has changed", block.display_name())));
+        return Err(Error::Changed(format!(
+            "the table of {} has changed",
+            block.display_name()
+        )));
     };
     let name = name(block)?;
-    Run::new(host, Tool::Dmsetup, held).args(["reload", &name]).input(table)?.output()?;
+    Run::new(host, Tool::Dmsetup, held)
+        .args(["reload", &name])
+        .input(table)?
+        .output()?;
     // Without these flags a frozen filesystem would fail the switch, and queued writes would be lost.
-    Run::new(host, Tool::Dmsetup, held).args(["resume", "--nolockfs", "--noflush", &name]).output().map(drop)
+    Run::new(host, Tool::Dmsetup, held)
+        .args(["resume", "--nolockfs", "--noflush", &name])
+        .output()
+        .map(drop)
 }
 
 pub fn name(block: &Block) -> Result<String> {
-    block.text("dm/name").ok_or_else(|| Error::Changed(format!("mapped device {} is gone", block.id)))
+    block
+        .text("dm/name")
+        .ok_or_else(|| Error::Changed(format!("mapped device {} is gone", block.id)))
 }
 
 fn control(host: &Host) -> Result<File> {
     let control = Path::new("/dev/mapper/control");
-    File::open(host.path(control)).or_else(|_| File::open(control)).doing("open /dev/mapper/control")
+    File::open(host.path(control))
+        .or_else(|_| File::open(control))
+        .doing("open /dev/mapper/control")
 }
 
-fn targets<T>(host: &Host, block: &Block, query: DmQuery, read: impl Fn(DmTarget) -> T) -> Result<Vec<T>> {
+fn targets<T>(
+    host: &Host,
+    block: &Block,
+    query: DmQuery,
+    read: impl Fn(DmTarget) -> T,
+) -> Result<Vec<T>> {
     ioctl::dm_targets(&control(host)?, block.id, query, read)
         .doing(format_args!("read the table of {}", block.display_name()))
 }
@@ -196,11 +258,27 @@ mod tests {
 
     #[test]
     fn a_pools_status_gives_its_use_and_its_trouble() {
-        let parse = |line| parse_pool_status(DeviceId { major: 253, minor: 2 }, Bytes::mib(64), line);
+        let parse = |line| {
+            parse_pool_status(
+                DeviceId {
+                    major: 253,
+                    minor: 2,
+                },
+                Bytes::mib(64),
+                line,
+            )
+        };
 
         let filling = parse("1 106/1024 983/1024 - rw discard_passdown queue_if_no_space - 256 ");
 
-        assert_eq!((filling.data.percent(), filling.metadata.percent(), filling.trouble), (96, 11, None));
+        assert_eq!(
+            (
+                filling.data.percent(),
+                filling.metadata.percent(),
+                filling.trouble
+            ),
+            (96, 11, None)
+        );
         assert!(filling.data.is_filling() && !filling.metadata.is_filling());
         assert_eq!(parse("Fail").trouble, Some(PoolTrouble::Failed));
         assert!(!parse("Fail").data.is_filling());
@@ -212,7 +290,12 @@ mod tests {
         let luks = classify("CRYPT-LUKS1-abc-data", "crypt", table);
         assert_eq!(
             luks,
-            Mapping::Crypt { format: "LUKS1", offset: Bytes::mib(2), sector_size: Bytes(512), key_in_keyring: false }
+            Mapping::Crypt {
+                format: "LUKS1",
+                offset: Bytes::mib(2),
+                sector_size: Bytes(512),
+                key_in_keyring: false
+            }
         );
         assert_eq!(
             classify("CRYPT-TCRYPT-data", "crypt", table),

@@ -41,7 +41,11 @@ impl Slot {
     }
 
     fn entry(&self, number: u32, base: u64) -> Entry {
-        let attributes = format!("type={:x}{}", self.kind, if self.bootable { ", bootable" } else { "" });
+        let attributes = format!(
+            "type={:x}{}",
+            self.kind,
+            if self.bootable { ", bootable" } else { "" }
+        );
         Entry {
             number,
             start: base + self.start,
@@ -64,12 +68,18 @@ impl BootRecord {
                 sectors: bytes.le32(LENGTH).into(),
             }
         };
-        (sector.get(510..512)? == [0x55, 0xaa]).then(|| Self { id: sector.le32(440), slots: std::array::from_fn(slot) })
+        (sector.get(510..512)? == [0x55, 0xaa]).then(|| Self {
+            id: sector.le32(440),
+            slots: std::array::from_fn(slot),
+        })
     }
 
     /// How many sectors it says that a GPT covers.
     pub fn protected_sectors(&self) -> Option<u64> {
-        self.slots.iter().find(|slot| slot.kind == PROTECTIVE_TYPE).map(|slot| slot.sectors)
+        self.slots
+            .iter()
+            .find(|slot| slot.kind == PROTECTIVE_TYPE)
+            .map(|slot| slot.sectors)
     }
 
     /// The number of the protective entry, if it has the boot flag.
@@ -82,7 +92,8 @@ impl BootRecord {
     }
 
     pub fn is_hybrid(&self) -> bool {
-        self.protected_sectors().is_some() && self.slots.iter().filter(|slot| slot.kind != 0).count() > 1
+        self.protected_sectors().is_some()
+            && self.slots.iter().filter(|slot| slot.kind != 0).count() > 1
     }
 }
 
@@ -110,7 +121,11 @@ pub fn read(disk: &Sectors, record: &BootRecord) -> Result<Result<Table, Damage>
         {
             return damaged("has a chain of logical partitions that loops or leaves its container");
         }
-        let Some(link) = disk.read(sector, 512)?.as_deref().and_then(BootRecord::parse) else {
+        let Some(link) = disk
+            .read(sector, 512)?
+            .as_deref()
+            .and_then(BootRecord::parse)
+        else {
             if boot_records.is_empty() {
                 break;
             }
@@ -152,17 +167,25 @@ pub fn edits(disk: &Sectors, table: &Table, entry: &Entry) -> Result<Option<Vec<
     if primary != entry {
         let mut own_record = None;
         for &sector in &table.boot_records {
-            let record = disk.read(sector, 512)?.as_deref().and_then(BootRecord::parse);
-            if record.is_some_and(|record| record.slots[0].is_used() && sector + record.slots[0].start == entry.start) {
+            let record = disk
+                .read(sector, 512)?
+                .as_deref()
+                .and_then(BootRecord::parse);
+            if record.is_some_and(|record| {
+                record.slots[0].is_used() && sector + record.slots[0].start == entry.start
+            }) {
                 own_record = Some(sector);
             }
         }
-        let Some(sector) = own_record else { return Ok(None) };
+        let Some(sector) = own_record else {
+            return Ok(None);
+        };
         slots.push((sector, 0, entry));
     }
     let mut edits = Vec::new();
     for (sector, index, entry) in slots {
-        let (Some(mut bytes), Ok(length)) = (disk.read(sector, 512)?, u32::try_from(entry.sectors)) else {
+        let (Some(mut bytes), Ok(length)) = (disk.read(sector, 512)?, u32::try_from(entry.sectors))
+        else {
             return Ok(None);
         };
         set_length(&mut bytes[SLOTS + 16 * index..], entry.start, length);
@@ -175,9 +198,14 @@ pub fn edits(disk: &Sectors, table: &Table, entry: &Entry) -> Result<Option<Vec<
 pub fn protect(sector: &mut [u8], count: u64) {
     let slots = sector[SLOTS..][..64].chunks_mut(16);
     // Windows writes the largest length whatever the disk's size, and that stays right.
-    for slot in slots.filter(|slot| slot[TYPE] == PROTECTIVE_TYPE && slot.le32(LENGTH) != u32::MAX) {
+    for slot in slots.filter(|slot| slot[TYPE] == PROTECTIVE_TYPE && slot.le32(LENGTH) != u32::MAX)
+    {
         let start = u64::from(slot.le32(START));
-        set_length(slot, start, count.saturating_sub(start).try_into().unwrap_or(u32::MAX));
+        set_length(
+            slot,
+            start,
+            count.saturating_sub(start).try_into().unwrap_or(u32::MAX),
+        );
     }
 }
 
@@ -195,7 +223,8 @@ fn set_length(slot: &mut [u8], start: u64, length: u32) {
     if old_cylinder == LAST_CYLINDER {
         return;
     }
-    let last = (start + u64::from(length)).clamp(1, (LAST_CYLINDER + 1) * HEADS * SECTORS_PER_TRACK) - 1;
+    let last =
+        (start + u64::from(length)).clamp(1, (LAST_CYLINDER + 1) * HEADS * SECTORS_PER_TRACK) - 1;
     let (track, sector) = (last / SECTORS_PER_TRACK, last % SECTORS_PER_TRACK + 1);
     let (cylinder, head) = (track / HEADS, track % HEADS);
     let packed = head | sector << 8 | (cylinder >> 8) << 14 | (cylinder & 0xff) << 16;

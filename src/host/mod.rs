@@ -66,7 +66,11 @@ pub enum Error {
     #[error("{} is not on PATH", .0.names().0)]
     MissingTool(Tool),
     #[error("{} failed ({status}): {stderr}", tool.names().0)]
-    Tool { tool: Tool, status: std::process::ExitStatus, stderr: String },
+    Tool {
+        tool: Tool,
+        status: std::process::ExitStatus,
+        stderr: String,
+    },
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -78,13 +82,18 @@ pub trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn doing(self, action: impl Display) -> Result<T> {
-        self.map_err(|source| Error::Io { action: action.to_string(), source: source.into() })
+        self.map_err(|source| Error::Io {
+            action: action.to_string(),
+            source: source.into(),
+        })
     }
 }
 
 impl Host {
     pub fn new(root: &Path, luks_keys: Option<PathBuf>) -> Result<Self> {
-        let root = root.canonicalize().doing(format_args!("--host-root {}", root.display()))?;
+        let root = root
+            .canonicalize()
+            .doing(format_args!("--host-root {}", root.display()))?;
         Ok(Self {
             root,
             luks_keys,
@@ -118,7 +127,9 @@ impl Host {
         const CAP_SYS_ADMIN: u32 = 21;
         const CAP_SYS_RESOURCE: u32 = 24;
         static EFFECTIVE: LazyLock<u64> = LazyLock::new(|| {
-            procfs::process::Process::myself().and_then(|this| this.status()).map_or(0, |status| status.capeff)
+            procfs::process::Process::myself()
+                .and_then(|this| this.status())
+                .map_or(0, |status| status.capeff)
         });
         match need {
             Need::SysAdmin => *EFFECTIVE >> CAP_SYS_ADMIN & 1 == 1,
@@ -158,5 +169,10 @@ fn c_text(bytes: &[u8]) -> &[u8] {
 
 /// Runs `work` on a thread that ends with it, so that it may enter other namespaces.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(work).join().unwrap_or_else(|cause| std::panic::resume_unwind(cause)))
+    std::thread::scope(|scope| {
+        scope
+            .spawn(work)
+            .join()
+            .unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+    })
 }

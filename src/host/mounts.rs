@@ -55,7 +55,11 @@ impl Mount {
     pub fn as_table(&self, device: &Path) -> Option<String> {
         let field = |path: &Path| {
             let escape = |c: char| {
-                if matches!(c, ' ' | '\t' | '\n' | '\\') { format!("\\{:03o}", u32::from(c)) } else { c.into() }
+                if matches!(c, ' ' | '\t' | '\n' | '\\') {
+                    format!("\\{:03o}", u32::from(c))
+                } else {
+                    c.into()
+                }
             };
             Some(path.to_str()?.chars().map(escape).collect::<String>())
         };
@@ -69,19 +73,36 @@ impl Mount {
 
     /// Opens the mount's root. Until that is closed it cannot be unmounted, so keep it briefly.
     pub fn open(&self) -> Result<File> {
-        let changed = || Error::Changed(format!("{} is no longer the same mount", self.point.display()));
-        let opened = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(&self.point);
+        let changed = || {
+            Error::Changed(format!(
+                "{} is no longer the same mount",
+                self.point.display()
+            ))
+        };
+        let opened = File::options()
+            .read(true)
+            .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+            .open(&self.point);
         let directory = match opened {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(changed()),
             opened => opened.doing(format_args!("open {}", self.point.display()))?,
         };
-        let info =
-            fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", directory.as_raw_fd())).doing("read fdinfo")?;
-        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+        let info = fs::read_to_string(format!(
+            "/proc/thread-self/fdinfo/{}",
+            directory.as_raw_fd()
+        ))
+        .doing("read fdinfo")?;
+        let id = info
+            .lines()
+            .find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
         // Mount IDs are reused, so compare the device too. Each btrfs subvolume has its own.
         let device = device::id_of(directory.metadata().doing(self.point.display())?.dev());
         let same_device = device == self.filesystem || (self.kind == "btrfs" && device.major == 0);
-        if id == Some(self.id) && same_device { Ok(directory) } else { Err(changed()) }
+        if id == Some(self.id) && same_device {
+            Ok(directory)
+        } else {
+            Err(changed())
+        }
     }
 }
 
@@ -92,9 +113,16 @@ impl MountTable {
 
     pub fn parse(text: &[u8]) -> Result<Self> {
         let mut lines = Vec::new();
-        for line in text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
-            let malformed =
-                || Error::Malformed(format!("cannot read the mount table's line {:?}", String::from_utf8_lossy(line)));
+        for line in text
+            .split(|byte| *byte == b'\n')
+            .filter(|line| !line.is_empty())
+        {
+            let malformed = || {
+                Error::Malformed(format!(
+                    "cannot read the mount table's line {:?}",
+                    String::from_utf8_lossy(line)
+                ))
+            };
             let info = MountInfo::from_line(&escape_invalid_utf8(line)).map_err(|_| malformed())?;
             let mount = Mount {
                 id: info.mnt_id,
@@ -102,8 +130,11 @@ impl MountTable {
                 root: unescape(&info.root),
                 point: unescape(&info.mount_point.to_string_lossy()),
                 source: unescape(info.mount_source.as_deref().unwrap_or_default()),
-                read_only: info.mount_options.contains_key("ro") || info.super_options.contains_key("ro"),
-                has_external_device: ["logdev", "rtdev"].iter().any(|option| info.super_options.contains_key(*option)),
+                read_only: info.mount_options.contains_key("ro")
+                    || info.super_options.contains_key("ro"),
+                has_external_device: ["logdev", "rtdev"]
+                    .iter()
+                    .any(|option| info.super_options.contains_key(*option)),
                 kind: info.fs_type,
             };
             lines.push((info.pid, mount));
@@ -112,7 +143,11 @@ impl MountTable {
         let mut table = Self::default();
         for (parent, mount) in lines {
             let parent = Some(parent).filter(|parent| *parent != mount.id && ids.contains(parent));
-            table.children.entry(parent).or_default().insert(mount.point.clone(), table.mounts.len());
+            table
+                .children
+                .entry(parent)
+                .or_default()
+                .insert(mount.point.clone(), table.mounts.len());
             table.mounts.push(mount);
         }
         Ok(table)
@@ -124,7 +159,10 @@ impl MountTable {
 
     /// The mount that a walk is in after it steps to `path`, coming from `within`.
     pub fn enter<'a>(&'a self, mut within: Option<&'a Mount>, path: &Path) -> Option<&'a Mount> {
-        while let Some(index) = self.children.get(&within.map(|mount| mount.id)).and_then(|children| children.get(path))
+        while let Some(index) = self
+            .children
+            .get(&within.map(|mount| mount.id))
+            .and_then(|children| children.get(path))
         {
             within = Some(&self.mounts[*index]);
         }
@@ -134,7 +172,10 @@ impl MountTable {
     /// The mount that holds `path`, which has no symlinks in it.
     pub fn containing(&self, path: &Path) -> Option<&Mount> {
         let ancestors: Vec<_> = path.ancestors().collect();
-        ancestors.into_iter().rev().fold(None, |within, ancestor| self.enter(within, ancestor))
+        ancestors
+            .into_iter()
+            .rev()
+            .fold(None, |within, ancestor| self.enter(within, ancestor))
     }
 }
 
@@ -155,7 +196,10 @@ fn unescape(field: &str) -> PathBuf {
     let mut parts = field.split('\\');
     let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
     for part in parts {
-        match part.split_at_checked(3).and_then(|(octal, rest)| Some((u8::from_str_radix(octal, 8).ok()?, rest))) {
+        match part
+            .split_at_checked(3)
+            .and_then(|(octal, rest)| Some((u8::from_str_radix(octal, 8).ok()?, rest)))
+        {
             Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
             None => bytes.extend(b"\\".iter().copied().chain(part.bytes())),
         }
@@ -168,12 +212,17 @@ pub struct MountWatch(AsyncFd<OwnedFd>);
 
 impl MountWatch {
     pub fn open() -> Result<Self> {
-        let watch = File::open("/proc/self/mountinfo").and_then(|file| ioctl::poll(file.into(), Interest::PRIORITY));
+        let watch = File::open("/proc/self/mountinfo")
+            .and_then(|file| ioctl::poll(file.into(), Interest::PRIORITY));
         watch.map(Self).doing("watch the mount table")
     }
 
     pub async fn changed(&self) -> Result<()> {
-        self.0.ready(Interest::PRIORITY).await.doing("watch the mount table")?.clear_ready();
+        self.0
+            .ready(Interest::PRIORITY)
+            .await
+            .doing("watch the mount table")?
+            .clear_ready();
         Ok(())
     }
 }
@@ -191,7 +240,11 @@ mod tests {
 ";
 
     fn holder(path: &Path) -> Mount {
-        MountTable::parse(TABLE).unwrap().containing(path).unwrap().clone()
+        MountTable::parse(TABLE)
+            .unwrap()
+            .containing(path)
+            .unwrap()
+            .clone()
     }
 
     #[test]
@@ -202,7 +255,12 @@ mod tests {
 
     #[test]
     fn odd_names_survive() {
-        let mount = holder(&PathBuf::from(OsString::from_vec(b"/mnt/my disk\\\xff".to_vec())));
-        assert_eq!((mount.id, mount.read_only, mount.is_block_backed()), (24, true, true));
+        let mount = holder(&PathBuf::from(OsString::from_vec(
+            b"/mnt/my disk\\\xff".to_vec(),
+        )));
+        assert_eq!(
+            (mount.id, mount.read_only, mount.is_block_backed()),
+            (24, true, true)
+        );
     }
 }

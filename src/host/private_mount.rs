@@ -28,14 +28,23 @@ pub fn with_mounted<T: Send>(
     let in_namespace = || {
         fs::create_dir_all(MOUNT_POINT).doing(format_args!("create {MOUNT_POINT}"))?;
         leave_namespace()?;
-        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::NOATIME;
-        let builder = sys_mount::Mount::builder().fstype(kind).flags(flags).data(options);
+        let flags =
+            MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::NOATIME;
+        let builder = sys_mount::Mount::builder()
+            .fstype(kind)
+            .flags(flags)
+            .data(options);
         let _mounted = builder
             .mount_autodrop(device.path(), MOUNT_POINT, UnmountFlags::empty())
             .doing(format_args!("mount {}", device.block.display_name()))?;
         let point = Path::new(MOUNT_POINT).canonicalize().doing(MOUNT_POINT)?;
-        let mounted = MountTable::read()?.containing(&point).filter(|mount| mount.point == point).cloned();
-        Ok(work(mounted.ok_or_else(|| Error::Changed("the private mount is gone".to_owned()))?))
+        let mounted = MountTable::read()?
+            .containing(&point)
+            .filter(|mount| mount.point == point)
+            .cloned();
+        Ok(work(mounted.ok_or_else(|| {
+            Error::Changed("the private mount is gone".to_owned())
+        })?))
     };
     on_own_thread(in_namespace)
 }
@@ -58,6 +67,12 @@ pub fn with_mount_table<T: Send>(table: &str, work: impl FnOnce() -> T + Send) -
 fn leave_namespace() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS).doing("make a mount namespace")?;
     // Slave, not private: a private copy would keep other volumes busy after the node unmounts them.
-    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
-        .doing("detach the mount namespace")
+    mount(
+        None::<&str>,
+        "/",
+        None::<&str>,
+        MsFlags::MS_REC | MsFlags::MS_SLAVE,
+        None::<&str>,
+    )
+    .doing("detach the mount namespace")
 }

@@ -129,22 +129,44 @@ fn serve(host: &Host, scope: &Path) {
 }
 
 fn refresh_scope(host: &Host, scope: &Path, batch: &Batch) -> Result<()> {
-    let is_due = |(disk, occasion): &&(SilentDisk, Occasion)| *occasion == Occasion::Prompt || !disk.may_sleep();
+    let is_due = |(disk, occasion): &&(SilentDisk, Occasion)| {
+        *occasion == Occasion::Prompt || !disk.may_sleep()
+    };
     let due: Vec<_> = batch.disks.values().filter(is_due).collect();
-    let Some((first, _)) = due.first() else { return Ok(()) };
+    let Some((first, _)) = due.first() else {
+        return Ok(());
+    };
     // Another volgrow process must not save the settings while this one's rescan has them reset.
     let lock = File::open(scope).doing(scope.display())?;
-    lock.lock().doing(format_args!("lock {}", scope.display()))?;
+    lock.lock()
+        .doing(format_args!("lock {}", scope.display()))?;
     // They are saved before asking, because some NVMe targets answer by making the kernel rescan.
-    let tunings: Vec<_> = first.devices_reached().into_iter().map(Tuning::of_disk).collect();
+    let tunings: Vec<_> = first
+        .devices_reached()
+        .into_iter()
+        .map(Tuning::of_disk)
+        .collect();
     for (disk, occasion) in due {
         let known = disk.block.size()?;
-        let Some(reported) = disk.size_if_larger(host, known) else { continue };
-        let was_futile = |(size, at): &(Bytes, Instant)| *size == reported && at.elapsed() < FUTILE_PAUSE;
-        if *occasion == Occasion::Poll && host.rescans.futile.lock().get(&disk.block.id).is_some_and(was_futile) {
+        let Some(reported) = disk.size_if_larger(host, known) else {
+            continue;
+        };
+        let was_futile =
+            |(size, at): &(Bytes, Instant)| *size == reported && at.elapsed() < FUTILE_PAUSE;
+        if *occasion == Occasion::Poll
+            && host
+                .rescans
+                .futile
+                .lock()
+                .get(&disk.block.id)
+                .is_some_and(was_futile)
+        {
             continue;
         }
-        tracing::info!(disk = disk.block.display_name(), "rescanning: it reports {reported}, and had {known}");
+        tracing::info!(
+            disk = disk.block.display_name(),
+            "rescanning: it reports {reported}, and had {known}"
+        );
         for waiter in &batch.waiters {
             let _ = waiter.send(());
         }
@@ -154,7 +176,10 @@ fn refresh_scope(host: &Host, scope: &Path, batch: &Batch) -> Result<()> {
         };
         tunings.iter().for_each(Tuning::restore);
         if disk.block.size()? <= known {
-            host.rescans.futile.lock().insert(disk.block.id, (reported, Instant::now()));
+            host.rescans
+                .futile
+                .lock()
+                .insert(disk.block.id, (reported, Instant::now()));
         }
         rescanned?;
     }
@@ -173,8 +198,16 @@ impl SilentDisk {
         };
         let device = block.path().join("device");
         let device = device.canonicalize().doing(device.display())?;
-        let scope = if bus == Bus::Nvme { nvme_subsystem(device) } else { device };
-        Ok(Some(Self { block: block.clone(), bus, scope }))
+        let scope = if bus == Bus::Nvme {
+            nvme_subsystem(device)
+        } else {
+            device
+        };
+        Ok(Some(Self {
+            block: block.clone(),
+            bus,
+            scope,
+        }))
     }
 
     pub fn id(&self) -> DeviceId {
@@ -184,7 +217,9 @@ impl SilentDisk {
     /// Whether the kernel puts it to sleep when idle. Any command would wake it, or keep it awake.
     fn may_sleep(&self) -> bool {
         let delay = self.block.text("device/power/autosuspend_delay_ms");
-        self.block.text("device/power/control").is_some_and(|control| control == "auto")
+        self.block
+            .text("device/power/control")
+            .is_some_and(|control| control == "auto")
             && delay.is_some_and(|delay| !delay.starts_with('-'))
     }
 
@@ -199,7 +234,9 @@ impl SilentDisk {
         match self.ask(host) {
             // Some disks report one block too many, and the kernel corrects that.
             Ok(capacity) => (capacity.size > known + capacity.block_size).then_some(capacity.size),
-            Err(Error::Io { action, source }) if source.kind() == std::io::ErrorKind::PermissionDenied => {
+            Err(Error::Io { action, source })
+                if source.kind() == std::io::ErrorKind::PermissionDenied =>
+            {
                 tracing::warn!(error = %source, "cannot {action}");
                 None
             }
@@ -219,7 +256,10 @@ impl SilentDisk {
         // A subsystem holds its shared namespaces, and each of its controllers the others and the paths.
         let members = nvme_entries(&self.scope);
         let of_controllers = members.iter().flat_map(|member| nvme_entries(member));
-        of_controllers.chain(members.iter().cloned()).filter(|path| path.join("queue").exists()).collect()
+        of_controllers
+            .chain(members.iter().cloned())
+            .filter(|path| path.join("queue").exists())
+            .collect()
     }
 
     fn rescan_scsi(&self, host: &Host, known: Bytes, tunings: &[Tuning]) -> Result<()> {
@@ -230,12 +270,16 @@ impl SilentDisk {
             // size, or no cache to flush, and keeps that belief until the next rescan. Or it skips this one.
             let size = self.block.size()?;
             let has_no_size = size == Bytes(0);
-            let is_in_doubt = attempt == 0 && (size == known || tunings.iter().any(Tuning::lost_write_cache));
+            let is_in_doubt =
+                attempt == 0 && (size == known || tunings.iter().any(Tuning::lost_write_cache));
             if !has_no_size && !is_in_doubt {
                 break;
             }
             had_no_size |= has_no_size;
-            tracing::warn!(disk = self.block.display_name(), "the rescan may have met an outage; repeating it");
+            tracing::warn!(
+                disk = self.block.display_name(),
+                "the rescan may have met an outage; repeating it"
+            );
             while self.ask(host).is_err() {
                 thread::sleep(OUTAGE_POLL);
                 // This ends the wait if the device has been removed.
@@ -243,14 +287,21 @@ impl SilentDisk {
             }
         }
         // The kernel announces no change from a size of 0.
-        if had_no_size { self.write("uevent", "change") } else { Ok(()) }
+        if had_no_size {
+            self.write("uevent", "change")
+        } else {
+            Ok(())
+        }
     }
 
     fn rescan_nvme(&self, reported: Bytes, tunings: &[Tuning]) -> Result<()> {
         // One rescan brings the sizes of all of a controller's namespaces.
         let device = self.block.path().join("device");
         let controllers = nvme_entries(&device).into_iter().chain([device]);
-        for trigger in controllers.map(|path| path.join("rescan_controller")).filter(|trigger| trigger.exists()) {
+        for trigger in controllers
+            .map(|path| path.join("rescan_controller"))
+            .filter(|trigger| trigger.exists())
+        {
             fs::write(&trigger, "1").doing(trigger.display())?;
         }
         let started = Instant::now();

@@ -54,7 +54,10 @@ pub fn resolve<'a>(
         at.mount = mounts.enter(at.mount, &at.path);
         at.device = None;
         // A device node can be bound to a path of its own, as the kubelet does.
-        if at.mount.is_some_and(|mount| mount.point == at.path && mount.kind != "devtmpfs") {
+        if at
+            .mount
+            .is_some_and(|mount| mount.point == at.path && mount.kind != "devtmpfs")
+        {
             continue;
         }
         if !at.mount.is_none_or(&examine) {
@@ -69,10 +72,15 @@ pub fn resolve<'a>(
             }
             let target = at.path.read_link()?;
             pending.extend(names(&target));
-            let directory =
-                if target.is_absolute() { host.root() } else { at.path.parent().unwrap_or(host.root()) }.to_owned();
+            let directory = if target.is_absolute() {
+                host.root()
+            } else {
+                at.path.parent().unwrap_or(host.root())
+            }
+            .to_owned();
             at.mount = mounts.containing(&directory);
-            at.links.push((std::mem::replace(&mut at.path, directory), target));
+            at.links
+                .push((std::mem::replace(&mut at.path, directory), target));
         }
     }
     Ok(at)
@@ -80,8 +88,13 @@ pub fn resolve<'a>(
 
 /// Last first.
 fn names(path: &Path) -> Vec<OsString> {
-    let named = path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
-    named.rev().map(|part| part.as_os_str().to_owned()).collect()
+    let named = path
+        .components()
+        .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+    named
+        .rev()
+        .map(|part| part.as_os_str().to_owned())
+        .collect()
 }
 
 #[cfg(test)]
@@ -101,7 +114,10 @@ mod tests {
         let mounts = MountTable::default();
 
         let resolved = resolve(&host, &mounts, Path::new("/var/up"), |_| true).unwrap();
-        assert_eq!((resolved.path, resolved.links.len()), (host.path("/var/mnt/a"), 2));
+        assert_eq!(
+            (resolved.path, resolved.links.len()),
+            (host.path("/var/mnt/a"), 2)
+        );
         assert!(resolve(&host, &mounts, Path::new("/loop"), |_| true).is_err());
     }
 }

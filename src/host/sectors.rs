@@ -25,7 +25,10 @@ impl Sectors<'_> {
 
     /// The whole sectors that hold `length` bytes from `sector` on. `None` if they would pass the disk's end.
     pub fn read(&self, sector: u64, length: usize) -> Result<Option<Vec<u8>>> {
-        let (offset, length) = (self.size.times(sector), length.next_multiple_of(self.length()));
+        let (offset, length) = (
+            self.size.times(sector),
+            length.next_multiple_of(self.length()),
+        );
         let fits = offset + Bytes(length as u64) <= self.size.times(self.count);
         fits.then(|| (self.source)(offset, length)).transpose()
     }

@@ -44,9 +44,16 @@ pub fn read_btrfs(device: &OpenDevice) -> Result<Option<Superblock>> {
 /// The one filesystem on a device. Two signatures are as good as none.
 pub fn probe(device: &OpenDevice) -> Result<Option<Superblock>> {
     let xfs = parse_xfs(&device.read(Bytes(0), 512)?.array(0));
-    let mut found = [read_ext(device)?, xfs, read_btrfs(device)?].into_iter().flatten();
+    let mut found = [read_ext(device)?, xfs, read_btrfs(device)?]
+        .into_iter()
+        .flatten();
     let mut only = found.next().filter(|_| found.next().is_none());
-    if let Some(Superblock { format: Format::Btrfs(btrfs), whole: true, .. }) = &mut only {
+    if let Some(Superblock {
+        format: Format::Btrfs(btrfs),
+        whole: true,
+        ..
+    }) = &mut only
+    {
         btrfs.profile = btrfs_chunks::data_profile(&|offset, length| device.read(offset, length))?;
     }
     Ok(only)
@@ -66,13 +73,19 @@ const RO_COMPAT_LARGE_FILE: u32 = 0x2;
 const RO_COMPAT_BTREE_DIR: u32 = 0x4;
 const RO_COMPAT_BIGALLOC: u32 = 0x200;
 const RO_COMPAT_METADATA_CSUM: u32 = 0x400;
-const EXT3_INCOMPAT: u32 = INCOMPAT_FILETYPE | INCOMPAT_RECOVER | INCOMPAT_JOURNAL_DEV | INCOMPAT_META_BG;
+const EXT3_INCOMPAT: u32 =
+    INCOMPAT_FILETYPE | INCOMPAT_RECOVER | INCOMPAT_JOURNAL_DEV | INCOMPAT_META_BG;
 const EXT3_RO_COMPAT: u32 = RO_COMPAT_SPARSE_SUPER | RO_COMPAT_LARGE_FILE | RO_COMPAT_BTREE_DIR;
 const VALID_FS: u16 = 0x1;
 const ERROR_FS: u16 = 0x2;
 
 pub(super) fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
-    let (state, compat, incompat, ro_compat) = (block.le16(0x3a), block.le32(0x5c), block.le32(0x60), block.le32(0x64));
+    let (state, compat, incompat, ro_compat) = (
+        block.le16(0x3a),
+        block.le32(0x5c),
+        block.le32(0x60),
+        block.le32(0x64),
+    );
     let has_checksum = ro_compat & RO_COMPAT_METADATA_CSUM != 0;
     if has_checksum && !CRC32C.checksum(&block[..0x3fc]) != block.le32(0x3fc) {
         return None;
@@ -80,7 +93,11 @@ pub(super) fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
     let is_64bit = incompat & INCOMPAT_64BIT != 0;
     let beyond_ext3 = incompat & !EXT3_INCOMPAT != 0 || ro_compat & !EXT3_RO_COMPAT != 0;
     let block_shift = Some(block.le32(0x18)).filter(|shift| *shift <= 6)?;
-    let cluster_shift = if ro_compat & RO_COMPAT_BIGALLOC != 0 { block.le32(0x1c) } else { block_shift };
+    let cluster_shift = if ro_compat & RO_COMPAT_BIGALLOC != 0 {
+        block.le32(0x1c)
+    } else {
+        block_shift
+    };
     let reserved_descriptor_blocks = block.le16(0xce).into();
     // Asked to grow this, the kernel records an error, and may turn the filesystem read-only.
     let has_orphaned_reserve = reserved_descriptor_blocks > 0 && compat & COMPAT_RESIZE_INODE == 0;
@@ -93,18 +110,30 @@ pub(super) fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
             "ext2"
         },
         block_size: Bytes(1024 << block_shift),
-        blocks: u64::from(block.le32(0x4)) | if is_64bit { u64::from(block.le32(0x150)) << 32 } else { 0 },
+        blocks: u64::from(block.le32(0x4))
+            | if is_64bit {
+                u64::from(block.le32(0x150)) << 32
+            } else {
+                0
+            },
         first_data_block: block.le32(0x14).into(),
         blocks_per_group: block.le32(0x20).into(),
         inodes_per_group: block.le32(0x28).into(),
         inode_size: block.le16(0x58).max(128).into(),
-        descriptor_size: if is_64bit { block.le16(0xfe).into() } else { 32 },
+        descriptor_size: if is_64bit {
+            block.le16(0xfe).into()
+        } else {
+            32
+        },
         reserved_descriptor_blocks,
         is_64bit,
         sparse_super: ro_compat & RO_COMPAT_SPARSE_SUPER != 0,
         meta_bg: incompat & INCOMPAT_META_BG != 0,
         has_unlimited_descriptors: false,
-        blocks_per_cluster: 1 << cluster_shift.checked_sub(block_shift).filter(|shift| *shift <= 20)?,
+        blocks_per_cluster: 1
+            << cluster_shift
+                .checked_sub(block_shift)
+                .filter(|shift| *shift <= 20)?,
         needs_newer_kernel: false,
         has_errors: state & ERROR_FS != 0 || has_orphaned_reserve,
         offline_only: (compat & COMPAT_SPARSE_SUPER2 != 0).then_some("it has sparse_super2"),
@@ -125,8 +154,11 @@ pub(super) fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
 /// Whether XFS is clean stands in its log, not here.
 pub(super) fn parse_xfs(block: &[u8; 512]) -> Option<Superblock> {
     let be32 = |at| u64::from(u32::from_be_bytes(block.array(at)));
-    let xfs =
-        Xfs { block_size: Bytes(be32(4)), blocks: u64::from_be_bytes(block.array(8)), blocks_per_group: be32(84) };
+    let xfs = Xfs {
+        block_size: Bytes(be32(4)),
+        blocks: u64::from_be_bytes(block.array(8)),
+        blocks_per_group: be32(84),
+    };
     // A mount without its quota options discards the accounting, and the next one must redo it.
     let flags = u16::from_be_bytes(block.array(176));
     let quotas = [
@@ -134,23 +166,36 @@ pub(super) fn parse_xfs(block: &[u8; 512]) -> Option<Superblock> {
         (0x40, 0x80, "gquota", "gqnoenforce"),
         (0x8, 0x200, "pquota", "pqnoenforce"),
     ];
-    let in_use = quotas.into_iter().filter(|(accounted, ..)| flags & accounted != 0);
-    let mount_options = in_use.map(|(_, enforced, on, off)| if flags & enforced != 0 { on } else { off }).collect();
+    let in_use = quotas
+        .into_iter()
+        .filter(|(accounted, ..)| flags & accounted != 0);
+    let mount_options = in_use
+        .map(|(_, enforced, on, off)| if flags & enforced != 0 { on } else { off })
+        .collect();
     let mkfs_in_progress = block[126] != 0;
-    (block.starts_with(b"XFSB") && xfs.block_size.0 >= 512 && xfs.blocks_per_group > 0).then(|| Superblock {
-        uuid: u128::from_be_bytes(block.array(32)),
-        format: Format::Xfs(xfs),
-        clean: !mkfs_in_progress,
-        whole: true,
-        mount_options,
+    (block.starts_with(b"XFSB") && xfs.block_size.0 >= 512 && xfs.blocks_per_group > 0).then(|| {
+        Superblock {
+            uuid: u128::from_be_bytes(block.array(32)),
+            format: Format::Xfs(xfs),
+            clean: !mkfs_in_progress,
+            whole: true,
+            mount_options,
+        }
     })
 }
 
 pub(super) fn parse_btrfs(block: &[u8; 4096]) -> Option<Superblock> {
     const ERROR_FLAG: u64 = 1 << 2;
-    let (flags, log_root, devices, sector_size) =
-        (block.le64(0x38), block.le64(0x60), block.le64(0x88), block.le32(0x90));
-    let member = BtrfsMember { id: block.le64(0xc9), size: Bytes(block.le64(0xd1)) };
+    let (flags, log_root, devices, sector_size) = (
+        block.le64(0x38),
+        block.le64(0x60),
+        block.le64(0x88),
+        block.le32(0x90),
+    );
+    let member = BtrfsMember {
+        id: block.le64(0xc9),
+        size: Bytes(block.le64(0xd1)),
+    };
     (block[0x40..].starts_with(b"_BHRfS_M") && sector_size > 0).then(|| Superblock {
         uuid: u128::from_be_bytes(block.array(0x20)),
         format: Format::Btrfs(Btrfs {
@@ -170,7 +215,13 @@ mod tests {
 
     fn ext4() -> [u8; 1024] {
         let mut block = [0; 1024];
-        for (at, value) in [(0x4, 1000u32), (0x18, 2), (0x20, 32768), (0x28, 8192), (0x64, 0x400)] {
+        for (at, value) in [
+            (0x4, 1000u32),
+            (0x18, 2),
+            (0x20, 32768),
+            (0x28, 8192),
+            (0x64, 0x400),
+        ] {
             block[at..at + 4].copy_from_slice(&value.to_le_bytes());
         }
         let checksum = !CRC32C.checksum(&block[..0x3fc]);
@@ -184,13 +235,19 @@ mod tests {
         block[..8].copy_from_slice(b"XFSB\0\0\x10\0");
         block[85] = 1;
         block[176..178].copy_from_slice(&0x060d_u16.to_be_bytes());
-        assert_eq!(parse_xfs(&block).unwrap().mount_options, ["uqnoenforce", "pquota"]);
+        assert_eq!(
+            parse_xfs(&block).unwrap().mount_options,
+            ["uqnoenforce", "pquota"]
+        );
     }
 
     #[test]
     fn a_torn_ext4_superblock_is_not_believed() {
         let mut block = ext4();
-        assert!(matches!(parse_ext(&block).unwrap().format, Format::Ext(Ext { blocks: 1000, .. })));
+        assert!(matches!(
+            parse_ext(&block).unwrap().format,
+            Format::Ext(Ext { blocks: 1000, .. })
+        ));
         block[0x5] ^= 1;
         assert!(parse_ext(&block).is_none());
     }

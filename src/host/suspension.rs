@@ -41,14 +41,23 @@ impl Note {
         let path = host.path(DIRECTORY).join(block.id.to_string());
         let open = || loop {
             fs::create_dir_all(host.path(DIRECTORY))?;
-            let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(&path)?;
             file.lock()?;
             // The last owner may have removed it while this process waited.
             if file.metadata()?.nlink() > 0 {
                 return Ok::<_, io::Error>(file);
             }
         };
-        let note = Self { file: open().doing(format_args!("create {}", path.display()))?, path, device: block.id };
+        let note = Self {
+            file: open().doing(format_args!("create {}", path.display()))?,
+            path,
+            device: block.id,
+        };
         note.record(block, purpose)?;
         Ok(note)
     }
@@ -62,13 +71,20 @@ impl Note {
         let mut notes = Vec::new();
         for entry in entries {
             let path = entry.doing(format_args!("list {DIRECTORY}"))?.path();
-            let Some(device) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
+            let Some(device) = path
+                .file_name()
+                .and_then(|name| name.to_str()?.parse().ok())
+            else {
+                continue;
+            };
             let file = match File::options().read(true).write(true).open(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 file => file.doing(path.display())?,
             };
             match file.try_lock() {
-                Ok(()) if file.metadata().doing(path.display())?.nlink() > 0 => notes.push(Self { file, path, device }),
+                Ok(()) if file.metadata().doing(path.display())?.nlink() > 0 => {
+                    notes.push(Self { file, path, device })
+                }
                 Ok(()) | Err(TryLockError::WouldBlock) => {}
                 Err(TryLockError::Error(error)) => return Err(error).doing(path.display()),
             }
@@ -83,27 +99,45 @@ impl Note {
             Purpose::Extend(size) => size.0,
             Purpose::Recover => 0,
         };
-        let text = format!("{size:020} {:<128}\n", block.attribute("dm/uuid")?.unwrap_or_default());
-        self.file.write_all_at(text.as_bytes(), 0).doing(format_args!("write {}", self.path.display()))
+        let text = format!(
+            "{size:020} {:<128}\n",
+            block.attribute("dm/uuid")?.unwrap_or_default()
+        );
+        self.file
+            .write_all_at(text.as_bytes(), 0)
+            .doing(format_args!("write {}", self.path.display()))
     }
 
     /// The device and what was being done to it. `None` if the note is empty, or its device has gone.
     pub fn read(&self) -> Result<Option<(Block, Purpose)>> {
-        let text = fs::read_to_string(&self.path).doing(format_args!("read {}", self.path.display()))?;
-        let Some((Ok(size), uuid)) = text.trim().split_once(' ').map(|(size, uuid)| (size.parse(), uuid)) else {
+        let text =
+            fs::read_to_string(&self.path).doing(format_args!("read {}", self.path.display()))?;
+        let Some((Ok(size), uuid)) = text
+            .trim()
+            .split_once(' ')
+            .map(|(size, uuid)| (size.parse(), uuid))
+        else {
             return Ok(None);
         };
         let block = match Block::new(self.device) {
             Err(Error::Changed(_)) => return Ok(None),
             block => block?,
         };
-        let purpose = if size == 0 { Purpose::Recover } else { Purpose::Extend(Bytes(size)) };
+        let purpose = if size == 0 {
+            Purpose::Recover
+        } else {
+            Purpose::Extend(Bytes(size))
+        };
         Ok((block.attribute("dm/uuid")?.as_deref() == Some(uuid)).then_some((block, purpose)))
     }
 
     /// Another descriptor that holds the lock. It stands at the note's end, so a tool reads nothing from it.
     pub fn share(&self) -> Result<File> {
-        let share = || self.file.try_clone().and_then(|mut file| file.seek(SeekFrom::End(0)).map(|_| file));
+        let share = || {
+            self.file
+                .try_clone()
+                .and_then(|mut file| file.seek(SeekFrom::End(0)).map(|_| file))
+        };
         share().doing(self.path.display())
     }
 

@@ -20,7 +20,10 @@ impl Block {
     pub fn new(id: DeviceId) -> Result<Self> {
         let link = Path::new("/sys/dev/block").join(id.to_string());
         match link.read_link() {
-            Ok(target) => Ok(Self { id, path: Path::new("/sys/dev/block").join(target) }),
+            Ok(target) => Ok(Self {
+                id,
+                path: Path::new("/sys/dev/block").join(target),
+            }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Err(Error::Changed(format!("block device {id} is gone")))
             }
@@ -32,7 +35,11 @@ impl Block {
     pub fn all_in(directory: &Path) -> Result<Vec<Self>> {
         let mut blocks = Vec::new();
         for entry in fs::read_dir(directory).doing(format_args!("list {}", directory.display()))? {
-            blocks.push(Self::at(&entry.doing(format_args!("list {}", directory.display()))?.path())?);
+            blocks.push(Self::at(
+                &entry
+                    .doing(format_args!("list {}", directory.display()))?
+                    .path(),
+            )?);
         }
         blocks.sort_unstable_by_key(|block| block.id);
         Ok(blocks)
@@ -49,7 +56,11 @@ impl Block {
     }
 
     pub fn kernel_name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     /// Its node, relative to `/dev`.
@@ -59,7 +70,9 @@ impl Block {
 
     /// The path that people know it by.
     pub fn display_name(&self) -> String {
-        let name = self.text("dm/name").map_or_else(|| self.node_name(), |name| format!("mapper/{name}"));
+        let name = self
+            .text("dm/name")
+            .map_or_else(|| self.node_name(), |name| format!("mapper/{name}"));
         format!("/dev/{}", printable(&name, 160))
     }
 
@@ -81,7 +94,12 @@ impl Block {
     pub fn number<T: FromStr>(&self, attribute: &str) -> Result<T> {
         self.attribute(attribute)?
             .and_then(|text| text.parse().ok())
-            .ok_or_else(|| Error::Changed(format!("block device {} has no {attribute} in sysfs", self.id)))
+            .ok_or_else(|| {
+                Error::Changed(format!(
+                    "block device {} has no {attribute} in sysfs",
+                    self.id
+                ))
+            })
     }
 
     pub fn flag(&self, attribute: &str) -> Result<bool> {
@@ -110,7 +128,11 @@ impl Block {
 
     /// The devices directly under this one: a partition's disk, or what a stacked device is made of.
     pub fn below(&self) -> Result<Vec<Self>> {
-        if self.has("partition")? { Ok(vec![self.parent()?]) } else { Self::all_in(&self.path.join("slaves")) }
+        if self.has("partition")? {
+            Ok(vec![self.parent()?])
+        } else {
+            Self::all_in(&self.path.join("slaves"))
+        }
     }
 
     /// This device and all that are under it, each before those that it is made of. No device is read.
@@ -127,7 +149,9 @@ impl Block {
         let (name, mut partitions) = (self.kernel_name(), Vec::new());
         for entry in fs::read_dir(&self.path).doing(self.path.display())? {
             let entry = entry.doing(self.path.display())?;
-            if entry.file_name().to_string_lossy().starts_with(&name) && entry.path().join("partition").exists() {
+            if entry.file_name().to_string_lossy().starts_with(&name)
+                && entry.path().join("partition").exists()
+            {
                 partitions.push(Self::at(&entry.path())?);
             }
         }
@@ -148,39 +172,70 @@ impl Block {
         if self.below()?.is_empty() {
             return Ok(None);
         }
-        let drivers =
-            <procfs::Devices as procfs::Current>::current().map(|devices| devices.block_devices).unwrap_or_default();
-        let driver = drivers.into_iter().find(|driver| u64::try_from(driver.major) == Ok(self.id.major));
-        Ok(Some(driver.map_or_else(|| "a stacked device".to_owned(), |driver| driver.name)))
+        let drivers = <procfs::Devices as procfs::Current>::current()
+            .map(|devices| devices.block_devices)
+            .unwrap_or_default();
+        let driver = drivers
+            .into_iter()
+            .find(|driver| u64::try_from(driver.major) == Ok(self.id.major));
+        Ok(Some(driver.map_or_else(
+            || "a stacked device".to_owned(),
+            |driver| driver.name,
+        )))
     }
 
     /// The serial number or WWN of the hardware. All namespaces of an NVMe controller share it.
     pub fn serial(&self) -> Option<String> {
         // Consoles and arrays show a SCSI disk's WWN if it has a real one, and else its serial number.
-        let wwn = || self.text("device/wwid").filter(|id| id.starts_with("naa.") || id.starts_with("eui."));
-        let scsi_serial =
-            || Some(String::from_utf8_lossy(fs::read(self.path.join("device/vpd_pg80")).ok()?.get(4..)?).into_owned());
-        let serial = wwn()
-            .or_else(scsi_serial)
-            .or_else(|| ["serial", "device/serial", "wwid"].into_iter().find_map(|name| self.text(name)));
+        let wwn = || {
+            self.text("device/wwid")
+                .filter(|id| id.starts_with("naa.") || id.starts_with("eui."))
+        };
+        let scsi_serial = || {
+            Some(
+                String::from_utf8_lossy(
+                    fs::read(self.path.join("device/vpd_pg80")).ok()?.get(4..)?,
+                )
+                .into_owned(),
+            )
+        };
+        let serial = wwn().or_else(scsi_serial).or_else(|| {
+            ["serial", "device/serial", "wwid"]
+                .into_iter()
+                .find_map(|name| self.text(name))
+        });
         serial.map(|serial| printable(&serial, 128))
     }
 
     pub fn disk(&self) -> Disk {
-        let namespace = self.text("nsid").filter(|id| id != "1" || self.has_other_namespaces());
-        Disk { serial: self.serial(), namespace }
+        let namespace = self
+            .text("nsid")
+            .filter(|id| id != "1" || self.has_other_namespaces());
+        Disk {
+            serial: self.serial(),
+            namespace,
+        }
     }
 
     fn has_other_namespaces(&self) -> bool {
-        let entries = fs::read_dir(self.path.join("device")).into_iter().flatten().flatten();
-        entries.filter(|entry| entry.path().join("nsid").exists()).count() > 1
+        let entries = fs::read_dir(self.path.join("device"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .filter(|entry| entry.path().join("nsid").exists())
+            .count()
+            > 1
     }
 }
 
 /// A sysfs file's text. `None` if there is no such file, or it is empty.
 pub fn read(path: &Path) -> Result<Option<String>> {
     match fs::read(path) {
-        Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())),
+        Ok(bytes) => {
+            Ok(Some(String::from_utf8_lossy(&bytes).trim().to_owned())
+                .filter(|text| !text.is_empty()))
+        }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).doing(format_args!("read {}", path.display())),
     }

@@ -22,11 +22,19 @@ pub fn read(host: &Host, disk: &Block, partition: u32) -> Result<Result<Table, D
 fn with_sectors<T>(device: &OpenDevice, work: impl FnOnce(&Sectors) -> Result<T>) -> Result<T> {
     let size = device.block.sector_size()?;
     let count = device.block.size()?.count(size);
-    work(&Sectors { source: &|offset, length| device.read(offset, length), size, count })
+    work(&Sectors {
+        source: &|offset, length| device.read(offset, length),
+        size,
+        count,
+    })
 }
 
 pub(super) fn parse(disk: &Sectors, partition: u32) -> Result<Result<Table, Damage>> {
-    let Some(record) = disk.read(0, 512)?.as_deref().and_then(mbr::BootRecord::parse) else {
+    let Some(record) = disk
+        .read(0, 512)?
+        .as_deref()
+        .and_then(mbr::BootRecord::parse)
+    else {
         return Ok(Err(match gpt::read(disk, u64::MAX, partition)? {
             Ok(_) => Damage::Partial("has lost its protective MBR"),
             Err(_) => Damage::Lost("is missing, or is neither GPT nor MBR"),
@@ -35,19 +43,33 @@ pub(super) fn parse(disk: &Sectors, partition: u32) -> Result<Result<Table, Dama
     match record.protected_sectors() {
         Some(_) if record.is_hybrid() => {
             let table = gpt::read(disk, u64::MAX, partition)?;
-            Ok(table.map(|table| Table { flaw: table.flaw.or(Some(Flaw::Hybrid)), ..table }))
+            Ok(table.map(|table| Table {
+                flaw: table.flaw.or(Some(Flaw::Hybrid)),
+                ..table
+            }))
         }
-        Some(protected) => {
-            Ok(gpt::read(disk, protected, partition)?.map(|table| Table { boot_entry: record.boot_entry(), ..table }))
+        Some(protected) => Ok(gpt::read(disk, protected, partition)?.map(|table| Table {
+            boot_entry: record.boot_entry(),
+            ..table
+        })),
+        None if gpt::has_signature(disk)? => {
+            Ok(Err(Damage::Ambiguous("is an MBR with a GPT behind it")))
         }
-        None if gpt::has_signature(disk)? => Ok(Err(Damage::Ambiguous("is an MBR with a GPT behind it"))),
         None => mbr::read(disk, &record),
     }
 }
 
 /// The writes that turn `old` into `new`, in an order that is safe to cut short anywhere.
-pub(super) fn edits(disk: &Sectors, old: &Table, new: &Table, partition: u32) -> Result<Option<Vec<Edit>>> {
-    let Some(entry) = new.entry(partition).filter(|entry| entry.end() <= old.usable_end && old.flaw.is_none()) else {
+pub(super) fn edits(
+    disk: &Sectors,
+    old: &Table,
+    new: &Table,
+    partition: u32,
+) -> Result<Option<Vec<Edit>>> {
+    let Some(entry) = new
+        .entry(partition)
+        .filter(|entry| entry.end() <= old.usable_end && old.flaw.is_none())
+    else {
         return Ok(None);
     };
     match old.scheme {
@@ -59,7 +81,13 @@ pub(super) fn edits(disk: &Sectors, old: &Table, new: &Table, partition: u32) ->
 /// Gives a partition `length` sectors in the table, provided that the table is still `planned`.
 ///
 /// If a write fails, or the table reads back wrong, the old one is put back.
-pub fn lengthen(host: &Host, disk: &Block, planned: &Table, partition: u32, length: u64) -> Result<()> {
+pub fn lengthen(
+    host: &Host,
+    disk: &Block,
+    planned: &Table,
+    partition: u32,
+    length: u64,
+) -> Result<()> {
     let name = disk.display_name();
     let device = OpenDevice::writable(host, disk)?;
     let wanted = planned.resized(partition, length);
@@ -67,35 +95,61 @@ pub fn lengthen(host: &Host, disk: &Block, planned: &Table, partition: u32, leng
         Ok(old) if is_same(&old, planned) => edits(sectors, &old, &wanted, partition),
         _ => Ok(None),
     })?;
-    let edits = edits.ok_or_else(|| Error::Changed(format!("the partition table on {name} has changed")))?;
+    let edits = edits
+        .ok_or_else(|| Error::Changed(format!("the partition table on {name} has changed")))?;
 
     tracing::info!(disk = name, table = %planned, "partition table before growth");
     let mut undo = Vec::new();
-    let written = edits.iter().try_for_each(|edit| write(&device, planned.sector_size, edit, &mut undo));
-    let Err(error) = written.and_then(|()| check(&device, &wanted, partition)) else { return Ok(()) };
-    let restored = match undo.iter().rev().try_for_each(|(offset, bytes)| device.write(*offset, bytes)) {
-        Ok(()) => "The old table was restored.".to_owned(),
-        Err(failure) => format!("The old table, which is in the log, could not be restored: {failure}."),
+    let written = edits
+        .iter()
+        .try_for_each(|edit| write(&device, planned.sector_size, edit, &mut undo));
+    let Err(error) = written.and_then(|()| check(&device, &wanted, partition)) else {
+        return Ok(());
     };
-    Err(Error::Malformed(format!("{restored} Writing the table on {name} failed: {error}")))
+    let restored = match undo
+        .iter()
+        .rev()
+        .try_for_each(|(offset, bytes)| device.write(*offset, bytes))
+    {
+        Ok(()) => "The old table was restored.".to_owned(),
+        Err(failure) => {
+            format!("The old table, which is in the log, could not be restored: {failure}.")
+        }
+    };
+    Err(Error::Malformed(format!(
+        "{restored} Writing the table on {name} failed: {error}"
+    )))
 }
 
 /// The usable end moves with the disk's, which may have grown again meanwhile.
 fn is_same(table: &Table, other: &Table) -> bool {
-    Table { usable_end: other.usable_end, unusable_end: other.unusable_end, ..table.clone() } == *other
+    Table {
+        usable_end: other.usable_end,
+        unusable_end: other.unusable_end,
+        ..table.clone()
+    } == *other
 }
 
 /// Writes from the first sector that differs to the last, in one go, and notes what was there.
-fn write(device: &OpenDevice, sector_size: Bytes, edit: &Edit, undo: &mut Vec<(Bytes, Vec<u8>)>) -> Result<()> {
+fn write(
+    device: &OpenDevice,
+    sector_size: Bytes,
+    edit: &Edit,
+    undo: &mut Vec<(Bytes, Vec<u8>)>,
+) -> Result<()> {
     let sector = usize::try_from(sector_size.0).unwrap_or(usize::MAX);
     let old = device.read(sector_size.times(edit.sector), edit.bytes.len())?;
     let pairs = || old.chunks(sector).zip(edit.bytes.chunks(sector));
-    let (Some(first), Some(last)) =
-        (pairs().position(|(old, new)| old != new), pairs().rposition(|(old, new)| old != new))
-    else {
+    let (Some(first), Some(last)) = (
+        pairs().position(|(old, new)| old != new),
+        pairs().rposition(|(old, new)| old != new),
+    ) else {
         return Ok(());
     };
-    let (offset, range) = (sector_size.times(edit.sector + first as u64), first * sector..(last + 1) * sector);
+    let (offset, range) = (
+        sector_size.times(edit.sector + first as u64),
+        first * sector..(last + 1) * sector,
+    );
     undo.push((offset, old[range.clone()].to_vec()));
     device.write(offset, &edit.bytes[range])
 }

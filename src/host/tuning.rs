@@ -73,7 +73,11 @@ impl Values {
     }
 
     fn number(&self, attribute: Attribute) -> Option<u64> {
-        std::str::from_utf8(self.get(attribute)?).ok()?.trim().parse().ok()
+        std::str::from_utf8(self.get(attribute)?)
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
     }
 
     /// Whether the disk says that it has a cache which needs flushing.
@@ -89,7 +93,11 @@ impl Values {
 /// Whether the value that `setting` had in `before` was someone's choice, and not the disk's.
 fn was_set_by_hand(setting: Attribute, before: &Values, after: &Values) -> bool {
     const DEFAULT_READ_AHEAD_KB: u64 = 128;
-    let unchanged = |facts: &[Attribute]| facts.iter().all(|fact| before.get(*fact) == after.get(*fact));
+    let unchanged = |facts: &[Attribute]| {
+        facts
+            .iter()
+            .all(|fact| before.get(*fact) == after.get(*fact))
+    };
     match setting {
         // A wrong "write through" drops flushes, so this one needs proof that it overrode the disk.
         WRITE_CACHE => before.has_write_cache() && after.has_write_cache(),
@@ -99,7 +107,9 @@ fn was_set_by_hand(setting: Attribute, before: &Values, after: &Values) -> bool 
         ROTATIONAL | ADD_RANDOM => unchanged(&[CHARACTERISTICS_PAGE]),
         REQUEST_LIMIT => unchanged(&[HARDWARE_REQUEST_LIMIT, OPTIMAL_IO_SIZE]),
         READ_AHEAD => {
-            let default = before.number(OPTIMAL_IO_SIZE).map(|size| (size / 512).max(DEFAULT_READ_AHEAD_KB));
+            let default = before
+                .number(OPTIMAL_IO_SIZE)
+                .map(|size| (size / 512).max(DEFAULT_READ_AHEAD_KB));
             unchanged(&[OPTIMAL_IO_SIZE]) || before.number(READ_AHEAD) != default
         }
         _ => true,
@@ -127,9 +137,18 @@ impl Tuning {
     }
 
     fn save(directory: PathBuf, settings: &'static [Attribute]) -> Self {
-        let scsi_disk = fs::read_dir(directory.join("device/scsi_disk")).into_iter().flatten().flatten().next();
+        let scsi_disk = fs::read_dir(directory.join("device/scsi_disk"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .next();
         let scsi_disk = scsi_disk.map(|entry| entry.path());
-        let mut tuning = Self { directory, scsi_disk, settings, saved: Values::default() };
+        let mut tuning = Self {
+            directory,
+            scsi_disk,
+            settings,
+            saved: Values::default(),
+        };
         tuning.saved = tuning.read_all(settings.iter().chain(&FACTS));
         tuning
     }
@@ -146,7 +165,12 @@ impl Tuning {
     }
 
     fn read_all<'a>(&self, attributes: impl IntoIterator<Item = &'a Attribute>) -> Values {
-        Values(attributes.into_iter().filter_map(|attribute| Some((*attribute, self.read(*attribute)?))).collect())
+        Values(
+            attributes
+                .into_iter()
+                .filter_map(|attribute| Some((*attribute, self.read(*attribute)?)))
+                .collect(),
+        )
     }
 
     /// Whether the disk had a write cache, and now seems to have none.
@@ -157,14 +181,18 @@ impl Tuning {
     /// Puts back each setting that has been reset since, if someone had set it.
     pub fn restore(&self) {
         for &setting in self.settings {
-            let (Some(path), Some(saved)) = (self.path(setting), self.saved.get(setting)) else { continue };
+            let (Some(path), Some(saved)) = (self.path(setting), self.saved.get(setting)) else {
+                continue;
+            };
             let is_reset = self.read(setting).is_some_and(|now| now != saved);
             if !is_reset || !was_set_by_hand(setting, &self.saved, &self.read_all(&FACTS)) {
                 continue;
             }
             let value = String::from_utf8_lossy(saved);
             match fs::write(&path, saved) {
-                Ok(()) => tracing::info!(setting = %path.display(), value = value.trim(), "put a setting back"),
+                Ok(()) => {
+                    tracing::info!(setting = %path.display(), value = value.trim(), "put a setting back")
+                }
                 Err(error) => {
                     tracing::warn!(setting = %path.display(), value = value.trim(), %error, "cannot put a setting back");
                 }
@@ -178,7 +206,12 @@ mod tests {
     use super::*;
 
     fn values(pairs: &[(Attribute, &str)]) -> Values {
-        Values(pairs.iter().map(|(attribute, value)| (*attribute, value.as_bytes().to_vec())).collect())
+        Values(
+            pairs
+                .iter()
+                .map(|(attribute, value)| (*attribute, value.as_bytes().to_vec()))
+                .collect(),
+        )
     }
 
     #[test]
@@ -191,7 +224,11 @@ mod tests {
             (FORCED_UNIT_ACCESS, "0", "1", false),
             (FORCED_UNIT_ACCESS, "0", "0", false),
         ] {
-            let found = was_set_by_hand(WRITE_CACHE, &values(&[(fact, before)]), &values(&[(fact, after)]));
+            let found = was_set_by_hand(
+                WRITE_CACHE,
+                &values(&[(fact, before)]),
+                &values(&[(fact, after)]),
+            );
             assert_eq!(found, expected, "{fact:?} from {before} to {after}");
         }
     }
@@ -203,7 +240,10 @@ mod tests {
         assert!(!was_set_by_hand(READ_AHEAD, &before("2048"), &after));
         assert!(was_set_by_hand(READ_AHEAD, &before("16"), &after));
 
-        let (thick, thin) = (values(&[(THIN_PROVISIONING, "0")]), values(&[(THIN_PROVISIONING, "1")]));
+        let (thick, thin) = (
+            values(&[(THIN_PROVISIONING, "0")]),
+            values(&[(THIN_PROVISIONING, "1")]),
+        );
         assert!(!was_set_by_hand(PROVISIONING_MODE, &thick, &thin));
         assert!(was_set_by_hand(PROVISIONING_MODE, &thin, &thin));
     }

@@ -21,9 +21,22 @@ pub mod autoresizer {
 }
 
 /// Every key of volgrow's that someone may set on a class, a PV or a claim.
-pub const SETTINGS: [&str; 7] = [MODE, MAX_SIZE, AUTOGROW, MIN_FREE, INCREASE, COOLDOWN, "volgrow.io/keep"];
+pub const SETTINGS: [&str; 7] = [
+    MODE,
+    MAX_SIZE,
+    AUTOGROW,
+    MIN_FREE,
+    INCREASE,
+    COOLDOWN,
+    "volgrow.io/keep",
+];
 /// The other keys that volgrow writes or reads, and that tools may copy from one object to another.
-const OTHER_KEYS: [&str; 4] = ["volgrow.io/status", "volgrow.io/kept", "volgrow.io/pinned", "volgrow.io/proportional"];
+const OTHER_KEYS: [&str; 4] = [
+    "volgrow.io/status",
+    "volgrow.io/kept",
+    "volgrow.io/pinned",
+    "volgrow.io/proportional",
+];
 const MAX_UNKNOWN_KEYS: usize = 2;
 
 /// The keys whose values bear on growth.
@@ -52,12 +65,27 @@ pub struct Annotations {
 impl Annotations {
     pub fn pick(all: &BTreeMap<String, String>) -> Self {
         let is_unknown = |key: &&String| {
-            let domain = key.split('/').next().unwrap_or_default().to_ascii_lowercase();
+            let domain = key
+                .split('/')
+                .next()
+                .unwrap_or_default()
+                .to_ascii_lowercase();
             let looks_ours = domain == "volgrow" || domain.starts_with("volgrow.");
             looks_ours && !SETTINGS.contains(&key.as_str()) && !OTHER_KEYS.contains(&key.as_str())
         };
-        let unknown_keys = all.keys().filter(is_unknown).take(MAX_UNKNOWN_KEYS).map(|key| printable(key, 96)).collect();
-        Self { unknown_keys, ..KEYS.into_iter().filter_map(|key| Some((key, all.get(key)?.as_str()))).collect() }
+        let unknown_keys = all
+            .keys()
+            .filter(is_unknown)
+            .take(MAX_UNKNOWN_KEYS)
+            .map(|key| printable(key, 96))
+            .collect();
+        Self {
+            unknown_keys,
+            ..KEYS
+                .into_iter()
+                .filter_map(|key| Some((key, all.get(key)?.as_str())))
+                .collect()
+        }
     }
 
     pub fn unknown_keys(&self) -> &[String] {
@@ -65,13 +93,18 @@ impl Annotations {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.values.iter().find(|(known, _)| *known == key).map(|(_, value)| value.as_str())
+        self.values
+            .iter()
+            .find(|(known, _)| *known == key)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Without whatever grants something.
     pub fn keep_restrictions(&mut self) {
         self.unknown_keys.clear();
-        self.values.retain(|(key, value)| *key == MAX_SIZE || (*key == MODE && value.parse() != Ok(Mode::Auto)));
+        self.values.retain(|(key, value)| {
+            *key == MAX_SIZE || (*key == MODE && value.parse() != Ok(Mode::Auto))
+        });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -81,8 +114,14 @@ impl Annotations {
 
 impl<'a> FromIterator<(&'static str, &'a str)> for Annotations {
     fn from_iter<I: IntoIterator<Item = (&'static str, &'a str)>>(pairs: I) -> Self {
-        let values = pairs.into_iter().map(|(key, value)| (key, printable(value, 64))).collect();
-        Self { values, unknown_keys: Vec::new() }
+        let values = pairs
+            .into_iter()
+            .map(|(key, value)| (key, printable(value, 64)))
+            .collect();
+        Self {
+            values,
+            unknown_keys: Vec::new(),
+        }
     }
 }
 
@@ -104,17 +143,32 @@ pub struct Setting<'a> {
 
 impl Sources {
     pub fn on_class(&self, key: &'static str) -> Option<Setting<'_>> {
-        self.class.get(key).map(|text| Setting { key, place: "StorageClass", text })
+        self.class.get(key).map(|text| Setting {
+            key,
+            place: "StorageClass",
+            text,
+        })
     }
 
     /// An administrator's word: the PV's, or else the class's.
     pub fn granted(&self, key: &'static str) -> Option<Setting<'_>> {
-        self.volume.get(key).map(|text| Setting { key, place: "PV", text }).or_else(|| self.on_class(key))
+        self.volume
+            .get(key)
+            .map(|text| Setting {
+                key,
+                place: "PV",
+                text,
+            })
+            .or_else(|| self.on_class(key))
     }
 
     /// A tenant's word.
     pub fn on_claim(&self, key: &'static str) -> Option<Setting<'_>> {
-        self.claim.get(key).map(|text| Setting { key, place: "claim", text })
+        self.claim.get(key).map(|text| Setting {
+            key,
+            place: "claim",
+            text,
+        })
     }
 }
 
@@ -126,7 +180,11 @@ impl Setting<'_> {
     /// `parse` answers a value that it cannot read with a sentence of advice.
     pub fn read<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Finding> {
         parse(self.text).map_err(|advice| {
-            let message = format!("{} is \"{}\", which cannot be read. {advice}", self.source(), self.text);
+            let message = format!(
+                "{} is \"{}\", which cannot be read. {advice}",
+                self.source(),
+                self.text
+            );
             Finding::new(Reason::InvalidPolicy, message)
         })
     }

@@ -29,6 +29,9 @@ pub struct Autogrow {
 impl Ceiling {
     pub fn reached(&self, what: &str) -> Finding {
         let (source, size) = (&self.source, quantity::format(self.size));
-        Finding::new(Reason::PolicyLimitReached, format!("{what}, and {source} is {size}. Raise that to let it grow."))
+        Finding::new(
+            Reason::PolicyLimitReached,
+            format!("{what}, and {source} is {size}. Raise that to let it grow."),
+        )
     }
 }

@@ -13,8 +13,14 @@ pub struct Backoff {
 
 impl Backoff {
     pub fn new(first: Duration, longest: Duration) -> Self {
-        let builder = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
-        Self { builder, delays: builder.build() }
+        let builder = ExponentialBuilder::new()
+            .with_min_delay(first)
+            .with_max_delay(longest)
+            .without_max_times();
+        Self {
+            builder,
+            delays: builder.build(),
+        }
     }
 
     /// The next delay, with jitter so that a fleet does not retry in step.
@@ -23,7 +29,9 @@ impl Backoff {
     }
 
     pub fn next_exact_delay(&mut self) -> Duration {
-        self.delays.next().expect("the number of delays has no limit")
+        self.delays
+            .next()
+            .expect("the number of delays has no limit")
     }
 
     pub fn reset(&mut self) {

@@ -34,7 +34,11 @@ mod tests {
         let mib = Bytes::mib;
         assert_eq!(figure(mib(20 * 1024 - 2), None), mib(20 * 1024));
         assert_eq!(figure(mib(20 * 1024 - 33), None), mib(20 * 1024 - 33));
-        assert_eq!(figure(mib(1024 - 31), None), mib(1024 - 31), "31 MiB is more than 3% of 1 GiB");
+        assert_eq!(
+            figure(mib(1024 - 31), None),
+            mib(1024 - 31),
+            "31 MiB is more than 3% of 1 GiB"
+        );
         assert_eq!(figure(mib(1498), Some(mib(1500))), mib(1500));
         assert_eq!(figure(mib(1498), Some(mib(1000))), mib(1498));
         assert_eq!(figure(mib(1498) + Bytes(4096), Some(mib(5000))), mib(1498));

@@ -115,7 +115,10 @@ impl Filesystem {
     /// How often it stores each byte of data.
     pub fn copies(&self) -> u64 {
         match &self.format {
-            Format::Btrfs(Btrfs { profile: BtrfsProfile::Spread { copies, .. }, .. }) => *copies,
+            Format::Btrfs(Btrfs {
+                profile: BtrfsProfile::Spread { copies, .. },
+                ..
+            }) => *copies,
             _ => 1,
         }
     }
@@ -126,7 +129,8 @@ impl Filesystem {
 
     /// Too full, perhaps, for the few blocks that growth itself takes.
     pub fn is_full(&self) -> bool {
-        self.usage.is_some_and(|usage| usage.available < Bytes::mib(4))
+        self.usage
+            .is_some_and(|usage| usage.available < Bytes::mib(4))
     }
 
     pub fn needs(&self) -> [Need; 2] {

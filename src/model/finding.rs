@@ -31,7 +31,11 @@ impl Finding {
 
     /// A trouble.
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: printable(message.as_ref(), Self::LONGEST_MESSAGE), severity: Severity::Trouble }
+        Self {
+            reason,
+            message: printable(message.as_ref(), Self::LONGEST_MESSAGE),
+            severity: Severity::Trouble,
+        }
     }
 
     pub fn with_severity(self, severity: Severity) -> Self {
@@ -44,8 +48,10 @@ impl Finding {
 
     /// Whether the volume still grows as it would without this finding.
     pub fn is_advisory(&self) -> bool {
-        let is_aside =
-            matches!(self.reason, Reason::ManyAllocationGroups | Reason::UnknownSetting | Reason::IneffectiveSetting);
+        let is_aside = matches!(
+            self.reason,
+            Reason::ManyAllocationGroups | Reason::UnknownSetting | Reason::IneffectiveSetting
+        );
         is_aside && !self.is_trouble()
     }
 }
@@ -67,7 +73,8 @@ impl Findings {
     pub fn push(&mut self, finding: Finding) {
         if !self.0.contains(&finding) {
             self.0.push(finding);
-            self.0.sort_by_key(|finding| (finding.severity, finding.reason));
+            self.0
+                .sort_by_key(|finding| (finding.severity, finding.reason));
             self.0.truncate(Self::MAX);
         }
     }
@@ -93,8 +100,10 @@ impl Findings {
     }
 
     pub fn to_text(&self) -> Vec<FindingText> {
-        let text =
-            |finding: &Finding| FindingText { reason: finding.reason.to_string(), message: finding.message.clone() };
+        let text = |finding: &Finding| FindingText {
+            reason: finding.reason.to_string(),
+            message: finding.message.clone(),
+        };
         self.iter().map(text).collect()
     }
 }
@@ -133,12 +142,30 @@ mod tests {
     #[test]
     fn troubles_come_first_and_the_gravest_of_them_before_the_rest() {
         let note = Finding::new(Reason::UnsupportedLayer, "").with_severity(Severity::Note);
-        let troubles =
-            [Reason::AwaitingApproval, Reason::InvalidPolicy, Reason::FilesystemErrors, Reason::InvalidPolicy];
+        let troubles = [
+            Reason::AwaitingApproval,
+            Reason::InvalidPolicy,
+            Reason::FilesystemErrors,
+            Reason::InvalidPolicy,
+        ];
 
-        let findings: Findings = [note].into_iter().chain(troubles.map(|reason| Finding::new(reason, ""))).collect();
+        let findings: Findings = [note]
+            .into_iter()
+            .chain(troubles.map(|reason| Finding::new(reason, "")))
+            .collect();
 
-        let reasons: Vec<_> = findings.iter().map(|finding| finding.reason.as_str()).collect();
-        assert_eq!(reasons, ["FilesystemErrors", "InvalidPolicy", "AwaitingApproval", "UnsupportedLayer"]);
+        let reasons: Vec<_> = findings
+            .iter()
+            .map(|finding| finding.reason.as_str())
+            .collect();
+        assert_eq!(
+            reasons,
+            [
+                "FilesystemErrors",
+                "InvalidPolicy",
+                "AwaitingApproval",
+                "UnsupportedLayer"
+            ]
+        );
     }
 }

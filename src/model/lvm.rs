@@ -29,31 +29,45 @@ pub struct LogicalVolume {
 impl LogicalVolume {
     /// The paths of all of the group's physical volumes.
     pub fn group_paths(&self) -> Vec<String> {
-        self.group.iter().map(|member| member.path.clone()).collect()
+        self.group
+            .iter()
+            .map(|member| member.path.clone())
+            .collect()
     }
 
     pub fn group_size(&self) -> Bytes {
-        self.group.iter().map(|member| self.extent_size.times(member.extents)).sum()
+        self.group
+            .iter()
+            .map(|member| self.extent_size.times(member.extents))
+            .sum()
     }
 
     /// What LVM could hand out.
     pub fn group_free(&self) -> Bytes {
         let members = self.group.iter().filter(|member| member.allocatable);
-        members.map(|member| self.extent_size.times(member.free_extents)).sum()
+        members
+            .map(|member| self.extent_size.times(member.free_extents))
+            .sum()
     }
 
     /// What is there to extend this volume with: its group's free space, or what its pool has not promised.
     pub fn spare(&self) -> Bytes {
         match &self.layout {
             LvLayout::Striped(_) => self.group_free(),
-            LvLayout::Thin { pool_size, promised, .. } => pool_size.saturating_sub(*promised),
+            LvLayout::Thin {
+                pool_size,
+                promised,
+                ..
+            } => pool_size.saturating_sub(*promised),
         }
     }
 
     /// The thin pool that it lies in, with its name as `group/pool`.
     pub fn pool(&self) -> Option<(String, PoolStatus)> {
         match &self.layout {
-            LvLayout::Thin { pool, status, .. } => Some((format!("{}/{pool}", self.group_name()), (*status)?)),
+            LvLayout::Thin { pool, status, .. } => {
+                Some((format!("{}/{pool}", self.group_name()), (*status)?))
+            }
             LvLayout::Striped(_) => None,
         }
     }
@@ -114,8 +128,15 @@ impl Intent {
     pub fn from_tags<'a>(tags: impl Iterator<Item = &'a str>) -> Result<Self, &'a str> {
         let mut intent = Self::default();
         for tag in tags.filter(|tag| tag.starts_with("volgrow.io/")) {
-            let (uuid, first) = tag.strip_prefix(Self::PREFIX).and_then(|rest| rest.split_once('=')).ok_or(tag)?;
-            if intent.0.insert(uuid.to_owned(), first.parse().map_err(|_| tag)?).is_some() {
+            let (uuid, first) = tag
+                .strip_prefix(Self::PREFIX)
+                .and_then(|rest| rest.split_once('='))
+                .ok_or(tag)?;
+            if intent
+                .0
+                .insert(uuid.to_owned(), first.parse().map_err(|_| tag)?)
+                .is_some()
+            {
                 return Err(tag);
             }
         }
@@ -123,7 +144,10 @@ impl Intent {
     }
 
     pub fn tags(&self) -> Vec<String> {
-        self.0.iter().map(|(uuid, first)| format!("{}{uuid}={first}", Self::PREFIX)).collect()
+        self.0
+            .iter()
+            .map(|(uuid, first)| format!("{}{uuid}={first}", Self::PREFIX))
+            .collect()
     }
 }
 

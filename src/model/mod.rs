@@ -27,7 +27,9 @@ mod want;
 pub use annotations::{Annotations, Sources};
 pub use autogrow::{Autogrow, Ceiling};
 pub use backoff::{Backoff, jittered};
-pub use filesystem::{Btrfs, BtrfsMember, BtrfsProfile, Ext, Filesystem, Format, Sample, Usage, Xfs};
+pub use filesystem::{
+    Btrfs, BtrfsMember, BtrfsProfile, Ext, Filesystem, Format, Sample, Usage, Xfs,
+};
 pub use finding::{Finding, FindingText, Findings, Severity};
 pub use lvm::{GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume};
 pub use mode::{Mode, ModeLimits};
@@ -37,7 +39,8 @@ pub use report::{Growth, Hardware, Phase, Report, Shortage, Sizes};
 pub use row::Row;
 pub use size::Bytes;
 pub use stack::{
-    Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Place, Raid, RaidMember, Stack, Tool, Unsupported,
+    Crypt, CryptKey, Device, DeviceId, Disk, Layer, Need, Place, Raid, RaidMember, Stack, Tool,
+    Unsupported,
 };
 pub use step::{Action, ExtentRange, Step};
 pub use table::{Contents, Damage, Entry, Flaw, Neighbour, Partition, Scheme, Table};

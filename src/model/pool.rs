@@ -46,7 +46,12 @@ impl Fill {
 impl PoolStatus {
     /// Whether the two call for the same findings.
     pub fn is_like(&self, other: &Self) -> bool {
-        let gist = |pool: &Self| (pool.trouble, [pool.data, pool.metadata].map(|fill| (fill.size, fill.is_filling())));
+        let gist = |pool: &Self| {
+            (
+                pool.trouble,
+                [pool.data, pool.metadata].map(|fill| (fill.size, fill.is_filling())),
+            )
+        };
         gist(self) == gist(other)
     }
 }

@@ -77,7 +77,10 @@ reasons! {
 
 impl Reason {
     pub fn parse(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|reason| reason.as_str() == name)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|reason| reason.as_str() == name)
     }
 
     /// Whether it is more pressing than a plan that waits for approval.
@@ -87,7 +90,10 @@ impl Reason {
 
     /// Something was tried and went wrong, as opposed to a refusal to try.
     pub const fn is_failure(self) -> bool {
-        matches!(self, Self::StepFailed | Self::MeasureFailed | Self::FilesystemFull | Self::Unresponsive)
+        matches!(
+            self,
+            Self::StepFailed | Self::MeasureFailed | Self::FilesystemFull | Self::Unresponsive
+        )
     }
 }
 
@@ -104,7 +110,10 @@ mod tests {
     #[test]
     fn the_manual_lists_exactly_these_reasons() {
         let page = include_str!("../../docs/reasons.md");
-        let mut listed: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+        let mut listed: Vec<_> = page
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
+            .collect();
         listed.sort_unstable();
         let mut known: Vec<_> = Reason::ALL.iter().map(|reason| reason.as_str()).collect();
         known.sort_unstable();

@@ -1,6 +1,8 @@
 //! A stack as the lines of a tree.
 
-use super::{Bytes, Device, Layer, LogicalVolume, LvLayout, Partition, Stack, Unsupported, text::printable};
+use super::{
+    Bytes, Device, Layer, LogicalVolume, LvLayout, Partition, Stack, Unsupported, text::printable,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Row {
@@ -19,7 +21,10 @@ impl Stack {
     /// One row for the filesystem, and one for each device.
     pub fn rows(&self) -> Vec<Row> {
         let top = self.filesystem.as_ref().map(|filesystem| {
-            let point = filesystem.mount_point.as_ref().map(|path| printable(&path.to_string_lossy(), 256));
+            let point = filesystem
+                .mount_point
+                .as_ref()
+                .map(|path| printable(&path.to_string_lossy(), 256));
             Row {
                 kind: filesystem.name().to_owned(),
                 name: point.unwrap_or_else(|| "not mounted".to_owned()),
@@ -28,24 +33,52 @@ impl Stack {
             }
         });
         let indent = u32::from(top.is_some());
-        top.into_iter().chain(self.walk().map(|(depth, device)| device_row(device, depth + indent))).collect()
+        top.into_iter()
+            .chain(
+                self.walk()
+                    .map(|(depth, device)| device_row(device, depth + indent)),
+            )
+            .collect()
     }
 }
 
 fn device_row(device: &Device, depth: u32) -> Row {
     let kind = match &device.layer {
         Layer::Disk(_) => "disk".to_owned(),
-        Layer::Partition(Partition { table: Ok(table), .. }) => format!("{} partition", table.scheme),
+        Layer::Partition(Partition {
+            table: Ok(table), ..
+        }) => format!("{} partition", table.scheme),
         Layer::Partition(_) => "partition".to_owned(),
         Layer::Multipath => "multipath".to_owned(),
         Layer::Crypt(crypt) => crypt.format.to_owned(),
-        Layer::Lvm(LogicalVolume { layout: LvLayout::Thin { .. }, .. }) => "LVM thin".to_owned(),
+        Layer::Lvm(LogicalVolume {
+            layout: LvLayout::Thin { .. },
+            ..
+        }) => "LVM thin".to_owned(),
         Layer::Lvm(_) => "LVM".to_owned(),
         Layer::Unsupported { kind, .. } => kind.to_string(),
     };
-    let serial = if let Layer::Disk(disk) = &device.layer { disk.unique_serial() } else { None };
-    let details = details(&device.layer).into_iter().map(|row| Row { depth: depth + 1, ..row }).collect();
-    Row { depth, kind, name: device.name.clone(), size: device.size, serial, note: None, details }
+    let serial = if let Layer::Disk(disk) = &device.layer {
+        disk.unique_serial()
+    } else {
+        None
+    };
+    let details = details(&device.layer)
+        .into_iter()
+        .map(|row| Row {
+            depth: depth + 1,
+            ..row
+        })
+        .collect();
+    Row {
+        depth,
+        kind,
+        name: device.name.clone(),
+        size: device.size,
+        serial,
+        note: None,
+        details,
+    }
 }
 
 fn details(layer: &Layer) -> Vec<Row> {
@@ -59,20 +92,37 @@ fn details(layer: &Layer) -> Vec<Row> {
     match layer {
         Layer::Lvm(volume) => {
             let pool = volume.pool().map(|(name, pool)| {
-                let note = format!("data {}% used, metadata {}% used", pool.data.percent(), pool.metadata.percent());
+                let note = format!(
+                    "data {}% used, metadata {}% used",
+                    pool.data.percent(),
+                    pool.metadata.percent()
+                );
                 row("thin pool", &name, pool.data.size, Some(note))
             });
             let free = format!("{} free", volume.group_free());
             pool.into_iter()
-                .chain([row("volume group", volume.group_name(), volume.group_size(), Some(free))])
+                .chain([row(
+                    "volume group",
+                    volume.group_name(),
+                    volume.group_size(),
+                    Some(free),
+                )])
                 .collect()
         }
-        Layer::Unsupported { kind: Unsupported::Raid(raid), .. } => {
+        Layer::Unsupported {
+            kind: Unsupported::Raid(raid),
+            ..
+        } => {
             let kind = format!("{} member", raid.level);
-            raid.members.iter().map(|member| row(&kind, &member.name, member.size, None)).collect()
+            raid.members
+                .iter()
+                .map(|member| row(&kind, &member.name, member.size, None))
+                .collect()
         }
-        Layer::Disk(_) | Layer::Partition(_) | Layer::Multipath | Layer::Crypt(_) | Layer::Unsupported { .. } => {
-            Vec::new()
-        }
+        Layer::Disk(_)
+        | Layer::Partition(_)
+        | Layer::Multipath
+        | Layer::Crypt(_)
+        | Layer::Unsupported { .. } => Vec::new(),
     }
 }

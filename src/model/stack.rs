@@ -15,7 +15,10 @@ impl FromStr for DeviceId {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let (major, minor) = text.split_once(':').ok_or(())?;
-        Ok(Self { major: major.parse().map_err(drop)?, minor: minor.parse().map_err(drop)? })
+        Ok(Self {
+            major: major.parse().map_err(drop)?,
+            minor: minor.parse().map_err(drop)?,
+        })
     }
 }
 
@@ -111,7 +114,10 @@ impl Disk {
     /// A name that no other disk has, in the form that udev uses under /dev/disk/by-id.
     pub fn unique_serial(&self) -> Option<String> {
         let serial = self.serial.as_ref()?;
-        Some(self.namespace.as_ref().map_or_else(|| serial.clone(), |namespace| format!("{serial}_{namespace}")))
+        Some(self.namespace.as_ref().map_or_else(
+            || serial.clone(),
+            |namespace| format!("{serial}_{namespace}"),
+        ))
     }
 }
 
@@ -180,10 +186,15 @@ impl Need {
             Self::SysResource => "CAP_SYS_RESOURCE",
             Self::Tool(tool) => {
                 let (program, package) = tool.names();
-                return Finding::new(Reason::MissingTool, format!("{program} is not on PATH. Install {package}."));
+                return Finding::new(
+                    Reason::MissingTool,
+                    format!("{program} is not on PATH. Install {package}."),
+                );
             }
         };
-        let message = format!("Growth needs {capability}. Run volgrow as root, or in a privileged container.");
+        let message = format!(
+            "Growth needs {capability}. Run volgrow as root, or in a privileged container."
+        );
         Finding::new(Reason::MissingCapability, message)
     }
 }
@@ -197,12 +208,19 @@ impl Device {
             Layer::Crypt(_) => &[Tool::Cryptsetup],
             Layer::Lvm(_) => &[Tool::Lvm],
         };
-        [Need::SysAdmin].into_iter().chain(tools.iter().copied().map(Need::Tool)).collect()
+        [Need::SysAdmin]
+            .into_iter()
+            .chain(tools.iter().copied().map(Need::Tool))
+            .collect()
     }
 
     /// What to call a disk to someone who is to enlarge it.
     pub fn label(&self) -> String {
-        let serial = if let Layer::Disk(disk) = &self.layer { disk.unique_serial() } else { None };
+        let serial = if let Layer::Disk(disk) = &self.layer {
+            disk.unique_serial()
+        } else {
+            None
+        };
         serial.unwrap_or_else(|| self.name.clone())
     }
 
@@ -215,7 +233,12 @@ impl Device {
 impl Stack {
     /// Every device with its depth, each before those below it.
     pub(super) fn walk(&self) -> impl Iterator<Item = (u32, &Device)> {
-        let mut pending: Vec<_> = self.devices.iter().rev().map(|device| (0, device)).collect();
+        let mut pending: Vec<_> = self
+            .devices
+            .iter()
+            .rev()
+            .map(|device| (0, device))
+            .collect();
         std::iter::from_fn(move || {
             let (depth, device) = pending.pop()?;
             pending.extend(device.below.iter().rev().map(|lower| (depth + 1, lower)));
@@ -232,7 +255,13 @@ impl Stack {
     }
 
     pub fn logical_volumes(&self) -> impl Iterator<Item = &LogicalVolume> {
-        self.all_devices().filter_map(|device| if let Layer::Lvm(volume) = &device.layer { Some(volume) } else { None })
+        self.all_devices().filter_map(|device| {
+            if let Layer::Lvm(volume) = &device.layer {
+                Some(volume)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn disks(&self) -> impl Iterator<Item = &Device> {
@@ -240,7 +269,11 @@ impl Stack {
     }
 
     pub fn disk_labels(&self) -> Vec<String> {
-        self.disks().map(Device::label).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        self.disks()
+            .map(Device::label)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     /// The sum of the disks, each counted once however many partitions or paths lead to it.
@@ -267,13 +300,21 @@ impl Stack {
 
     /// The size of the top layer.
     pub fn size(&self) -> Bytes {
-        self.filesystem.as_ref().map_or_else(|| self.device_size(), Filesystem::size)
+        self.filesystem
+            .as_ref()
+            .map_or_else(|| self.device_size(), Filesystem::size)
     }
 
     /// Equal for two measurements only if they are of the same filesystem on the same devices.
     pub fn identity(&self) -> String {
-        let devices: Vec<_> = self.all_devices().map(|device| (device.id, &device.incarnation)).collect();
-        format!("{:?} {devices:?}", self.filesystem.as_ref().map(|filesystem| filesystem.uuid))
+        let devices: Vec<_> = self
+            .all_devices()
+            .map(|device| (device.id, &device.incarnation))
+            .collect();
+        format!(
+            "{:?} {devices:?}",
+            self.filesystem.as_ref().map(|filesystem| filesystem.uuid)
+        )
     }
 
     /// Whether a disk has another size, or a device another name, than in `earlier`.
@@ -281,13 +322,19 @@ impl Stack {
         let is_as_before = |(now, before): (&Device, &Device)| {
             now.name == before.name && (now.size == before.size || !now.below.is_empty())
         };
-        !self.all_devices().zip(earlier.all_devices()).all(is_as_before)
+        !self
+            .all_devices()
+            .zip(earlier.all_devices())
+            .all(is_as_before)
     }
 
     /// Whether this is `earlier`, perhaps spread over more devices.
     pub fn extends(&self, earlier: &Self) -> bool {
         let uuid = |stack: &Self| stack.filesystem.as_ref().map(|filesystem| filesystem.uuid);
-        let is_kept = |old: &Device| self.device(old.id).is_some_and(|new| new.incarnation == old.incarnation);
+        let is_kept = |old: &Device| {
+            self.device(old.id)
+                .is_some_and(|new| new.incarnation == old.incarnation)
+        };
         uuid(self) == uuid(earlier) && earlier.all_devices().all(is_kept)
     }
 }

@@ -65,16 +65,21 @@ impl Step {
                 let index = stack.devices.iter().position(|top| top.id == self.device)?;
                 stack.filesystem.as_ref()?.sizes().get(index).copied()
             }
-            (Action::PhysicalVolume(index), Layer::Lvm(volume)) => {
-                Some(volume.extent_size.times(volume.physical.get(*index)?.extents))
-            }
+            (Action::PhysicalVolume(index), Layer::Lvm(volume)) => Some(
+                volume
+                    .extent_size
+                    .times(volume.physical.get(*index)?.extents),
+            ),
             _ => Some(device.size),
         }
     }
 
     /// Whether `stack`, measured after the step, shows its effect.
     pub fn took_effect(&self, stack: &Stack) -> bool {
-        match (&self.action, stack.device(self.device).map(|device| &device.layer)) {
+        match (
+            &self.action,
+            stack.device(self.device).map(|device| &device.layer),
+        ) {
             (Action::LvmIntent(intent), Some(Layer::Lvm(volume))) => volume.intent == *intent,
             _ => self.measure(stack).is_some_and(|size| size > self.from),
         }
@@ -93,7 +98,9 @@ impl fmt::Display for Step {
             Action::Multipath => write!(f, "grow multipath map {name}"),
             Action::Crypt => write!(f, "grow encrypted device {name}"),
             Action::PhysicalVolume(_) => write!(f, "grow LVM physical volume {name}"),
-            Action::LogicalVolume(_) | Action::Allocation => write!(f, "grow LVM logical volume {name}"),
+            Action::LogicalVolume(_) | Action::Allocation => {
+                write!(f, "grow LVM logical volume {name}")
+            }
             Action::Filesystem(kind) => write!(f, "grow {kind} on {name}"),
         }?;
         write!(f, " from {from} to {to}")

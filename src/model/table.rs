@@ -107,9 +107,13 @@ impl Table {
 
     /// The space behind `entry` that no partition takes, next to it or not.
     pub fn free_behind(&self, entry: &Entry) -> Bytes {
-        let behind = self.entries.iter().filter(|other| !other.extended && other.start > entry.start);
+        let behind = self
+            .entries
+            .iter()
+            .filter(|other| !other.extended && other.start > entry.start);
         let taken = behind.fold(entry.end(), |sum, other| sum.saturating_add(other.sectors));
-        self.sector_size.times(self.usable_end.saturating_sub(taken))
+        self.sector_size
+            .times(self.usable_end.saturating_sub(taken))
     }
 
     pub fn entry(&self, number: u32) -> Option<&Entry> {
@@ -118,16 +122,28 @@ impl Table {
 
     /// The extended partition around a logical one.
     pub fn container_of(&self, entry: &Entry) -> Option<&Entry> {
-        self.entries.iter().find(|other| other.extended && entry.number > 4)
+        self.entries
+            .iter()
+            .find(|other| other.extended && entry.number > 4)
     }
 
     /// This table after one entry has been given a new length, and its container has made room for that.
     pub fn resized(&self, number: u32, sectors: u64) -> Self {
-        let mut table = Self { unfinished: false, ..self.clone() };
-        for entry in table.entries.iter_mut().filter(|entry| entry.number == number) {
+        let mut table = Self {
+            unfinished: false,
+            ..self.clone()
+        };
+        for entry in table
+            .entries
+            .iter_mut()
+            .filter(|entry| entry.number == number)
+        {
             entry.sectors = sectors;
         }
-        if let Some(entry) = table.entry(number).filter(|entry| table.container_of(entry).is_some()) {
+        if let Some(entry) = table
+            .entry(number)
+            .filter(|entry| table.container_of(entry).is_some())
+        {
             let end = entry.end();
             for container in table.entries.iter_mut().filter(|other| other.extended) {
                 container.sectors = container.sectors.max(end.saturating_sub(container.start));
@@ -151,7 +167,11 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}; sector-size: {}", self.layout, self.sector_size.0)?;
         for entry in &self.entries {
-            write!(f, "; {}: start={}, size={}, {}", entry.number, entry.start, entry.sectors, entry.attributes)?;
+            write!(
+                f,
+                "; {}: start={}, size={}, {}",
+                entry.number, entry.start, entry.sectors, entry.attributes
+            )?;
         }
         Ok(())
     }

@@ -22,7 +22,10 @@ pub fn printable(text: &str, limit: usize) -> String {
 
 pub fn sha256(text: &str) -> String {
     let sum = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    sum.as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// A short, stable digest for use in names.
@@ -36,7 +39,10 @@ mod tests {
 
     #[test]
     fn control_characters_become_text() {
-        assert_eq!(printable(" a\x1b[2J\nb\u{202e}\r!", 99), "a\\u{1b}[2J b\\u{202e}\\r!");
+        assert_eq!(
+            printable(" a\x1b[2J\nb\u{202e}\r!", 99),
+            "a\\u{1b}[2J b\\u{202e}\\r!"
+        );
     }
 
     #[test]

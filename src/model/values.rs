@@ -60,9 +60,15 @@ fn did_you_mean(spellings: &[String], otherwise: &str) -> String {
 
 /// The number, and the unit in lower case.
 fn loosely(text: &str) -> (String, String) {
-    let text = text.to_lowercase().replace([' ', '"', '\'', '_'], "").replace(',', ".");
+    let text = text
+        .to_lowercase()
+        .replace([' ', '"', '\'', '_'], "")
+        .replace(',', ".");
     let text = text.trim_start_matches(['+', '-']);
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     (number.to_owned(), unit.to_owned())
 }
 
@@ -80,18 +86,33 @@ fn size_spellings(text: &str) -> Vec<String> {
         Some("" | "b") => vec![decimal, binary],
         Some(_) => Vec::new(),
     };
-    spellings.into_iter().filter(|spelling| quantity::parse(spelling).as_ref().is_some_and(is_plausible)).collect()
+    spellings
+        .into_iter()
+        .filter(|spelling| quantity::parse(spelling).as_ref().is_some_and(is_plausible))
+        .collect()
 }
 
 /// Under 1 MiB it is a slip: `10` is ten bytes, and `10m` a hundredth of one.
 pub fn size(text: &str) -> Result<Bytes, String> {
-    let advice = || did_you_mean(&size_spellings(text), "Write a size of at least 1Mi, such as \"100Gi\".");
-    quantity::parse(text.trim()).filter(is_plausible).ok_or_else(advice)
+    let advice = || {
+        did_you_mean(
+            &size_spellings(text),
+            "Write a size of at least 1Mi, such as \"100Gi\".",
+        )
+    };
+    quantity::parse(text.trim())
+        .filter(is_plausible)
+        .ok_or_else(advice)
 }
 
 fn strict_share(text: &str) -> Option<Share> {
-    let number = text.trim().strip_suffix('%').filter(|number| !number.contains(char::is_alphabetic))?;
-    quantity::parse_scaled(number, 4).map(Share).filter(|share| share.0 <= Share::WHOLE)
+    let number = text
+        .trim()
+        .strip_suffix('%')
+        .filter(|number| !number.contains(char::is_alphabetic))?;
+    quantity::parse_scaled(number, 4)
+        .map(Share)
+        .filter(|share| share.0 <= Share::WHOLE)
 }
 
 fn share_spellings(text: &str) -> Vec<String> {
@@ -100,29 +121,52 @@ fn share_spellings(text: &str) -> Vec<String> {
         return Vec::new();
     }
     // 110% of the size is 10% more.
-    let excess = number.strip_prefix('1').filter(|rest| rest.split('.').next().is_some_and(|whole| whole.len() == 2));
-    let spellings = [Some(number.as_str()), excess.map(|rest| rest.strip_prefix('0').unwrap_or(rest))];
-    let mut spellings = spellings.into_iter().flatten().map(|number| format!("{number}%"));
-    spellings.find(|spelling| strict_share(spelling).is_some()).into_iter().collect()
+    let excess = number
+        .strip_prefix('1')
+        .filter(|rest| rest.split('.').next().is_some_and(|whole| whole.len() == 2));
+    let spellings = [
+        Some(number.as_str()),
+        excess.map(|rest| rest.strip_prefix('0').unwrap_or(rest)),
+    ];
+    let mut spellings = spellings
+        .into_iter()
+        .flatten()
+        .map(|number| format!("{number}%"));
+    spellings
+        .find(|spelling| strict_share(spelling).is_some())
+        .into_iter()
+        .collect()
 }
 
 pub fn share(text: &str) -> Result<Share, String> {
-    strict_share(text)
-        .ok_or_else(|| did_you_mean(&share_spellings(text), "Write a percentage from \"0%\" to \"100%\"."))
+    strict_share(text).ok_or_else(|| {
+        did_you_mean(
+            &share_spellings(text),
+            "Write a percentage from \"0%\" to \"100%\".",
+        )
+    })
 }
 
 pub fn amount(text: &str) -> Result<Amount, String> {
-    strict_share(text).map(Amount::Share).or_else(|| size(text).ok().map(Amount::Size)).ok_or_else(|| {
-        let spellings = [share_spellings(text), size_spellings(text)].concat();
-        did_you_mean(&spellings, "Write a percentage up to \"100%\", or a size such as \"5Gi\".")
-    })
+    strict_share(text)
+        .map(Amount::Share)
+        .or_else(|| size(text).ok().map(Amount::Size))
+        .ok_or_else(|| {
+            let spellings = [share_spellings(text), size_spellings(text)].concat();
+            did_you_mean(
+                &spellings,
+                "Write a percentage up to \"100%\", or a size such as \"5Gi\".",
+            )
+        })
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {
     let meant = match text.trim().to_lowercase().as_str() {
         "true" => return Ok(true),
         "false" => return Ok(false),
-        "yes" | "y" | "on" | "1" | "enabled" | "auto" | "ture" | "\"true\"" => vec!["true".to_owned()],
+        "yes" | "y" | "on" | "1" | "enabled" | "auto" | "ture" | "\"true\"" => {
+            vec!["true".to_owned()]
+        }
         "no" | "n" | "off" | "0" | "disabled" | "flase" | "\"false\"" => vec!["false".to_owned()],
         _ => Vec::new(),
     };
@@ -132,8 +176,15 @@ pub fn switch(text: &str) -> Result<bool, String> {
 pub fn duration(text: &str) -> Result<Duration, String> {
     // The parser's `M` is a month, which nobody means here.
     humantime::parse_duration(&text.trim().to_lowercase()).map_err(|_| {
-        let meant = text.trim().parse::<u32>().ok().map(|number| format!("{number}s"));
-        did_you_mean(meant.as_slice(), "Write a duration such as \"5m\" or \"6h\".")
+        let meant = text
+            .trim()
+            .parse::<u32>()
+            .ok()
+            .map(|number| format!("{number}s"));
+        did_you_mean(
+            meant.as_slice(),
+            "Write a duration such as \"5m\" or \"6h\".",
+        )
     })
 }
 
@@ -146,7 +197,10 @@ mod tests {
         assert_eq!(amount(" 12.5% \n"), Ok(Amount::Share(Share(125_000))));
         assert_eq!(amount("\t1.5Gi "), Ok(Amount::Size(Bytes::mib(1536))));
         assert_eq!((switch(" TRUE"), switch("False ")), (Ok(true), Ok(false)));
-        assert_eq!((duration("6H"), duration("0")), (Ok(Duration::from_secs(6 * 3600)), Ok(Duration::ZERO)));
+        assert_eq!(
+            (duration("6H"), duration("0")),
+            (Ok(Duration::from_secs(6 * 3600)), Ok(Duration::ZERO))
+        );
     }
 
     #[test]
@@ -163,7 +217,11 @@ mod tests {
             ("10", r#""10%" or "10Gi""#),
             ("-5Gi", r#""5Gi""#),
         ] {
-            assert_eq!(amount(text), Err(format!("Did you mean {meant}?")), "{text}");
+            assert_eq!(
+                amount(text),
+                Err(format!("Did you mean {meant}?")),
+                "{text}"
+            );
         }
         assert_eq!(switch("yes"), Err("Did you mean \"true\"?".to_owned()));
         assert_eq!(duration("300"), Err("Did you mean \"300s\"?".to_owned()));

@@ -8,16 +8,32 @@ use super::{Bytes, quantity};
 
 /// Its JSON form is stored in PVs: kinds and fields may be added, never changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "kind",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
 pub enum Want {
     /// A larger disk, named by its serial number or WWN, or else by its device.
-    Disk { disk: String, from_bytes: Bytes, to_bytes: Bytes },
+    Disk {
+        disk: String,
+        from_bytes: Bytes,
+        to_bytes: Bytes,
+    },
     /// This much more free space in a volume group, from whichever disk.
     Extents { group: String, bytes: Bytes },
     /// A larger thin pool.
-    Pool { pool: String, from_bytes: Bytes, to_bytes: Bytes },
+    Pool {
+        pool: String,
+        from_bytes: Bytes,
+        to_bytes: Bytes,
+    },
     /// More space for a thin pool's metadata.
-    PoolMetadata { pool: String, from_bytes: Bytes, to_bytes: Bytes },
+    PoolMetadata {
+        pool: String,
+        from_bytes: Bytes,
+        to_bytes: Bytes,
+    },
     /// A raised request on the claim.
     Request { to_bytes: Bytes },
     /// A kind that only a later release knows.
@@ -67,9 +83,15 @@ impl fmt::Display for Want {
         let (name, size) = (self.name(), quantity::format(self.size()));
         match self {
             Self::Disk { .. } => write!(f, "enlarge disk {name} to at least {size}"),
-            Self::Extents { .. } => write!(f, "give the volume group {name} another {size} of free space"),
+            Self::Extents { .. } => write!(
+                f,
+                "give the volume group {name} another {size} of free space"
+            ),
             Self::Pool { .. } => write!(f, "extend the pool {name} to at least {size}"),
-            Self::PoolMetadata { .. } => write!(f, "extend the metadata of the pool {name} to at least {size}"),
+            Self::PoolMetadata { .. } => write!(
+                f,
+                "extend the metadata of the pool {name} to at least {size}"
+            ),
             Self::Request { .. } => write!(f, "raise the claim's request to {size}"),
             Self::Unknown => f.write_str("something that this version cannot name"),
         }
@@ -82,9 +104,16 @@ mod tests {
 
     #[test]
     fn its_json_is_fixed_and_a_later_kind_is_still_read() {
-        let want = Want::Disk { disk: "SERIAL".into(), from_bytes: Bytes(1), to_bytes: Bytes(4) };
+        let want = Want::Disk {
+            disk: "SERIAL".into(),
+            from_bytes: Bytes(1),
+            to_bytes: Bytes(4),
+        };
         let json = r#"{"kind":"disk","disk":"SERIAL","fromBytes":1,"toBytes":4}"#;
         assert_eq!(serde_json::to_string(&want).unwrap(), json);
-        assert_eq!(serde_json::from_str::<Want>(r#"{"kind":"later","bytes":1}"#).unwrap(), Want::Unknown);
+        assert_eq!(
+            serde_json::from_str::<Want>(r#"{"kind":"later","bytes":1}"#).unwrap(),
+            Want::Unknown
+        );
     }
 }

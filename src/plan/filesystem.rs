@@ -4,7 +4,9 @@
 //! such a gain from being planned, and so from being tried for ever.
 
 use super::{Draft, check_fits};
-use crate::model::{Action, BtrfsProfile, Bytes, Device, Ext, Filesystem, Finding, Format, Reason, Stack, Xfs};
+use crate::model::{
+    Action, BtrfsProfile, Bytes, Device, Ext, Filesystem, Finding, Format, Reason, Stack, Xfs,
+};
 
 const SMALLEST_GAIN: Bytes = Bytes::MIB;
 const XFS_SMALLEST_GROUP: u64 = 64;
@@ -60,7 +62,14 @@ pub(super) fn plan(
     for ((device, room), size) in devices.iter().zip(projected).zip(filesystem.sizes()) {
         check_fits(&format!("The {kind} filesystem"), size, device)?;
         let reach = reach(&filesystem.format, size, *room);
-        total = total + draft.grow(device, &device.name, size, reach.size, Action::Filesystem(kind));
+        total = total
+            + draft.grow(
+                device,
+                &device.name,
+                size,
+                reach.size,
+                Action::Filesystem(kind),
+            );
         if let Some(limit) = reach.limit {
             let message = format!(
                 "{kind} on {} cannot pass {}: {}.",
@@ -95,19 +104,27 @@ pub(super) fn obstacle(filesystem: &Filesystem, device: &str) -> Option<Finding>
     let kind = filesystem.name();
     let (reason, message) = match &filesystem.format {
         // First, because errors are a common cause of a read-only mount.
-        Format::Ext(Ext { has_errors: true, .. }) => (
+        Format::Ext(Ext {
+            has_errors: true, ..
+        }) => (
             Reason::FilesystemErrors,
             format!(
                 "The {kind} filesystem has errors, so the kernel will not grow it. Unmount it, run `e2fsck -f {device}`, and mount it again."
             ),
         ),
-        Format::Ext(Ext { offline_only: Some(cause), .. }) => (
+        Format::Ext(Ext {
+            offline_only: Some(cause),
+            ..
+        }) => (
             Reason::UnsupportedFilesystem,
             format!(
                 "This {kind} filesystem cannot grow while mounted, because {cause}. Unmount it, run `e2fsck -fp {device}` and `resize2fs {device}`, and mount it again."
             ),
         ),
-        Format::Ext(Ext { needs_newer_kernel: true, .. }) => (
+        Format::Ext(Ext {
+            needs_newer_kernel: true,
+            ..
+        }) => (
             Reason::UnsupportedFilesystem,
             format!(
                 "This {kind} filesystem has bigalloc, which this kernel may corrupt when it grows, and resize2fs will not grow offline. Boot Linux 6.2 or later."
@@ -117,7 +134,11 @@ pub(super) fn obstacle(filesystem: &Filesystem, device: &str) -> Option<Finding>
             Reason::ReadOnly,
             format!(
                 "The {kind} filesystem is mounted read-only. To let it grow, run `mount -o remount,rw '{}'`.",
-                filesystem.mount_point.as_deref().unwrap_or(device.as_ref()).display()
+                filesystem
+                    .mount_point
+                    .as_deref()
+                    .unwrap_or(device.as_ref())
+                    .display()
             ),
         ),
         _ => return None,
@@ -135,18 +156,35 @@ pub(super) fn capacity(stack: &Stack) -> (Bytes, bool) {
     for (device, size) in stack.devices.iter().zip(filesystem.sizes()) {
         let reach = reach(&filesystem.format, size, device.size);
         settled &= reach.size == size;
-        shares.push(if reach.size == size && reach.limit.is_none() { device.size } else { size.min(device.size) });
+        shares.push(if reach.size == size && reach.limit.is_none() {
+            device.size
+        } else {
+            size.min(device.size)
+        });
     }
     (holds(stack, shares), settled)
 }
 
 /// What the volume can hold with so much of each of its devices.
 pub(super) fn holds(stack: &Stack, shares: Vec<Bytes>) -> Bytes {
-    match (stack.filesystem.as_ref().map(|filesystem| &filesystem.format), &shares[..]) {
+    match (
+        stack
+            .filesystem
+            .as_ref()
+            .map(|filesystem| &filesystem.format),
+        &shares[..],
+    ) {
         // Uneven devices may hold more than this, but never less.
-        (Some(Format::Btrfs(btrfs)), [first, ..]) if let BtrfsProfile::Spread { copies, parity } = btrfs.profile => {
+        (Some(Format::Btrfs(btrfs)), [first, ..])
+            if let BtrfsProfile::Spread { copies, parity } = btrfs.profile =>
+        {
             let smallest = shares.iter().copied().fold(*first, Ord::min);
-            Bytes(smallest.times((shares.len() as u64).saturating_sub(parity)).0 / copies)
+            Bytes(
+                smallest
+                    .times((shares.len() as u64).saturating_sub(parity))
+                    .0
+                    / copies,
+            )
         }
         _ => shares.into_iter().sum(),
     }
@@ -159,20 +197,38 @@ fn reach(format: &Format, size: Bytes, room: Bytes) -> Reach {
         Format::Xfs(xfs) => {
             let blocks = room.count(xfs.block_size);
             let last_group = blocks % xfs.blocks_per_group;
-            (xfs.block_size.times(if last_group < XFS_SMALLEST_GROUP { blocks - last_group } else { blocks }), None)
+            (
+                xfs.block_size.times(if last_group < XFS_SMALLEST_GROUP {
+                    blocks - last_group
+                } else {
+                    blocks
+                }),
+                None,
+            )
         }
         Format::Btrfs(_) if room < BTRFS_SMALLEST_SIZE && room >= size + SMALLEST_GAIN => {
             (size, Some(Limit::BtrfsTooSmall))
         }
         Format::Btrfs(btrfs) => (room.floor(btrfs.sector_size), None),
     };
-    Reach { size: if largest >= size + SMALLEST_GAIN { largest } else { size }, limit }
+    Reach {
+        size: if largest >= size + SMALLEST_GAIN {
+            largest
+        } else {
+            size
+        },
+        limit,
+    }
 }
 
 fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<Limit>) {
     const U32_MAX: u64 = u32::MAX as u64;
     let descriptors_per_block = ext.block_size.0 / ext.descriptor_size;
-    let blocks_in = |groups: u64| groups.saturating_mul(ext.blocks_per_group).saturating_add(ext.first_data_block);
+    let blocks_in = |groups: u64| {
+        groups
+            .saturating_mul(ext.blocks_per_group)
+            .saturating_add(ext.first_data_block)
+    };
     let limits = [
         // The kernel corrupts the filesystem if asked to pass this one.
         (!ext.is_64bit).then_some((U32_MAX, Limit::ExtBlocks)),
@@ -183,8 +239,18 @@ fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<Limit>) {
         )),
     ];
     // resize2fs uses whole pages, and whole clusters.
-    let wanted = room.floor(ext.block_size.times(ext.blocks_per_cluster).max(Bytes(4096))).count(ext.block_size);
-    let limit = limits.into_iter().flatten().filter(|(most, _)| *most < wanted).min();
+    let wanted = room
+        .floor(
+            ext.block_size
+                .times(ext.blocks_per_cluster)
+                .max(Bytes(4096)),
+        )
+        .count(ext.block_size);
+    let limit = limits
+        .into_iter()
+        .flatten()
+        .filter(|(most, _)| *most < wanted)
+        .min();
     let blocks = limit.map_or(wanted, |(most, _)| most - most % ext.blocks_per_cluster);
 
     let data_blocks = blocks.saturating_sub(ext.first_data_block);
@@ -196,10 +262,18 @@ fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<Limit>) {
     let last_group = data_blocks % ext.blocks_per_group;
     // The kernel also wants a whole cluster of data there.
     let smallest_group = metadata + EXT_SMALLEST_GROUP.max(ext.blocks_per_cluster + 1);
-    let usable = if last_group < smallest_group { blocks - last_group } else { blocks };
+    let usable = if last_group < smallest_group {
+        blocks - last_group
+    } else {
+        blocks
+    };
     (ext.block_size.times(usable), limit.map(|(_, cause)| cause))
 }
 
 fn has_superblock_copy(ext: &Ext, group: u64) -> bool {
-    !ext.sparse_super || group <= 1 || [3u64, 5, 7].into_iter().any(|base| base.pow(group.ilog(base)) == group)
+    !ext.sparse_super
+        || group <= 1
+        || [3u64, 5, 7]
+            .into_iter()
+            .any(|base| base.pow(group.ilog(base)) == group)
 }

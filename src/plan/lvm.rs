@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Draft, check_fits, demand, pool};
 use crate::model::{
-    Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason, Step,
+    Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason,
+    Step,
 };
 
 pub(super) fn plan(
@@ -14,8 +15,10 @@ pub(super) fn plan(
     below: &[Bytes],
 ) -> Result<Bytes, Finding> {
     if volume.shared {
-        let message =
-            format!("The volume group of {} is shared with other hosts. Grow it by hand, on all of them.", volume.name);
+        let message = format!(
+            "The volume group of {} is shared with other hosts. Grow it by hand, on all of them.",
+            volume.name
+        );
         return Err(Finding::new(Reason::SharedDevice, message));
     }
     if device.size > volume.size {
@@ -28,9 +31,21 @@ pub(super) fn plan(
     let extent = volume.extent_size;
     let mut reach = Vec::new();
     for ((physical, lower), room) in volume.physical.iter().zip(&device.below).zip(below) {
-        check_fits("The LVM physical volume", extent.times(physical.extents), lower)?;
-        let room = if draft.constraints.demand_only { Bytes(0) } else { *room };
-        reach.push(room.saturating_sub(physical.overhead).count(extent).max(physical.extents));
+        check_fits(
+            "The LVM physical volume",
+            extent.times(physical.extents),
+            lower,
+        )?;
+        let room = if draft.constraints.demand_only {
+            Bytes(0)
+        } else {
+            *room
+        };
+        reach.push(
+            room.saturating_sub(physical.overhead)
+                .count(extent)
+                .max(physical.extents),
+        );
     }
     if draft.halted {
         pool::check(draft, volume);
@@ -38,7 +53,9 @@ pub(super) fn plan(
     }
     let planned_before = draft.steps.len();
     let size = plan_volume(draft, device, volume, &reach);
-    let Some(message) = restriction(volume, &draft.steps[planned_before..]) else { return Ok(size) };
+    let Some(message) = restriction(volume, &draft.steps[planned_before..]) else {
+        return Ok(size);
+    };
     draft.steps.truncate(planned_before);
     draft.limit(Reason::VolumeGroupRestricted, message);
     Ok(device.size)
@@ -58,7 +75,11 @@ fn restriction(volume: &LogicalVolume, steps: &[Step]) -> Option<String> {
     });
     for range in extensions.flatten() {
         let physical = &volume.physical[range.physical];
-        if volume.group.iter().any(|member| member.device == physical.device && !member.allocatable) {
+        if volume
+            .group
+            .iter()
+            .any(|member| member.device == physical.device && !member.allocatable)
+        {
             return Some(format!(
                 "LVM may not allocate from {0}, so {1} cannot have its new space. To allow that, run `pvchange --allocatable y {0}`.",
                 physical.path, volume.name
@@ -77,7 +98,13 @@ fn restriction(volume: &LogicalVolume, steps: &[Step]) -> Option<String> {
 /// Plans the steps that give each physical volume `reach` extents, and the volume its share of them.
 fn plan_volume(draft: &mut Draft, device: &Device, volume: &LogicalVolume, reach: &[u64]) -> Bytes {
     let extent = volume.extent_size;
-    let mut size = draft.grow(device, &volume.name, device.size, volume.size, Action::LogicalVolume(Vec::new()));
+    let mut size = draft.grow(
+        device,
+        &volume.name,
+        device.size,
+        volume.size,
+        Action::LogicalVolume(Vec::new()),
+    );
 
     // Extents that were tagged while it was the only volume stay its own, even if another has been made since.
     let is_owed = volume.only_volume || !volume.intent.0.is_empty();
@@ -85,23 +112,46 @@ fn plan_volume(draft: &mut Draft, device: &Device, volume: &LogicalVolume, reach
         LvLayout::Striped(stripes) if is_owed && !draft.constraints.driver_owned => Some(stripes),
         _ => None,
     };
-    let mut owed = if stripes.is_some() { owed(volume, reach) } else { Vec::new() };
+    let mut owed = if stripes.is_some() {
+        owed(volume, reach)
+    } else {
+        Vec::new()
+    };
     let mut tagged = volume.intent.clone();
-    if volume.physical.iter().zip(reach).any(|(physical, extents)| *extents > physical.extents) {
+    if volume
+        .physical
+        .iter()
+        .zip(reach)
+        .any(|(physical, extents)| *extents > physical.extents)
+    {
         tag(draft, device, volume, size, &owed, &mut tagged);
     }
     for (index, (physical, extents)) in volume.physical.iter().zip(reach).enumerate() {
         let (from, to) = (extent.times(physical.extents), extent.times(*extents));
-        draft.grow(device, &physical.path, from, to, Action::PhysicalVolume(index));
+        draft.grow(
+            device,
+            &physical.path,
+            from,
+            to,
+            Action::PhysicalVolume(index),
+        );
     }
     let mut free = free_extents(volume, reach);
     while let Some(ranges) = stripes.and_then(|stripes| take(&mut owed, stripes)) {
         for range in &ranges {
-            let left = free.entry(volume.physical[range.physical].device).or_default();
+            let left = free
+                .entry(volume.physical[range.physical].device)
+                .or_default();
             *left = left.saturating_sub(range.count);
         }
         let gain = extent.times(ranges.iter().map(|range| range.count).sum());
-        size = draft.grow(device, &volume.name, size, size + gain, Action::LogicalVolume(ranges));
+        size = draft.grow(
+            device,
+            &volume.name,
+            size,
+            size + gain,
+            Action::LogicalVolume(ranges),
+        );
     }
     if !volume.only_volume {
         owed.clear();
@@ -123,21 +173,44 @@ fn plan_volume(draft: &mut Draft, device: &Device, volume: &LogicalVolume, reach
 /// What each physical volume of the group has to give, once those under the volume have `reach` extents.
 fn free_extents(volume: &LogicalVolume, reach: &[u64]) -> BTreeMap<DeviceId, u64> {
     let gained = |device| {
-        let resized = volume.physical.iter().zip(reach).find(|(physical, _)| physical.device == device);
+        let resized = volume
+            .physical
+            .iter()
+            .zip(reach)
+            .find(|(physical, _)| physical.device == device);
         resized.map_or(0, |(physical, extents)| extents - physical.extents)
     };
     let members = volume.group.iter().filter(|member| member.allocatable);
-    members.map(|member| (member.device, member.free_extents + gained(member.device))).collect()
+    members
+        .map(|member| (member.device, member.free_extents + gained(member.device)))
+        .collect()
 }
 
 /// The free extents that are new, or will be once each physical volume has `reach` of them.
 fn owed(volume: &LogicalVolume, reach: &[u64]) -> Vec<ExtentRange> {
-    let ranges = volume.physical.iter().zip(reach).enumerate().map(|(index, (physical, end))| {
-        let marked = volume.intent.0.get(&physical.uuid).map_or(physical.extents, |first| physical.extents.min(*first));
-        let first = marked.max(physical.allocated_end);
-        let is_owed = volume.only_volume || volume.intent.0.contains_key(&physical.uuid);
-        ExtentRange { physical: index, first, count: if is_owed { end.saturating_sub(first) } else { 0 } }
-    });
+    let ranges = volume
+        .physical
+        .iter()
+        .zip(reach)
+        .enumerate()
+        .map(|(index, (physical, end))| {
+            let marked = volume
+                .intent
+                .0
+                .get(&physical.uuid)
+                .map_or(physical.extents, |first| physical.extents.min(*first));
+            let first = marked.max(physical.allocated_end);
+            let is_owed = volume.only_volume || volume.intent.0.contains_key(&physical.uuid);
+            ExtentRange {
+                physical: index,
+                first,
+                count: if is_owed {
+                    end.saturating_sub(first)
+                } else {
+                    0
+                },
+            }
+        });
     ranges.filter(|range| range.count > 0).collect()
 }
 
@@ -148,7 +221,10 @@ fn take(owed: &mut Vec<ExtentRange>, stripes: usize) -> Option<Vec<ExtentRange>>
     }
     owed.sort_by_key(|range| (std::cmp::Reverse(range.count), range.physical));
     let count = owed.get(stripes - 1)?.count;
-    let taken = owed[..stripes].iter().map(|range| ExtentRange { count, ..*range }).collect();
+    let taken = owed[..stripes]
+        .iter()
+        .map(|range| ExtentRange { count, ..*range })
+        .collect();
     for range in &mut owed[..stripes] {
         range.first += count;
         range.count -= count;
@@ -166,7 +242,11 @@ fn tag(
     owed: &[ExtentRange],
     tagged: &mut Intent,
 ) {
-    let intent = Intent(owed.iter().map(|range| (volume.physical[range.physical].uuid.clone(), range.first)).collect());
+    let intent = Intent(
+        owed.iter()
+            .map(|range| (volume.physical[range.physical].uuid.clone(), range.first))
+            .collect(),
+    );
     if intent != *tagged {
         tagged.clone_from(&intent);
         draft.steps.push(Step {

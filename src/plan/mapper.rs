@@ -3,11 +3,19 @@
 use super::{Draft, check_fits, partition_advice};
 use crate::model::{Action, Bytes, Crypt, CryptKey, Device, Finding, Layer, Partition, Reason};
 
-pub(super) fn crypt(draft: &mut Draft, device: &Device, crypt: &Crypt, below: Bytes) -> Result<Bytes, Finding> {
+pub(super) fn crypt(
+    draft: &mut Draft,
+    device: &Device,
+    crypt: &Crypt,
+    below: Bytes,
+) -> Result<Bytes, Finding> {
     let backing = &device.below[0];
     check_fits(&device.name, crypt.offset + device.size, backing)?;
     if crypt.has_neighbour {
-        let message = format!("Another mapping besides {} uses {}. Grow them by hand.", device.name, backing.name);
+        let message = format!(
+            "Another mapping besides {} uses {}. Grow them by hand.",
+            device.name, backing.name
+        );
         return Err(Finding::new(Reason::SharedDevice, message));
     }
     let reach = below.saturating_sub(crypt.offset).floor(Bytes::MIB);
@@ -23,8 +31,9 @@ pub(super) fn crypt(draft: &mut Draft, device: &Device, crypt: &Crypt, below: By
 
 /// Why cryptsetup would refuse to resize the device called `name`.
 fn missing_key(name: &str, key: &CryptKey) -> Option<String> {
-    let by_hand =
-        format!("Give volgrow its key with --luks-key-file, or run `cryptsetup resize {name}` and type the passphrase");
+    let by_hand = format!(
+        "Give volgrow its key with --luks-key-file, or run `cryptsetup resize {name}` and type the passphrase"
+    );
     match key {
         CryptKey::NotNeeded | CryptKey::File(_) | CryptKey::Token => None,
         CryptKey::Missing => Some(format!("Growing {name} needs its key. {by_hand}.")),
@@ -45,7 +54,12 @@ fn misalignment(device: &Device, crypt: &Crypt, below: Bytes) -> Option<String> 
         return None;
     }
     let cure = match &backing.layer {
-        Layer::Partition(Partition { number, mapped: false, table: Ok(table), .. }) => {
+        Layer::Partition(Partition {
+            number,
+            mapped: false,
+            table: Ok(table),
+            ..
+        }) => {
             let disk = &backing.below[0];
             let cure = format!(
                 "Enlarge its disk by 2 MiB or more, or cut the unused sectors off with `{}` and `partx -u --nr {number} {}`.",
@@ -62,23 +76,51 @@ fn misalignment(device: &Device, crypt: &Crypt, below: Bytes) -> Option<String> 
     ))
 }
 
-pub(super) fn multipath(draft: &mut Draft, device: &Device, paths: &[Bytes]) -> Result<Bytes, Finding> {
-    let Some(agreed) = paths.first().filter(|first| paths.iter().all(|size| size == *first)) else {
+pub(super) fn multipath(
+    draft: &mut Draft,
+    device: &Device,
+    paths: &[Bytes],
+) -> Result<Bytes, Finding> {
+    let Some(agreed) = paths
+        .first()
+        .filter(|first| paths.iter().all(|size| size == *first))
+    else {
         let message = disagreement(device);
         return Err(Finding::new(Reason::PathsDisagree, message));
     };
     check_fits(&device.name, device.size, &device.below[0])?;
-    Ok(draft.grow(device, &device.name, device.size, *agreed, Action::Multipath))
+    Ok(draft.grow(
+        device,
+        &device.name,
+        device.size,
+        *agreed,
+        Action::Multipath,
+    ))
 }
 
 /// A path that is down keeps its old size, and the kernel lets no map be larger than any of its paths.
 fn disagreement(device: &Device) -> String {
     let Some(largest) = device.below.iter().map(|path| path.size).max() else {
-        return format!("{} has no paths. Restore the connection to its disk.", device.name);
+        return format!(
+            "{} has no paths. Restore the connection to its disk.",
+            device.name
+        );
     };
-    let stale: Vec<_> = device.below.iter().filter(|path| path.size < largest).collect();
-    let sizes: Vec<_> = stale.iter().map(|path| format!("{} has {} bytes", path.name, path.size.0)).collect();
-    let removals = stale.iter().map(|path| format!("`multipathd del path {}`", path.name.trim_start_matches("/dev/")));
+    let stale: Vec<_> = device
+        .below
+        .iter()
+        .filter(|path| path.size < largest)
+        .collect();
+    let sizes: Vec<_> = stale
+        .iter()
+        .map(|path| format!("{} has {} bytes", path.name, path.size.0))
+        .collect();
+    let removals = stale.iter().map(|path| {
+        format!(
+            "`multipathd del path {}`",
+            path.name.trim_start_matches("/dev/")
+        )
+    });
     format!(
         "The paths of {} do not agree on its size: {}, and the others {}. The volume grows once every path is up and has the new size. To grow it sooner, with less redundancy, run {}.",
         device.name,

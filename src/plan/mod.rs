@@ -21,7 +21,8 @@ pub use outlook::{Outlook, outlook};
 pub use pass::{Pass, Scope};
 
 use crate::model::{
-    Action, Bytes, Device, DeviceId, Finding, Findings, Layer, Reason, Severity, Stack, Step, Want, text::digest,
+    Action, Bytes, Device, DeviceId, Finding, Findings, Layer, Reason, Severity, Stack, Step, Want,
+    text::digest,
 };
 
 /// What a plan must meet and respect, beyond what the stack itself shows.
@@ -95,7 +96,8 @@ impl Draft<'_> {
     }
 
     fn note(&mut self, reason: Reason, message: String) {
-        self.findings.push(Finding::new(reason, message).with_severity(Severity::Note));
+        self.findings
+            .push(Finding::new(reason, message).with_severity(Severity::Note));
     }
 
     /// Says that the demand lacks space, unless another limit would keep new space from reaching the volume.
@@ -115,18 +117,35 @@ impl Draft<'_> {
     }
 
     /// Plans a step if it gains anything, and returns the size that results.
-    fn grow(&mut self, device: &Device, name: &str, from: Bytes, to: Bytes, action: Action) -> Bytes {
+    fn grow(
+        &mut self,
+        device: &Device,
+        name: &str,
+        from: Bytes,
+        to: Bytes,
+        action: Action,
+    ) -> Bytes {
         if to <= from || self.halted {
             return from;
         }
-        self.steps.push(Step { device: device.id, name: name.to_owned(), from, to, action });
+        self.steps.push(Step {
+            device: device.id,
+            name: name.to_owned(),
+            from,
+            to,
+            action,
+        });
         to
     }
 
     /// Plans `device` and all below it, and returns the size that it would reach.
     fn device(&mut self, device: &Device) -> Result<Bytes, Finding> {
         let planned_before = self.steps.len();
-        let below = device.below.iter().map(|lower| self.device(lower)).collect::<Result<Vec<_>, _>>()?;
+        let below = device
+            .below
+            .iter()
+            .map(|lower| self.device(lower))
+            .collect::<Result<Vec<_>, _>>()?;
         if self.constraints.demand_only && self.supplier.is_some_and(|(id, _)| id == device.id) {
             self.steps.truncate(planned_before);
         }
@@ -136,12 +155,16 @@ impl Draft<'_> {
             Layer::Multipath => mapper::multipath(self, device, &below),
             Layer::Crypt(crypt) => mapper::crypt(self, device, crypt, below[0]),
             Layer::Lvm(volume) => lvm::plan(self, device, volume, &below),
-            Layer::Unsupported { kind, has_new_space } => {
+            Layer::Unsupported {
+                kind,
+                has_new_space,
+            } => {
                 let advice = unsupported::advice(device, kind);
                 if *has_new_space {
                     self.limit(Reason::UnsupportedLayer, advice);
                 } else {
-                    self.dormant.push(Finding::new(Reason::UnsupportedLayer, advice));
+                    self.dormant
+                        .push(Finding::new(Reason::UnsupportedLayer, advice));
                 }
                 Ok(device.size)
             }
@@ -149,19 +172,33 @@ impl Draft<'_> {
     }
 
     fn stack(&mut self, stack: &Stack) -> Result<Bytes, Finding> {
-        if let Some(device) = stack.all_devices().find(|device| self.constraints.foreign.contains(&device.id)) {
-            let message = format!("{} is another PV, in Block mode. Give each device to one PV only.", device.name);
+        if let Some(device) = stack
+            .all_devices()
+            .find(|device| self.constraints.foreign.contains(&device.id))
+        {
+            let message = format!(
+                "{} is another PV, in Block mode. Give each device to one PV only.",
+                device.name
+            );
             return Err(Finding::new(Reason::SharedDevice, message));
         }
         // The layers above would fill an LV that someone has made larger than the ceiling.
-        let ceiling = self.constraints.demand.as_ref().and_then(|demand| demand.ceiling.as_ref());
+        let ceiling = self
+            .constraints
+            .demand
+            .as_ref()
+            .and_then(|demand| demand.ceiling.as_ref());
         let is_within = |(lv, headers)| {
-            stack
-                .device(lv)
-                .is_some_and(|lv| ceiling.is_none_or(|ceiling| lv.size <= ceiling.size.times(self.copies) + headers))
+            stack.device(lv).is_some_and(|lv| {
+                ceiling.is_none_or(|ceiling| lv.size <= ceiling.size.times(self.copies) + headers)
+            })
         };
         self.halted = self.constraints.demand_only && !self.supplier.is_some_and(is_within);
-        let sizes = stack.devices.iter().map(|device| self.device(device)).collect::<Result<Vec<_>, _>>()?;
+        let sizes = stack
+            .devices
+            .iter()
+            .map(|device| self.device(device))
+            .collect::<Result<Vec<_>, _>>()?;
         let projected = match &stack.filesystem {
             Some(mounted) => filesystem::plan(self, mounted, &stack.devices, &sizes)?,
             None => sizes.iter().copied().sum(),
@@ -175,11 +212,26 @@ impl Draft<'_> {
 
 pub fn plan(stack: &Stack, constraints: &Constraints) -> Plan {
     let planned = attempt(stack, constraints, Bytes(0));
-    if planned.refused && planned.steps.iter().any(|step| step.action == Action::Allocation) {
+    if planned.refused
+        && planned
+            .steps
+            .iter()
+            .any(|step| step.action == Action::Allocation)
+    {
         // Extents cannot be taken back, so none is taken that the layers above could not use.
-        let without = attempt(stack, &Constraints { demand: None, ..constraints.clone() }, Bytes(0));
+        let without = attempt(
+            stack,
+            &Constraints {
+                demand: None,
+                ..constraints.clone()
+            },
+            Bytes(0),
+        );
         if without.projected == planned.projected {
-            return Plan { steps: without.steps, ..planned };
+            return Plan {
+                steps: without.steps,
+                ..planned
+            };
         }
     }
     planned
@@ -191,7 +243,10 @@ fn attempt(stack: &Stack, constraints: &Constraints, supposed_gain: Bytes) -> Pl
     let mut draft = Draft {
         constraints,
         supplier: supplier.map(|(volume, headers)| (volume.id, headers)),
-        copies: stack.filesystem.as_ref().map_or(1, |mounted| mounted.copies()),
+        copies: stack
+            .filesystem
+            .as_ref()
+            .map_or(1, |mounted| mounted.copies()),
         steps: Vec::new(),
         findings: Findings::default(),
         wants: Vec::new(),
@@ -207,7 +262,12 @@ fn attempt(stack: &Stack, constraints: &Constraints, supposed_gain: Bytes) -> Pl
     let mut findings = draft.findings;
     findings.extend(obstacles);
     findings.extend(reached.clone().err());
-    findings.extend(draft.dormant.into_iter().map(|finding| finding.with_severity(Severity::Note)));
+    findings.extend(
+        draft
+            .dormant
+            .into_iter()
+            .map(|finding| finding.with_severity(Severity::Note)),
+    );
     Plan {
         steps: if is_barred { Vec::new() } else { draft.steps },
         findings,
@@ -215,7 +275,10 @@ fn attempt(stack: &Stack, constraints: &Constraints, supposed_gain: Bytes) -> Pl
         refused: is_barred || draft.is_limited,
         capacity,
         settled: settled && reached.is_ok(),
-        projected: reached.ok().filter(|_| !is_barred).unwrap_or_else(|| stack.size()),
+        projected: reached
+            .ok()
+            .filter(|_| !is_barred)
+            .unwrap_or_else(|| stack.size()),
     }
 }
 
@@ -229,15 +292,30 @@ fn obstacles(stack: &Stack, steps: &[Step]) -> Vec<Finding> {
         Finding::new(Reason::ReadOnly, message)
     });
     let top = stack.devices.first().map_or("", |device| &device.name);
-    let of_filesystem = stack.filesystem.as_ref().and_then(|mounted| filesystem::obstacle(mounted, top));
+    let of_filesystem = stack
+        .filesystem
+        .as_ref()
+        .and_then(|mounted| filesystem::obstacle(mounted, top));
 
     let needed_by = |step: &Step| match (&step.action, &stack.filesystem) {
         (Action::Filesystem(_), Some(mounted)) => mounted.needs().to_vec(),
-        _ => stack.device(step.device).map(Device::needs).unwrap_or_default(),
+        _ => stack
+            .device(step.device)
+            .map(Device::needs)
+            .unwrap_or_default(),
     };
-    let is_needed = |need: &&_| steps.is_empty() || steps.iter().any(|step| needed_by(step).contains(need));
-    let lacking = stack.lacking.iter().filter(is_needed).map(|need| need.finding());
-    read_only.into_iter().chain(of_filesystem).chain(lacking).collect()
+    let is_needed =
+        |need: &&_| steps.is_empty() || steps.iter().any(|step| needed_by(step).contains(need));
+    let lacking = stack
+        .lacking
+        .iter()
+        .filter(is_needed)
+        .map(|need| need.finding());
+    read_only
+        .into_iter()
+        .chain(of_filesystem)
+        .chain(lacking)
+        .collect()
 }
 
 fn check_fits(what: &str, needs: Bytes, device: &Device) -> Result<(), Finding> {

@@ -16,13 +16,27 @@ pub enum Outlook {
 }
 
 pub fn outlook(stack: &Stack, constraints: &Constraints) -> Outlook {
-    let constraints = Constraints { demand: None, demand_only: false, ..constraints.clone() };
+    let constraints = Constraints {
+        demand: None,
+        demand_only: false,
+        ..constraints.clone()
+    };
     let supposed = attempt(stack, &constraints, SUPPOSED_GAIN);
     if supposed.projected > attempt(stack, &constraints, Bytes(0)).projected {
         return Outlook::FollowsDisk;
     }
-    let is_in_the_way = |reason: &Reason| !matches!(reason, Reason::ThinPoolFilling | Reason::ManyAllocationGroups);
-    match supposed.findings.iter().map(|finding| finding.reason).find(is_in_the_way) {
+    let is_in_the_way = |reason: &Reason| {
+        !matches!(
+            reason,
+            Reason::ThinPoolFilling | Reason::ManyAllocationGroups
+        )
+    };
+    match supposed
+        .findings
+        .iter()
+        .map(|finding| finding.reason)
+        .find(is_in_the_way)
+    {
         Some(reason) => Outlook::Blocked(reason),
         None => Outlook::StopsAtGroup,
     }

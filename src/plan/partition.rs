@@ -19,13 +19,18 @@ pub(super) fn plan(
     let disk = &device.below[0];
     let (table, entry) = checked_entry(device, partition)?;
     let sector = table.sector_size;
-    let disk_end = table.usable_end + disk_size.count(sector).saturating_sub(disk.size.count(sector));
+    let disk_end = table.usable_end
+        + disk_size
+            .count(sector)
+            .saturating_sub(disk.size.count(sector));
     let table_end = match table.scheme {
         Scheme::Gpt => disk_end,
         Scheme::Mbr => disk_end.saturating_sub(ROOM_FOR_GPT).min(MBR_END),
     };
     let behind = occupied_behind(table, entry);
-    let end = behind.first().map_or(table_end, |(start, _)| table_end.min(*start));
+    let end = behind
+        .first()
+        .map_or(table_end, |(start, _)| table_end.min(*start));
     // An odd size would leave a device with 4K encryption sectors unable to open.
     let size_up_to = |end: Bytes| end.saturating_sub(partition.start).floor(Bytes::MIB);
     // The entry is larger than the kernel's partition where a growth was cut short between them.
@@ -33,11 +38,23 @@ pub(super) fn plan(
     let edit_by_hand = |message| advice::keeping_boot_flag(message, disk, table);
     let mut reach = size_up_to(sector.times(end)).max(recorded);
 
-    let in_the_way: Vec<_> =
-        partition.neighbours.iter().filter(|other| other.start < partition.start + reach).collect();
+    let in_the_way: Vec<_> = partition
+        .neighbours
+        .iter()
+        .filter(|other| other.start < partition.start + reach)
+        .collect();
     if let Some(first) = in_the_way.first() {
-        draft.limit(Reason::PartitionBlocked, advice::deleted_only_from_table(device, partition, &in_the_way));
-        return Ok(grow_within(draft, device, table, size_up_to(first.start), recorded));
+        draft.limit(
+            Reason::PartitionBlocked,
+            advice::deleted_only_from_table(device, partition, &in_the_way),
+        );
+        return Ok(grow_within(
+            draft,
+            device,
+            table,
+            size_up_to(first.start),
+            recorded,
+        ));
     }
     match table.flaw {
         Some(flaw) if reach > recorded => {
@@ -55,17 +72,32 @@ pub(super) fn plan(
     }
     let gap = widest_gap(&behind, disk_end);
     if sector.times(gap.end - gap.start) > Table::NOTABLE_GAP {
-        draft.limit(Reason::PartitionBlocked, edit_by_hand(advice::blocked(device, partition, table, entry, gap)));
+        draft.limit(
+            Reason::PartitionBlocked,
+            edit_by_hand(advice::blocked(device, partition, table, entry, gap)),
+        );
     } else if behind.is_empty() && table.unusable_end > Table::NOTABLE_GAP {
-        draft.limit(Reason::PartitionTableDamaged, edit_by_hand(advice::unusable_end(disk, table)));
+        draft.limit(
+            Reason::PartitionTableDamaged,
+            edit_by_hand(advice::unusable_end(disk, table)),
+        );
     } else if behind.is_empty() && sector.times(disk_end - table_end) > Table::NOTABLE_GAP {
-        draft.limit(Reason::FormatLimitReached, advice::past_mbr_limit(disk, sector.times(MBR_END + 1)));
+        draft.limit(
+            Reason::FormatLimitReached,
+            advice::past_mbr_limit(disk, sector.times(MBR_END + 1)),
+        );
     }
     Ok(draft.grow(device, &device.name, device.size, reach, Action::Partition))
 }
 
 /// Grows up to `room` where that is short of what the table allows. An entry is never shortened.
-fn grow_within(draft: &mut Draft, device: &Device, table: &Table, room: Bytes, recorded: Bytes) -> Bytes {
+fn grow_within(
+    draft: &mut Draft,
+    device: &Device,
+    table: &Table,
+    room: Bytes,
+    recorded: Bytes,
+) -> Bytes {
     if room < recorded || table.flaw.is_some() {
         return device.size;
     }
@@ -73,31 +105,59 @@ fn grow_within(draft: &mut Draft, device: &Device, table: &Table, room: Bytes, r
 }
 
 /// The table and the volume's entry in it, provided that the table is sound and agrees with the kernel.
-fn checked_entry<'a>(device: &Device, partition: &'a Partition) -> Result<(&'a Table, &'a Entry), Finding> {
+fn checked_entry<'a>(
+    device: &Device,
+    partition: &'a Partition,
+) -> Result<(&'a Table, &'a Entry), Finding> {
     let disk = &device.below[0];
     let damaged = |message| Finding::new(Reason::PartitionTableDamaged, message);
-    check_fits(&format!("Partition {}", device.name), partition.start + device.size, disk)?;
-    let table = partition.table.as_ref().map_err(|damage| damaged(advice::damaged(device, partition, *damage)))?;
+    check_fits(
+        &format!("Partition {}", device.name),
+        partition.start + device.size,
+        disk,
+    )?;
+    let table = partition
+        .table
+        .as_ref()
+        .map_err(|damage| damaged(advice::damaged(device, partition, *damage)))?;
     let sector = table.sector_size;
     for entry in &table.entries {
-        check_fits(&format!("Partition {}", entry.number), sector.times(entry.end()), disk)?;
+        check_fits(
+            &format!("Partition {}", entry.number),
+            sector.times(entry.end()),
+            disk,
+        )?;
     }
     if let Some(fault) = fault(table) {
         return Err(damaged(advice::ambiguous(disk, &fault)));
     }
     let agrees = |entry: &&Entry| {
-        !entry.extended && sector.times(entry.start) == partition.start && sector.times(entry.sectors) >= device.size
+        !entry.extended
+            && sector.times(entry.start) == partition.start
+            && sector.times(entry.sectors) >= device.size
     };
     let entry = table.entry(partition.number).filter(agrees);
-    let differs = || advice::keeping_boot_flag(advice::differs_from_kernel(device, partition, table), disk, table);
+    let differs = || {
+        advice::keeping_boot_flag(
+            advice::differs_from_kernel(device, partition, table),
+            disk,
+            table,
+        )
+    };
     Ok((table, entry.ok_or_else(|| damaged(differs()))?))
 }
 
 /// Everything in use behind `entry`, as (start, end), in order.
 fn occupied_behind(table: &Table, entry: &Entry) -> Vec<(u64, u64)> {
     let entries = table.entries.iter().map(|other| (other.start, other.end()));
-    let records = table.boot_records.iter().map(|sector| (*sector, sector + 1));
-    let mut behind: Vec<_> = entries.chain(records).filter(|(start, _)| *start > entry.start).collect();
+    let records = table
+        .boot_records
+        .iter()
+        .map(|sector| (*sector, sector + 1));
+    let mut behind: Vec<_> = entries
+        .chain(records)
+        .filter(|(start, _)| *start > entry.start)
+        .collect();
     behind.sort_unstable();
     behind
 }
@@ -105,7 +165,9 @@ fn occupied_behind(table: &Table, entry: &Entry) -> Vec<(u64, u64)> {
 /// The widest free stretch after the first of `occupied`.
 fn widest_gap(occupied: &[(u64, u64)], disk_end: u64) -> Range<u64> {
     let mut widest = 0..0;
-    let Some(&(mut free_from, _)) = occupied.first() else { return widest };
+    let Some(&(mut free_from, _)) = occupied.first() else {
+        return widest;
+    };
     for &(start, end) in occupied.iter().chain([&(disk_end, disk_end)]) {
         if start.saturating_sub(free_from) > widest.end - widest.start {
             widest = free_from..start;
@@ -119,17 +181,33 @@ fn fault(table: &Table) -> Option<String> {
     for (index, entry) in table.entries.iter().enumerate() {
         let container = table.container_of(entry);
         if entry.end() > table.usable_end
-            || container.is_some_and(|outer| entry.start <= outer.start || entry.end() > outer.end())
+            || container
+                .is_some_and(|outer| entry.start <= outer.start || entry.end() > outer.end())
         {
-            return Some(format!("has partition {} outside the space that it may use", entry.number));
+            return Some(format!(
+                "has partition {} outside the space that it may use",
+                entry.number
+            ));
         }
-        if !entry.extended && table.boot_records.iter().any(|sector| (entry.start..entry.end()).contains(sector)) {
-            return Some(format!("has partition {} on top of an extended boot record", entry.number));
+        if !entry.extended
+            && table
+                .boot_records
+                .iter()
+                .any(|sector| (entry.start..entry.end()).contains(sector))
+        {
+            return Some(format!(
+                "has partition {} on top of an extended boot record",
+                entry.number
+            ));
         }
-        let overlaps =
-            |other: &&Entry| Some(*other) != container && other.start < entry.end() && entry.start < other.end();
+        let overlaps = |other: &&Entry| {
+            Some(*other) != container && other.start < entry.end() && entry.start < other.end()
+        };
         if let Some(other) = table.entries[..index].iter().find(overlaps) {
-            return Some(format!("has partitions {} and {} overlapping", other.number, entry.number));
+            return Some(format!(
+                "has partitions {} and {} overlapping",
+                other.number, entry.number
+            ));
         }
     }
     None

@@ -79,8 +79,15 @@ pub(super) fn flawed(device: &Device, partition: &Partition, flaw: Flaw, sectors
 
 pub(super) fn differs_from_kernel(device: &Device, partition: &Partition, table: &Table) -> String {
     let (disk, number) = (&device.below[0], partition.number);
-    let (start, sectors) = (partition.start.count(table.sector_size), device.size.count(table.sector_size));
-    if let Some(same) = table.entries.iter().find(|entry| entry.start == start && entry.number != number) {
+    let (start, sectors) = (
+        partition.start.count(table.sector_size),
+        device.size.count(table.sector_size),
+    );
+    if let Some(same) = table
+        .entries
+        .iter()
+        .find(|entry| entry.start == start && entry.number != number)
+    {
         return format!(
             "The partition table on {0} calls the partition at sector {start} number {1}, but the kernel calls it {number}. Stop using the disk's partitions and run `partx -u {0}`, or reboot.",
             disk.name, same.number
@@ -88,7 +95,12 @@ pub(super) fn differs_from_kernel(device: &Device, partition: &Partition, table:
     }
     let in_table = table.entry(number).map_or_else(
         || format!("has no partition {number}"),
-        |entry| format!("has partition {number} at sector {} with {} sectors", entry.start, entry.sectors),
+        |entry| {
+            format!(
+                "has partition {number} at sector {} with {} sectors",
+                entry.start, entry.sectors
+            )
+        },
     );
     let write = format!("{SFDISK} --wipe never --wipe-partitions never");
     let command = match table.entry(number) {
@@ -114,13 +126,22 @@ pub(super) fn past_mbr_limit(disk: &Device, limit: Bytes) -> String {
 }
 
 /// For partitions that the kernel has where the table has free space.
-pub(super) fn deleted_only_from_table(device: &Device, partition: &Partition, stale: &[&Neighbour]) -> String {
+pub(super) fn deleted_only_from_table(
+    device: &Device,
+    partition: &Partition,
+    stale: &[&Neighbour],
+) -> String {
     let disk = &device.below[0];
-    let names: Vec<_> = stale.iter().take(MAX_NAMED).map(|other| describe(&other.name, &other.contents)).collect();
-    let commands = stale
+    let names: Vec<_> = stale
         .iter()
         .take(MAX_NAMED)
-        .flat_map(|other| swapoff(other).into_iter().chain([forget(disk, partition, other)]));
+        .map(|other| describe(&other.name, &other.contents))
+        .collect();
+    let commands = stale.iter().take(MAX_NAMED).flat_map(|other| {
+        swapoff(other)
+            .into_iter()
+            .chain([forget(disk, partition, other)])
+    });
     format!(
         "The kernel still has {} behind {}, where the table on {} has free space. If deleting that was meant, and nothing else uses it, run {}.",
         names.join(" and "),
@@ -131,16 +152,37 @@ pub(super) fn deleted_only_from_table(device: &Device, partition: &Partition, st
 }
 
 /// For partitions that lie between the volume's and the free sectors in `gap`.
-pub(super) fn blocked(device: &Device, partition: &Partition, table: &Table, own: &Entry, gap: Range<u64>) -> String {
+pub(super) fn blocked(
+    device: &Device,
+    partition: &Partition,
+    table: &Table,
+    own: &Entry,
+    gap: Range<u64>,
+) -> String {
     let disk = &device.below[0];
-    let blockers: Vec<_> =
-        table.entries.iter().filter(|other| (own.start + 1..gap.start).contains(&other.start)).collect();
-    let in_kernel = |entry: &Entry| partition.neighbours.iter().find(|other| other.number == entry.number);
-    let contents = |entry: &Entry| in_kernel(entry).map_or(Contents::Unknown, |other| other.contents.clone());
+    let blockers: Vec<_> = table
+        .entries
+        .iter()
+        .filter(|other| (own.start + 1..gap.start).contains(&other.start))
+        .collect();
+    let in_kernel = |entry: &Entry| {
+        partition
+            .neighbours
+            .iter()
+            .find(|other| other.number == entry.number)
+    };
+    let contents =
+        |entry: &Entry| in_kernel(entry).map_or(Contents::Unknown, |other| other.contents.clone());
     let with_contents: Vec<_> = blockers.iter().filter(|entry| !entry.extended).collect();
-    let name =
-        |entry: &Entry| in_kernel(entry).map_or(format!("partition {}", entry.number), |other| other.name.clone());
-    let mut names: Vec<_> = with_contents.iter().map(|entry| describe(&name(entry), &contents(entry))).collect();
+    let name = |entry: &Entry| {
+        in_kernel(entry).map_or(format!("partition {}", entry.number), |other| {
+            other.name.clone()
+        })
+    };
+    let mut names: Vec<_> = with_contents
+        .iter()
+        .map(|entry| describe(&name(entry), &contents(entry)))
+        .collect();
     if names.len() > MAX_NAMED {
         names.truncate(MAX_NAMED - 1);
         names.push("others".to_owned());
@@ -149,17 +191,27 @@ pub(super) fn blocked(device: &Device, partition: &Partition, table: &Table, own
         "{} has {} free, but {} {} between that and {}. volgrow moves nothing.",
         disk.name,
         table.sector_size.times(gap.end - gap.start),
-        if names.is_empty() { "an empty extended partition".to_owned() } else { names.join(" and ") },
+        if names.is_empty() {
+            "an empty extended partition".to_owned()
+        } else {
+            names.join(" and ")
+        },
         if names.len() > 1 { "lie" } else { "lies" },
         device.name
     );
     if blockers.is_empty() || blockers.len() > MAX_NAMED {
-        return format!("{fact} Move their data elsewhere and delete them, or grow the last of them instead.");
+        return format!(
+            "{fact} Move their data elsewhere and delete them, or grow the last of them instead."
+        );
     }
-    let first_logical =
-        blockers.iter().filter(|entry| table.container_of(entry).is_some()).map(|entry| entry.number).min();
-    let would_be_renumbered =
-        |entry: &Entry| !blockers.contains(&entry) && first_logical.is_some_and(|first| entry.number > first);
+    let first_logical = blockers
+        .iter()
+        .filter(|entry| table.container_of(entry).is_some())
+        .map(|entry| entry.number)
+        .min();
+    let would_be_renumbered = |entry: &Entry| {
+        !blockers.contains(&entry) && first_logical.is_some_and(|first| entry.number > first)
+    };
     if table.entries.iter().any(would_be_renumbered) {
         return format!(
             "{fact} Deleting that gives other logical partitions new numbers, so move its data elsewhere, and delete it with fdisk while none of them is in use."
@@ -167,13 +219,28 @@ pub(super) fn blocked(device: &Device, partition: &Partition, table: &Table, own
     }
 
     // Deleting a logical partition renumbers those after it, so the highest goes first.
-    let numbers: Vec<_> = blockers.iter().rev().map(|entry| entry.number.to_string()).collect();
-    let known: Vec<_> = blockers.iter().rev().filter_map(|entry| in_kernel(entry)).collect();
+    let numbers: Vec<_> = blockers
+        .iter()
+        .rev()
+        .map(|entry| entry.number.to_string())
+        .collect();
+    let known: Vec<_> = blockers
+        .iter()
+        .rev()
+        .filter_map(|entry| in_kernel(entry))
+        .collect();
     // The kernel refuses to drop a partition that is in use, so that comes before the table is changed.
     let commands = (known.iter().filter_map(|other| swapoff(other)))
         .chain(known.iter().map(|other| forget(disk, partition, other)))
-        .chain([format!("{SFDISK} --delete {} {}", disk.name, numbers.join(" "))]);
-    if with_contents.iter().all(|entry| matches!(contents(entry), Contents::Swap { .. })) {
+        .chain([format!(
+            "{SFDISK} --delete {} {}",
+            disk.name,
+            numbers.join(" ")
+        )]);
+    if with_contents
+        .iter()
+        .all(|entry| matches!(contents(entry), Contents::Swap { .. }))
+    {
         format!(
             "{fact} To delete it, take any swap there out of /etc/fstab and the resume setting, then run {}. A swap file can take its place.",
             listed(commands)
@@ -208,5 +275,8 @@ fn forget(disk: &Device, own: &Partition, other: &Neighbour) -> String {
 }
 
 fn listed(commands: impl Iterator<Item = String>) -> String {
-    commands.map(|command| format!("`{command}`")).collect::<Vec<_>>().join(", ")
+    commands
+        .map(|command| format!("`{command}`"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

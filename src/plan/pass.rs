@@ -26,14 +26,23 @@ pub struct Pass {
 impl Pass {
     /// A pass that has only measured.
     pub fn measured(stack: Stack, constraints: &Constraints) -> Self {
-        Self { plan: plan(&stack, constraints), stack, done: Vec::new(), error: None }
+        Self {
+            plan: plan(&stack, constraints),
+            stack,
+            done: Vec::new(),
+            error: None,
+        }
     }
 
     /// Takes in a new measurement. An allocation may have spread the volume over more physical volumes.
-    pub fn update(&mut self, stack: Stack, constraints: &Constraints, allocated: bool) -> Result<(), Finding> {
+    pub fn update(
+        &mut self,
+        stack: Stack,
+        constraints: &Constraints,
+        allocated: bool,
+    ) -> Result<(), Finding> {
         if stack.identity() != self.stack.identity() && !(allocated && stack.extends(&self.stack)) {
-            let message =
-                "The path now leads to other devices than were planned for, so they were left alone. Try again.";
+            let message = "The path now leads to other devices than were planned for, so they were left alone. Try again.";
             return Err(Finding::new(Reason::VolumeChanged, message));
         }
         self.plan = plan(&stack, constraints);
@@ -43,7 +52,14 @@ impl Pass {
 
     /// Whether approval of this plan extends to `step` on `stack`.
     pub fn covers(&self, step: &Step, stack: &Stack) -> bool {
-        self.plan.steps.iter().any(|planned| (planned.device, planned.layer()) == (step.device, step.layer()))
-            && self.stack.disks().all(|disk| stack.device(disk.id).is_some_and(|now| now.size == disk.size))
+        self.plan
+            .steps
+            .iter()
+            .any(|planned| (planned.device, planned.layer()) == (step.device, step.layer()))
+            && self.stack.disks().all(|disk| {
+                stack
+                    .device(disk.id)
+                    .is_some_and(|now| now.size == disk.size)
+            })
     }
 }

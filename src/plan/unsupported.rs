@@ -6,7 +6,10 @@ use crate::model::{Device, Raid, Unsupported};
 const MAX_NAMED: usize = 6;
 
 pub(super) fn advice(device: &Device, layer: &Unsupported) -> String {
-    let fact = format!("{} is {layer}, which volgrow does not grow or write below.", device.name);
+    let fact = format!(
+        "{} is {layer}, which volgrow does not grow or write below.",
+        device.name
+    );
     match layer {
         Unsupported::Raid(raid) => format!("{fact} {}", grow_raid(device, raid)),
         Unsupported::SnapshotOrigin(snapshots) => format!(
@@ -24,15 +27,22 @@ fn grow_raid(device: &Device, raid: &Raid) -> String {
             raid.level
         );
     }
-    let partitions = raid.members.iter().filter_map(|member| member.partition.as_ref());
-    let mut commands: Vec<_> = partitions.map(|(disk, number)| format!("`growpart {disk} {number}`")).collect();
+    let partitions = raid
+        .members
+        .iter()
+        .filter_map(|member| member.partition.as_ref());
+    let mut commands: Vec<_> = partitions
+        .map(|(disk, number)| format!("`growpart {disk} {number}`"))
+        .collect();
     if commands.len() > MAX_NAMED {
         commands.truncate(MAX_NAMED);
         commands.push("and so on".to_owned());
     }
     let array = format!("`mdadm --grow {} --size=max`", device.name);
     if commands.is_empty() {
-        return format!("Once all of its members are larger, run {array}. What lies above it follows.");
+        return format!(
+            "Once all of its members are larger, run {array}. What lies above it follows."
+        );
     }
     // Older md formats keep their superblock at a member's end, where a reboot in between would miss it.
     format!(

@@ -25,7 +25,11 @@ pub fn next_move(assignment: &Assignment, stack: &Stack) -> String {
             format!("extend {} with lvextend, {sequel}", volume.name)
         }
     };
-    let spare = |volume: &LogicalVolume| volume.spare().saturating_sub(assignment.constraints.reserve);
+    let spare = |volume: &LogicalVolume| {
+        volume
+            .spare()
+            .saturating_sub(assignment.constraints.reserve)
+    };
     let source = |volume: &LogicalVolume| match volume.layout {
         LvLayout::Striped(_) => format!("volume group {}", volume.group_name()),
         LvLayout::Thin { .. } => "thin pool".to_owned(),
@@ -38,7 +42,11 @@ pub fn next_move(assignment: &Assignment, stack: &Stack) -> String {
         (Outlook::FollowsDisk, _) => format!("Enlarge the disk, {sequel}."),
         (Outlook::Blocked(reason), _) => format!("A larger disk alone would not help: {reason}."),
         (Outlook::StopsAtGroup, Some(volume)) if spare(volume) == Bytes(0) => {
-            let and_pool = if volume.pool().is_some() { ", and extend the pool" } else { "" };
+            let and_pool = if volume.pool().is_some() {
+                ", and extend the pool"
+            } else {
+                ""
+            };
             format!(
                 "The {} has nothing to spare. Enlarge the disk{and_pool}; then {}.",
                 source(volume),
@@ -60,12 +68,23 @@ pub fn next_move(assignment: &Assignment, stack: &Stack) -> String {
 
 /// How much autogrow can still add with nobody acting.
 pub fn headroom(assignment: &Assignment, stack: &Stack, plan: &Plan) -> Bytes {
-    let Some(autogrow) = assignment.autogrow.as_ref().filter(|autogrow| autogrow.unattended) else { return Bytes(0) };
-    let allowed = autogrow.rule.ceiling.size.saturating_sub(autogrow.stated.unwrap_or(plan.capacity));
+    let Some(autogrow) = assignment
+        .autogrow
+        .as_ref()
+        .filter(|autogrow| autogrow.unattended)
+    else {
+        return Bytes(0);
+    };
+    let allowed = autogrow
+        .rule
+        .ceiling
+        .size
+        .saturating_sub(autogrow.stated.unwrap_or(plan.capacity));
     match autogrow.supply {
         Supply::Driver => allowed,
         Supply::Node => {
-            let spare = extendable_volume(stack, &assignment.constraints).map_or(Bytes(0), LogicalVolume::spare);
+            let spare = extendable_volume(stack, &assignment.constraints)
+                .map_or(Bytes(0), LogicalVolume::spare);
             allowed.min(spare.saturating_sub(assignment.constraints.reserve))
         }
     }

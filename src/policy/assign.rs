@@ -8,7 +8,10 @@ use super::{
     shortage::Supply,
 };
 use crate::{
-    model::{Bytes, DeviceId, Finding, Mode, ModeLimits, Place, Reason, Severity, Sources, annotations::AUTOGROW},
+    model::{
+        Bytes, DeviceId, Finding, Mode, ModeLimits, Place, Reason, Severity, Sources,
+        annotations::AUTOGROW,
+    },
     plan::{Cause, Consent, Constraints, Demand},
 };
 
@@ -71,20 +74,36 @@ pub fn assign(flags: &Flags, volumes: &[(&Volume, Option<Site>)]) -> Vec<Option<
     for (volume, site) in volumes {
         match site {
             Some(site) if volume.is_block => neighbours.raw_devices.push((volume, site.space)),
-            Some(site) => neighbours.on_filesystem.entry(site.space).or_default().push((volume, site)),
+            Some(site) => neighbours
+                .on_filesystem
+                .entry(site.space)
+                .or_default()
+                .push((volume, site)),
             None => {}
         }
     }
     let assign_one = |(volume, site): &(&Volume, Option<Site>)| {
         let assignment = assignment(flags, volume, site.as_ref(), &neighbours)?;
-        Some(Assigned { assignment, unsafe_path: site.as_ref().and_then(|site| unsafe_link(site, &neighbours)) })
+        Some(Assigned {
+            assignment,
+            unsafe_path: site
+                .as_ref()
+                .and_then(|site| unsafe_link(site, &neighbours)),
+        })
     };
     volumes.iter().map(assign_one).collect()
 }
 
-fn assignment(flags: &Flags, volume: &Volume, site: Option<&Site>, neighbours: &Neighbours) -> Option<Assignment> {
+fn assignment(
+    flags: &Flags,
+    volume: &Volume,
+    site: Option<&Site>,
+    neighbours: &Neighbours,
+) -> Option<Assignment> {
     let sources = volume.sources.as_ref()?;
-    let sharing = site.and_then(|site| neighbours.on_filesystem.get(&site.space)).map_or(&[][..], Vec::as_slice);
+    let sharing = site
+        .and_then(|site| neighbours.on_filesystem.get(&site.space))
+        .map_or(&[][..], Vec::as_slice);
     let role = role(volume, sources, site, sharing.len());
     let mut mode = sources.mode(flags.modes);
     if role == Role::Sharer {
@@ -96,25 +115,42 @@ fn assignment(flags: &Flags, volume: &Volume, site: Option<&Site>, neighbours: &
         Ok(rule) => (rule, None),
         Err(finding) => (None, Some(finding)),
     };
-    let has_own_filesystem = !volume.is_block && site.is_some_and(|site| site.is_whole) && role != Role::Sharer;
+    let has_own_filesystem =
+        !volume.is_block && site.is_some_and(|site| site.is_whole) && role != Role::Sharer;
     let mut remarks = sources.unread_annotations();
     remarks.extend(unreadable);
     if rule.is_some() && !has_own_filesystem && site.is_some() {
         remarks.push(autogrow_has_no_effect(volume));
     }
-    let is_raised = volume.request.zip(volume.stated).is_some_and(|(request, stated)| request > stated);
+    let is_raised = volume
+        .request
+        .zip(volume.stated)
+        .is_some_and(|(request, stated)| request > stated);
     let is_meant_to_grow = sources.mode_is_set() || rule.is_some() || is_raised;
 
     // Autogrow stops when the claim is deleted, because the claim may have set a lower limit.
-    let may_autogrow = has_own_filesystem && volume.stated.is_some() && mode.is_ok() && role != Role::DriverExpanding;
+    let may_autogrow = has_own_filesystem
+        && volume.stated.is_some()
+        && mode.is_ok()
+        && role != Role::DriverExpanding;
     let autogrow = rule.filter(|_| may_autogrow).map(|rule| AutogrowRule {
         rule,
         supply: if is_csi { Supply::Driver } else { Supply::Node },
-        unattended: sources.mode(ModeLimits { default: Mode::Auto, ..flags.modes }) == Ok(Mode::Auto),
+        unattended: sources.mode(ModeLimits {
+            default: Mode::Auto,
+            ..flags.modes
+        }) == Ok(Mode::Auto),
         stated: volume.stated.filter(|_| is_csi),
     });
-    let others = neighbours.raw_devices.iter().filter(|(other, _)| other.name != volume.name);
-    let consent = if mode == Ok(Mode::Auto) && role == Role::Owner { Consent::Everything } else { Consent::Nothing };
+    let others = neighbours
+        .raw_devices
+        .iter()
+        .filter(|(other, _)| other.name != volume.name);
+    let consent = if mode == Ok(Mode::Auto) && role == Role::Owner {
+        Consent::Everything
+    } else {
+        Consent::Nothing
+    };
     Some(Assignment {
         name: volume.name.clone(),
         uid: volume.uid.clone(),
@@ -123,7 +159,11 @@ fn assignment(flags: &Flags, volume: &Volume, site: Option<&Site>, neighbours: &
         constraints: Constraints {
             foreign: others.map(|(_, device)| *device).collect(),
             driver_owned: is_csi,
-            demand: if role == Role::Sharer { None } else { unmet_request(flags, volume, sources, consent) },
+            demand: if role == Role::Sharer {
+                None
+            } else {
+                unmet_request(flags, volume, sources, consent)
+            },
             demand_only: false,
             reserve: flags.lvm_reserve,
         },
@@ -144,18 +184,33 @@ fn role(volume: &Volume, sources: &Sources, site: Option<&Site>, sharing: usize)
         return Role::Unmanaged;
     }
     if volume.is_block {
-        return if sources.mode_is_set() { Role::Owner } else { Role::PublishOnly };
+        return if sources.mode_is_set() {
+            Role::Owner
+        } else {
+            Role::PublishOnly
+        };
     }
-    let is_shared = site.is_some_and(|site| sharing > 1 || volume.kind == Kind::HostPath || !site.is_whole);
-    if is_shared && volume.kind != Kind::Watched { Role::Sharer } else { Role::Owner }
+    let is_shared =
+        site.is_some_and(|site| sharing > 1 || volume.kind == Kind::HostPath || !site.is_whole);
+    if is_shared && volume.kind != Kind::Watched {
+        Role::Sharer
+    } else {
+        Role::Owner
+    }
 }
 
 fn autogrow_has_no_effect(volume: &Volume) -> Finding {
     let (cause, severity) = if volume.is_block {
         // A class often holds both kinds of volume, and nobody expects to learn how full a raw device is.
-        ("volgrow cannot tell how full a Block volume is", Severity::Note)
+        (
+            "volgrow cannot tell how full a Block volume is",
+            Severity::Note,
+        )
     } else {
-        ("the volume does not have a filesystem to itself, so nothing grows when that runs short", Severity::Trouble)
+        (
+            "the volume does not have a filesystem to itself, so nothing grows when that runs short",
+            Severity::Trouble,
+        )
     };
     let message = format!(
         "{AUTOGROW} has no effect here: {cause}. Watch its space by other means, and set that to false on the PV."
@@ -164,13 +219,27 @@ fn autogrow_has_no_effect(volume: &Volume) -> Finding {
 }
 
 /// Only a request above the claim's capacity: one that a PV merely overstates was never raised by anyone.
-fn unmet_request(flags: &Flags, volume: &Volume, sources: &Sources, consent: Consent) -> Option<Demand> {
-    let (size, stated) = volume.request.zip(volume.stated).filter(|(request, stated)| request > stated)?;
+fn unmet_request(
+    flags: &Flags,
+    volume: &Volume,
+    sources: &Sources,
+    consent: Consent,
+) -> Option<Demand> {
+    let (size, stated) = volume
+        .request
+        .zip(volume.stated)
+        .filter(|(request, stated)| request > stated)?;
     if volume.kind == Kind::Csi {
         return None;
     }
     let ceiling = sources.ceiling().ok()?;
-    Some(Demand { size, cause: Cause::Request { stated }, ceiling, node: flags.node_name.clone(), consent })
+    Some(Demand {
+        size,
+        cause: Cause::Request { stated },
+        ceiling,
+        node: flags.node_name.clone(),
+        consent,
+    })
 }
 
 /// A shared filesystem grows only as far as every PV on it allows, each by a mode set on purpose:
@@ -196,12 +265,22 @@ fn shared_mode(flags: &Flags, sharing: &[(&Volume, &Site)]) -> Option<Result<Mod
 /// A tenant can replace a link or a device node that lies inside their volume.
 fn unsafe_link(site: &Site, neighbours: &Neighbours) -> Option<Finding> {
     let holder = |link: &Place| {
-        let holds =
-            |other: &Site| other.contents.as_ref().is_some_and(|contents| link.path.starts_with(&contents.path));
-        neighbours.on_filesystem.get(&link.filesystem)?.iter().find(|(_, other)| holds(other))
+        let holds = |other: &Site| {
+            other
+                .contents
+                .as_ref()
+                .is_some_and(|contents| link.path.starts_with(&contents.path))
+        };
+        neighbours
+            .on_filesystem
+            .get(&link.filesystem)?
+            .iter()
+            .find(|(_, other)| holds(other))
     };
     let (volume, _) = site.links.iter().find_map(holder)?;
-    let message =
-        format!("The path leads through a link or device inside the volume {}. Use the real path.", volume.name);
+    let message = format!(
+        "The path leads through a link or device inside the volume {}. Use the real path.",
+        volume.name
+    );
     Some(Finding::new(Reason::UnsafePath, message))
 }

@@ -73,7 +73,10 @@ impl Role {
     pub fn refusal(self) -> Option<Finding> {
         let (reason, message) = match self {
             Self::Owner | Self::Sharer => return None,
-            Self::DriverExpanding => (Reason::DriverExpanding, "The volume's CSI driver is expanding it."),
+            Self::DriverExpanding => (
+                Reason::DriverExpanding,
+                "The volume's CSI driver is expanding it.",
+            ),
             Self::PublishOnly => (
                 Reason::Disabled,
                 "The layers under this Block volume could grow. Some software keeps metadata at a device's end, so they do only if volgrow.io/mode is set on the PV or its class.",
@@ -92,8 +95,10 @@ impl Assignment {
         if let Some(refusal) = self.role.refusal() {
             return Permit::Never(refusal);
         }
-        let autogrows_here =
-            self.autogrow.as_ref().is_some_and(|autogrow| autogrow.unattended && autogrow.supply == Supply::Node);
+        let autogrows_here = self
+            .autogrow
+            .as_ref()
+            .is_some_and(|autogrow| autogrow.unattended && autogrow.supply == Supply::Node);
         match &self.mode {
             Err(off) => Permit::Never(off.clone()),
             Ok(Mode::Auto) => Permit::All,
@@ -120,7 +125,10 @@ impl Assignment {
 
     /// With the shortage as their demand. `None` where the node cannot end it itself.
     pub(super) fn constraints_against(&self, shortage: Option<Shortage>) -> Option<Constraints> {
-        let autogrow = self.autogrow.as_ref().filter(|autogrow| autogrow.supply == Supply::Node)?;
+        let autogrow = self
+            .autogrow
+            .as_ref()
+            .filter(|autogrow| autogrow.supply == Supply::Node)?;
         let demand = Demand {
             size: shortage?.wanted,
             cause: Cause::Shortage,
@@ -132,18 +140,29 @@ impl Assignment {
                 Permit::OnApproval | Permit::Never(_) => Consent::Nothing,
             },
         };
-        Some(Constraints { demand: Some(demand), ..self.constraints.clone() })
+        Some(Constraints {
+            demand: Some(demand),
+            ..self.constraints.clone()
+        })
     }
 
     /// A request that is large enough goes before a shortage, but one that cannot be met does not hold it up.
     pub(super) fn constraints_for(&self, observation: &Observation) -> Constraints {
         let for_request = &self.constraints;
-        let Some(for_shortage) = self.constraints_against(observation.shortage) else { return for_request.clone() };
-        let size = |constraints: &Constraints| constraints.demand.as_ref().map(|demand| demand.size);
-        let allocates = |constraints| {
-            plan(&observation.stack, constraints).steps.iter().any(|step| step.action == Action::Allocation)
+        let Some(for_shortage) = self.constraints_against(observation.shortage) else {
+            return for_request.clone();
         };
-        if size(for_request) >= size(&for_shortage) && (allocates(for_request) || !allocates(&for_shortage)) {
+        let size =
+            |constraints: &Constraints| constraints.demand.as_ref().map(|demand| demand.size);
+        let allocates = |constraints| {
+            plan(&observation.stack, constraints)
+                .steps
+                .iter()
+                .any(|step| step.action == Action::Allocation)
+        };
+        if size(for_request) >= size(&for_shortage)
+            && (allocates(for_request) || !allocates(&for_shortage))
+        {
             return for_request.clone();
         }
         for_shortage

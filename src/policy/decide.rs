@@ -85,7 +85,10 @@ struct Circumstances {
 
 impl Circumstances {
     fn of(stack: &Stack, plan: &Plan) -> Self {
-        Self { plan_id: plan.id(stack), is_full: stack.is_full() }
+        Self {
+            plan_id: plan.id(stack),
+            is_full: stack.is_full(),
+        }
     }
 }
 
@@ -100,9 +103,13 @@ pub fn decide(
         (Trigger::Approve(_), Permit::Never(why)) => Decision::Refuse(why),
         (Trigger::Approve(id), _) => approval(assignment, observation, id),
         // Not even its disks were asked, so "nothing to do" would not be true.
-        (Trigger::Rescan, Permit::Never(why)) if assignment.role == Role::Unmanaged => Decision::Refuse(why),
+        (Trigger::Rescan, Permit::Never(why)) if assignment.role == Role::Unmanaged => {
+            Decision::Refuse(why)
+        }
         // Only someone who asks cuts a back-off short.
-        (Trigger::Event, _) if memory.is_backing_off(assignment, observation, now) => Decision::Hold,
+        (Trigger::Event, _) if memory.is_backing_off(assignment, observation, now) => {
+            Decision::Hold
+        }
         (Trigger::Event | Trigger::Rescan, _) => {
             unattended_order(assignment, observation).map_or(Decision::Hold, Decision::Write)
         }
@@ -115,33 +122,57 @@ fn approval(assignment: &Assignment, observation: &Observation, approved_id: &st
         let message = "The volume or its plan has changed since it was shown. Look at it again.";
         return Decision::Refuse(Finding::new(Reason::VolumeChanged, message));
     }
-    let scope = if assignment.permit() == Permit::All { Scope::Everything } else { Scope::AsPlanned };
-    Decision::Write(Order { constraints: assignment.constraints_for(observation), scope })
+    let scope = if assignment.permit() == Permit::All {
+        Scope::Everything
+    } else {
+        Scope::AsPlanned
+    };
+    Decision::Write(Order {
+        constraints: assignment.constraints_for(observation),
+        scope,
+    })
 }
 
 /// What there is to do that needs nobody's approval.
-pub(super) fn unattended_order(assignment: &Assignment, observation: &Observation) -> Option<Order> {
+pub(super) fn unattended_order(
+    assignment: &Assignment,
+    observation: &Observation,
+) -> Option<Order> {
     let constraints = match assignment.permit() {
         Permit::All => assignment.constraints_for(observation),
-        Permit::DemandOnly => {
-            Constraints { demand_only: true, ..assignment.constraints_against(observation.shortage)? }
-        }
+        Permit::DemandOnly => Constraints {
+            demand_only: true,
+            ..assignment.constraints_against(observation.shortage)?
+        },
         Permit::OnApproval | Permit::Never(_) => return None,
     };
     let has_steps = !plan(&observation.stack, &constraints).steps.is_empty();
-    has_steps.then_some(Order { constraints, scope: Scope::Everything })
+    has_steps.then_some(Order {
+        constraints,
+        scope: Scope::Everything,
+    })
 }
 
 impl Default for Memory {
     fn default() -> Self {
         let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
-        Self { backoff, failure: None, has_observed: false, last_request: None }
+        Self {
+            backoff,
+            failure: None,
+            has_observed: false,
+            last_request: None,
+        }
     }
 }
 
 impl Memory {
     /// Called once at the start of each pass. `polls` is false where the administrator has turned routine rescans off.
-    pub fn rescan(&mut self, assignment: &Assignment, trigger: &Trigger, polls: bool) -> Option<Rescan> {
+    pub fn rescan(
+        &mut self,
+        assignment: &Assignment,
+        trigger: &Trigger,
+        polls: bool,
+    ) -> Option<Rescan> {
         let is_first = !std::mem::replace(&mut self.has_observed, true);
         let earlier_request = std::mem::replace(&mut self.last_request, assignment.request);
         if !assignment.may_rescan() {
@@ -157,12 +188,23 @@ impl Memory {
     }
 
     fn standing_failure(&self, stack: &Stack, plan: &Plan) -> Option<&Failure> {
-        self.failure.as_ref().filter(|failure| failure.circumstances == Circumstances::of(stack, plan))
+        self.failure
+            .as_ref()
+            .filter(|failure| failure.circumstances == Circumstances::of(stack, plan))
     }
 
-    fn is_backing_off(&self, assignment: &Assignment, observation: &Observation, now: Instant) -> bool {
-        self.failure.as_ref().is_some_and(|failure| failure.retry_at > now)
-            && self.standing_failure(&observation.stack, &assignment.plan(observation)).is_some()
+    fn is_backing_off(
+        &self,
+        assignment: &Assignment,
+        observation: &Observation,
+        now: Instant,
+    ) -> bool {
+        self.failure
+            .as_ref()
+            .is_some_and(|failure| failure.retry_at > now)
+            && self
+                .standing_failure(&observation.stack, &assignment.plan(observation))
+                .is_some()
     }
 
     /// Takes in how a pass ended, and returns when the next is due if no event comes first.
@@ -176,7 +218,8 @@ impl Memory {
         now: Instant,
     ) -> Option<Instant> {
         let stack = &outcome.observation.stack;
-        let is_as_before = self.standing_failure(stack, &outcome.plan).is_some() && assignment.role.refusal().is_none();
+        let is_as_before = self.standing_failure(stack, &outcome.plan).is_some()
+            && assignment.role.refusal().is_none();
         if !is_as_before {
             self.failure = None;
             self.backoff.reset();
@@ -184,8 +227,16 @@ impl Memory {
         if has_tried {
             self.failure = outcome.error.clone().map(|finding| {
                 let is_due_now = finding.reason == Reason::VolumeChanged && !is_as_before;
-                let delay = if is_due_now { Duration::ZERO } else { self.backoff.next_exact_delay() };
-                Failure { circumstances: Circumstances::of(stack, &outcome.plan), finding, retry_at: now + delay }
+                let delay = if is_due_now {
+                    Duration::ZERO
+                } else {
+                    self.backoff.next_exact_delay()
+                };
+                Failure {
+                    circumstances: Circumstances::of(stack, &outcome.plan),
+                    finding,
+                    retry_at: now + delay,
+                }
             });
         }
         outcome.error = self.failure.as_ref().map(|failure| failure.finding.clone());
@@ -198,7 +249,8 @@ impl Memory {
             None => (!outcome.done.is_empty()).then_some(now),
         };
         let plan = &outcome.plan;
-        let is_waiting = plan.findings.has(Reason::NoFreeExtents) || !plan.settled || !plan.steps.is_empty();
+        let is_waiting =
+            plan.findings.has(Reason::NoFreeExtents) || !plan.settled || !plan.steps.is_empty();
         let poll = (is_waiting && assignment.mode.is_ok()).then(|| now + POLL);
         retry.into_iter().chain(poll).min()
     }
@@ -207,7 +259,9 @@ impl Memory {
     pub fn record_unmeasured(&mut self, cause: &Finding, now: Instant) -> Instant {
         match cause.reason {
             // These are found without touching the volume, and the application is stalled until they end.
-            Reason::Unresponsive | Reason::DeviceSuspended => now + self.backoff.next_exact_delay().min(POLL),
+            Reason::Unresponsive | Reason::DeviceSuspended => {
+                now + self.backoff.next_exact_delay().min(POLL)
+            }
             _ => now + self.backoff.next_exact_delay(),
         }
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use crate::model::{
     Autogrow, Bytes, Ceiling, Finding, Mode, ModeLimits, Reason, Severity, Sources,
-    annotations::{self, AUTOGROW, COOLDOWN, INCREASE, MAX_SIZE, MIN_FREE, MODE, Setting, autoresizer},
+    annotations::{
+        self, AUTOGROW, COOLDOWN, INCREASE, MAX_SIZE, MIN_FREE, MODE, Setting, autoresizer,
+    },
     quantity,
     values::{self, Amount, Share},
 };
@@ -36,7 +38,9 @@ impl Sources {
         let granted = self.granted(MODE).map_or_else(default, read_mode)?;
         let asked = self.on_claim(MODE).map(read_mode).transpose()?;
         let cap = (limits.max, "the agent's --max-mode".to_owned());
-        match [granted].into_iter().chain(asked).fold(cap, |least, next| if next.0 < least.0 { next } else { least }) {
+        match [granted].into_iter().chain(asked).fold(cap, |least, next| {
+            if next.0 < least.0 { next } else { least }
+        }) {
             (Mode::Off, source) => Err(Finding::new(
                 Reason::Disabled,
                 format!("{source} is off. Set it to auto or manual to let the volume grow."),
@@ -47,39 +51,60 @@ impl Sources {
 }
 
 fn read_mode(setting: Setting) -> Result<(Mode, String), Finding> {
-    let mode = setting.read(|text| text.parse().map_err(|advice| format!("It counts as off: {advice}.")))?;
+    let mode = setting.read(|text| {
+        text.parse()
+            .map_err(|advice| format!("It counts as off: {advice}."))
+    })?;
     Ok((mode, setting.source()))
 }
 
-fn optional<T>(setting: Option<Setting>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Finding> {
+fn optional<T>(
+    setting: Option<Setting>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, Finding> {
     setting.map(|setting| setting.read(parse)).transpose()
 }
 
 fn min_free(text: &str) -> Result<Amount, String> {
     match values::amount(text)? {
-        Amount::Share(share) if share == Share::percent(100) => Err("It must be below \"100%\".".to_owned()),
+        Amount::Share(share) if share == Share::percent(100) => {
+            Err("It must be below \"100%\".".to_owned())
+        }
         amount => Ok(amount),
     }
 }
 
 /// pvc-autoresizer takes any quantity above zero, however small.
 fn autoresizer_amount(text: &str) -> Result<Amount, String> {
-    quantity::parse(text).filter(|size| size.0 > 0).map_or_else(|| values::amount(text), |size| Ok(Amount::Size(size)))
+    quantity::parse(text)
+        .filter(|size| size.0 > 0)
+        .map_or_else(|| values::amount(text), |size| Ok(Amount::Size(size)))
 }
 
 impl Sources {
     /// The administrator's limit, or the claim's where that is lower.
     pub fn ceiling(&self) -> Result<Option<Ceiling>, Finding> {
-        let read = |setting: Setting| Ok(Ceiling { size: setting.read(values::size)?, source: setting.source() });
-        let ceilings = [self.granted(MAX_SIZE), self.on_claim(MAX_SIZE)].into_iter().flatten().map(read);
-        Ok(ceilings.collect::<Result<Vec<_>, Finding>>()?.into_iter().min_by_key(|ceiling| ceiling.size))
+        let read = |setting: Setting| {
+            Ok(Ceiling {
+                size: setting.read(values::size)?,
+                source: setting.source(),
+            })
+        };
+        let ceilings = [self.granted(MAX_SIZE), self.on_claim(MAX_SIZE)]
+            .into_iter()
+            .flatten()
+            .map(read);
+        Ok(ceilings
+            .collect::<Result<Vec<_>, Finding>>()?
+            .into_iter()
+            .min_by_key(|ceiling| ceiling.size))
     }
 
     /// Whether an administrator has spoken for autogrow, readably or not.
     pub fn mentions_autogrow(&self, with_autoresizer: bool) -> bool {
         let is_on = |setting: Setting| values::switch(setting.text) != Ok(false);
-        let theirs =
-            self.on_class(autoresizer::ENABLED).is_some_and(is_on) && self.on_claim(autoresizer::LIMIT).is_some();
+        let theirs = self.on_class(autoresizer::ENABLED).is_some_and(is_on)
+            && self.on_claim(autoresizer::LIMIT).is_some();
         self.granted(AUTOGROW).is_some_and(is_on) || (with_autoresizer && theirs)
     }
 
@@ -87,7 +112,11 @@ impl Sources {
     pub fn autogrow(&self, with_autoresizer: bool) -> Result<Option<Autogrow>, Finding> {
         let tuned = |key, parse| {
             let granted = optional(self.granted(key), parse)?;
-            Ok::<_, Finding>(optional(self.on_claim(key), parse)?.or(granted).unwrap_or(Amount::Share(TENTH)))
+            Ok::<_, Finding>(
+                optional(self.on_claim(key), parse)?
+                    .or(granted)
+                    .unwrap_or(Amount::Share(TENTH)),
+            )
         };
         let ceiling = self.ceiling()?;
         let (min_free, increase) = (tuned(MIN_FREE, min_free)?, tuned(INCREASE, values::amount)?);
@@ -96,17 +125,28 @@ impl Sources {
         if optional(self.on_claim(AUTOGROW), values::switch)? == Some(false) {
             return Ok(None);
         }
-        match (granted, ceiling.clone().filter(|_| self.granted(MAX_SIZE).is_some())) {
-            (None, _) if with_autoresizer => self.autoresizer(ceiling, cooldown.unwrap_or_default()),
+        match (
+            granted,
+            ceiling.clone().filter(|_| self.granted(MAX_SIZE).is_some()),
+        ) {
+            (None, _) if with_autoresizer => {
+                self.autoresizer(ceiling, cooldown.unwrap_or_default())
+            }
             (None | Some(false), _) => Ok(None),
             (Some(true), None) => Err(Finding::new(
                 Reason::InvalidPolicy,
-                format!("{AUTOGROW} is on, but needs {MAX_SIZE} on the PV or its class, such as \"100Gi\"."),
+                format!(
+                    "{AUTOGROW} is on, but needs {MAX_SIZE} on the PV or its class, such as \"100Gi\"."
+                ),
             )),
             (Some(true), Some(ceiling)) => Ok(Some(Autogrow {
                 ceiling,
                 min_free,
-                min_free_inodes: if let Amount::Share(share) = min_free { share } else { TENTH },
+                min_free_inodes: if let Amount::Share(share) = min_free {
+                    share
+                } else {
+                    TENTH
+                },
                 increase,
                 cooldown: cooldown.unwrap_or(DEFAULT_COOLDOWN),
                 like_autoresizer: false,
@@ -114,19 +154,37 @@ impl Sources {
         }
     }
 
-    fn autoresizer(&self, own_ceiling: Option<Ceiling>, cooldown: Duration) -> Result<Option<Autogrow>, Finding> {
+    fn autoresizer(
+        &self,
+        own_ceiling: Option<Ceiling>,
+        cooldown: Duration,
+    ) -> Result<Option<Autogrow>, Finding> {
         // To pvc-autoresizer an empty value is an absent one, and so is a limit of zero.
-        let written = |key| self.on_claim(key).filter(|setting| !setting.text.is_empty());
-        let limit = written(autoresizer::LIMIT).filter(|limit| quantity::parse(limit.text) != Some(Bytes(0)));
-        let (Some(true), Some(limit)) = (optional(self.on_class(autoresizer::ENABLED), values::switch)?, limit) else {
+        let written = |key| {
+            self.on_claim(key)
+                .filter(|setting| !setting.text.is_empty())
+        };
+        let limit = written(autoresizer::LIMIT)
+            .filter(|limit| quantity::parse(limit.text) != Some(Bytes(0)));
+        let (Some(true), Some(limit)) = (
+            optional(self.on_class(autoresizer::ENABLED), values::switch)?,
+            limit,
+        ) else {
             return Ok(None);
         };
-        let limit = Ceiling { size: limit.read(values::size)?, source: limit.source() };
-        let amount = |key| Ok(optional(written(key), autoresizer_amount)?.unwrap_or(Amount::Share(TENTH)));
+        let limit = Ceiling {
+            size: limit.read(values::size)?,
+            source: limit.source(),
+        };
+        let amount =
+            |key| Ok(optional(written(key), autoresizer_amount)?.unwrap_or(Amount::Share(TENTH)));
         Ok(Some(Autogrow {
-            ceiling: own_ceiling.filter(|own| own.size < limit.size).unwrap_or(limit),
+            ceiling: own_ceiling
+                .filter(|own| own.size < limit.size)
+                .unwrap_or(limit),
             min_free: amount(autoresizer::THRESHOLD)?,
-            min_free_inodes: optional(written(autoresizer::INODES_THRESHOLD), values::share)?.unwrap_or(TENTH),
+            min_free_inodes: optional(written(autoresizer::INODES_THRESHOLD), values::share)?
+                .unwrap_or(TENTH),
             increase: amount(autoresizer::INCREASE)?,
             cooldown,
             like_autoresizer: true,
@@ -137,31 +195,51 @@ impl Sources {
 impl Sources {
     /// Warnings about annotations that nothing reads where they stand.
     pub fn unread_annotations(&self) -> Vec<Finding> {
-        let places = [(&self.class, "StorageClass"), (&self.volume, "PV"), (&self.claim, "claim")];
+        let places = [
+            (&self.class, "StorageClass"),
+            (&self.volume, "PV"),
+            (&self.claim, "claim"),
+        ];
         let unknown = places.into_iter().flat_map(|(annotations, place)| {
             annotations.unknown_keys().iter().map(move |key| {
-                let message =
-                    format!("{key} on the {place} is no setting of volgrow's, and has no effect.{}", suggestion(key));
+                let message = format!(
+                    "{key} on the {place} is no setting of volgrow's, and has no effect.{}",
+                    suggestion(key)
+                );
                 Finding::new(Reason::UnknownSetting, message)
             })
         });
-        let is_on = |setting: Option<Setting>| setting.is_some_and(|setting| values::switch(setting.text) == Ok(true));
+        let is_on = |setting: Option<Setting>| {
+            setting.is_some_and(|setting| values::switch(setting.text) == Ok(true))
+        };
         let mut misplaced = Vec::new();
         if is_on(self.on_claim(AUTOGROW)) && !is_on(self.granted(AUTOGROW)) {
             misplaced
                 .push(format!("{AUTOGROW} on the claim has no effect: only the PV or its class can turn autogrow on."));
         }
         if self.on_claim(COOLDOWN).is_some() {
-            misplaced.push(format!("{COOLDOWN} on the claim has no effect: only the PV or its class can set it."));
+            misplaced.push(format!(
+                "{COOLDOWN} on the claim has no effect: only the PV or its class can set it."
+            ));
         }
-        let misplaced = misplaced.into_iter().map(|message| Finding::new(Reason::IneffectiveSetting, message));
-        unknown.chain(misplaced).map(|finding| finding.with_severity(Severity::Warning)).collect()
+        let misplaced = misplaced
+            .into_iter()
+            .map(|message| Finding::new(Reason::IneffectiveSetting, message));
+        unknown
+            .chain(misplaced)
+            .map(|finding| finding.with_severity(Severity::Warning))
+            .collect()
     }
 }
 
 /// A sentence that names the key that was probably meant, if any is close.
 fn suggestion(key: &str) -> String {
-    let name = |key: &str| key.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+    let name = |key: &str| {
+        key.rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_ascii_lowercase()
+    };
     let likeness = |known: &str| {
         let (written, known) = (name(key), name(known));
         // `min-free` is far from `autogrow-min-free` letter by letter, and still means it.
@@ -171,7 +249,9 @@ fn suggestion(key: &str) -> String {
             strsim::normalized_damerau_levenshtein(&written, &known)
         }
     };
-    let closest = annotations::SETTINGS.into_iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+    let closest = annotations::SETTINGS
+        .into_iter()
+        .max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
     match closest.filter(|known| likeness(known) >= 0.6) {
         Some(known) => format!(" Did you mean {known}?"),
         None => String::new(),

@@ -60,10 +60,19 @@ impl Gauge {
         supply: Supply,
     ) -> Duration {
         self.history.push_back((at, sample.usage.used));
-        while self.history.get(2).is_some_and(|(then, _)| at.saturating_sub(*then) > PERIODS[1] * 2) {
+        while self
+            .history
+            .get(2)
+            .is_some_and(|(then, _)| at.saturating_sub(*then) > PERIODS[1] * 2)
+        {
             self.history.pop_front();
         }
-        let soon_used = Bytes(if rule.like_autoresizer { 0 } else { self.rate() }).times(supply.lead_seconds());
+        let soon_used = Bytes(if rule.like_autoresizer {
+            0
+        } else {
+            self.rate()
+        })
+        .times(supply.lead_seconds());
         let space = rule.min_free.of(sample.size).max(soon_used);
         let inodes = rule.min_free_inodes.of(sample.inodes);
         // A tenth more ends a shortage, so that hovering at the threshold is one shortage and not many.
@@ -71,28 +80,55 @@ impl Gauge {
             sample.usage.available.0 < scale(space.0, tenths, 10)
                 || sample.free_inodes < scale(inodes, tenths, 10).min(sample.inodes)
         };
-        self.shortage.take_if(|(shortage, under)| shortage.at_size != sample.size || under != rule || !is_short(11));
+        self.shortage.take_if(|(shortage, under)| {
+            shortage.at_size != sample.size || under != rule || !is_short(11)
+        });
         if self.shortage.is_none() && is_short(10) {
             let wanted = wanted(sample, capacity, soon_used, rule, supply).min(rule.ceiling.size);
-            self.shortage = Some((Shortage { at_size: sample.size, wanted }, rule.clone()));
+            self.shortage = Some((
+                Shortage {
+                    at_size: sample.size,
+                    wanted,
+                },
+                rule.clone(),
+            ));
         }
         if self.shortage.is_some() {
             return PAUSE_WHEN_SHORT;
         }
         let lasts = |room: u64, rate| Duration::from_millis(scale(room, 1000, rate));
-        let by_inodes = (sample.inodes > 0).then(|| lasts(sample.free_inodes - inodes, INODES_PER_SECOND));
+        let by_inodes =
+            (sample.inodes > 0).then(|| lasts(sample.free_inodes - inodes, INODES_PER_SECOND));
         // A rate that is not yet a trend causes no growth, but it does call for a closer look.
-        let latest = self.period_before((at, sample.usage.used), SHORTEST_PAUSE).map_or(0, |(_, rate)| rate);
+        let latest = self
+            .period_before((at, sample.usage.used), SHORTEST_PAUSE)
+            .map_or(0, |(_, rate)| rate);
         let threshold = space.max(Bytes(latest).times(supply.lead_seconds()));
-        let by_space = lasts(sample.usage.available.saturating_sub(threshold).0, BYTES_PER_SECOND.max(latest));
-        by_inodes.map_or(by_space, |pause| pause.min(by_space)).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        let by_space = lasts(
+            sample.usage.available.saturating_sub(threshold).0,
+            BYTES_PER_SECOND.max(latest),
+        );
+        by_inodes
+            .map_or(by_space, |pause| pause.min(by_space))
+            .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
     /// The sample that starts a period of at least `length`, and the bytes per second since.
-    fn period_before(&self, (end, used): (Duration, Bytes), length: Duration) -> Option<((Duration, Bytes), u64)> {
-        let start = *self.history.iter().rev().find(|(then, _)| end.saturating_sub(*then) >= length)?;
+    fn period_before(
+        &self,
+        (end, used): (Duration, Bytes),
+        length: Duration,
+    ) -> Option<((Duration, Bytes), u64)> {
+        let start = *self
+            .history
+            .iter()
+            .rev()
+            .find(|(then, _)| end.saturating_sub(*then) >= length)?;
         let milliseconds = u64::try_from((end - start.0).as_millis()).ok()?;
-        Some((start, scale(used.saturating_sub(start.1).0, 1000, milliseconds)))
+        Some((
+            start,
+            scale(used.saturating_sub(start.1).0, 1000, milliseconds),
+        ))
     }
 
     fn rate(&self) -> u64 {
@@ -109,11 +145,18 @@ pub fn pause_before_using(margin: Bytes) -> Duration {
     if margin == Bytes(0) {
         return PAUSE_WHEN_SHORT;
     }
-    Duration::from_millis(scale(margin.0, 1000, BYTES_PER_SECOND)).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    Duration::from_millis(scale(margin.0, 1000, BYTES_PER_SECOND))
+        .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 /// The capacity after as few increases as end the shortage.
-fn wanted(sample: Sample, capacity: Bytes, soon_used: Bytes, rule: &Autogrow, supply: Supply) -> Bytes {
+fn wanted(
+    sample: Sample,
+    capacity: Bytes,
+    soon_used: Bytes,
+    rule: &Autogrow,
+    supply: Supply,
+) -> Bytes {
     if rule.like_autoresizer {
         return (capacity + rule.increase.of(capacity).max(Bytes(1))).ceil(Bytes::GIB);
     }
@@ -125,18 +168,22 @@ fn wanted(sample: Sample, capacity: Bytes, soon_used: Bytes, rule: &Autogrow, su
         Amount::Share(share) => USABLE.less(share).total_for(lacking),
     };
     let inodes = rule.min_free_inodes;
-    let more_inodes = USABLE.less(inodes).total_for(inodes.of(sample.inodes).saturating_sub(sample.free_inodes));
+    let more_inodes = USABLE
+        .less(inodes)
+        .total_for(inodes.of(sample.inodes).saturating_sub(sample.free_inodes));
     let for_inodes = scale(capacity.0, more_inodes, sample.inodes);
     let for_rate = USABLE.total_for(soon_used.saturating_sub(available).0);
     let least = Bytes(for_space.max(for_inodes).max(for_rate).max(1));
     match rule.increase {
         Amount::Size(increase) => (capacity + least.ceil(increase)).ceil(Bytes::MIB),
         // Clouds sell whole GiB.
-        share => (capacity + least.ceil(share.of(capacity).max(Bytes::GIB))).ceil(if supply == Supply::Driver {
-            Bytes::GIB
-        } else {
-            Bytes::MIB
-        }),
+        share => (capacity + least.ceil(share.of(capacity).max(Bytes::GIB))).ceil(
+            if supply == Supply::Driver {
+                Bytes::GIB
+            } else {
+                Bytes::MIB
+            },
+        ),
     }
 }
 
@@ -149,7 +196,10 @@ mod tests {
 
     fn rule() -> Autogrow {
         Autogrow {
-            ceiling: Ceiling { size: Bytes(1 << 50), source: String::new() },
+            ceiling: Ceiling {
+                size: Bytes(1 << 50),
+                source: String::new(),
+            },
             min_free: Amount::Share(Share::percent(10)),
             min_free_inodes: Share::percent(10),
             increase: Amount::Share(Share::percent(10)),
@@ -160,8 +210,16 @@ mod tests {
 
     /// Like ext4, it offers less than its device has.
     fn sample(capacity: Bytes, used: Bytes) -> Sample {
-        let usage = Usage { used, available: Bytes(capacity.0 / 100 * 92).saturating_sub(used) };
-        Sample { size: Bytes(capacity.0 / 100 * 97), usage, inodes: 0, free_inodes: 0 }
+        let usage = Usage {
+            used,
+            available: Bytes(capacity.0 / 100 * 92).saturating_sub(used),
+        };
+        Sample {
+            size: Bytes(capacity.0 / 100 * 97),
+            usage,
+            inodes: 0,
+            free_inodes: 0,
+        }
     }
 
     fn first_look(sample: Sample, capacity: Bytes, rule: &Autogrow) -> Option<Bytes> {
@@ -173,22 +231,49 @@ mod tests {
     #[test]
     fn the_increase_is_a_tenth_and_at_least_1_gib() {
         let gib = |count| Bytes::GIB.times(count);
-        assert_eq!(first_look(sample(gib(100), gib(80)), gib(100), &rule()), None);
-        assert_eq!(first_look(sample(gib(100), gib(83)), gib(100), &rule()), Some(gib(110)));
-        assert_eq!(first_look(sample(gib(1), Bytes::mib(900)), gib(1), &rule()), Some(gib(2)));
-        let few_inodes = Sample { inodes: 1000, free_inodes: 99, ..sample(gib(100), gib(1)) };
+        assert_eq!(
+            first_look(sample(gib(100), gib(80)), gib(100), &rule()),
+            None
+        );
+        assert_eq!(
+            first_look(sample(gib(100), gib(83)), gib(100), &rule()),
+            Some(gib(110))
+        );
+        assert_eq!(
+            first_look(sample(gib(1), Bytes::mib(900)), gib(1), &rule()),
+            Some(gib(2))
+        );
+        let few_inodes = Sample {
+            inodes: 1000,
+            free_inodes: 99,
+            ..sample(gib(100), gib(1))
+        };
         assert_eq!(first_look(few_inodes, gib(100), &rule()), Some(gib(110)));
-        let theirs = Autogrow { like_autoresizer: true, ..rule() };
-        assert_eq!(first_look(sample(gib(15), gib(15)), gib(15), &theirs), Some(gib(17)));
+        let theirs = Autogrow {
+            like_autoresizer: true,
+            ..rule()
+        };
+        assert_eq!(
+            first_look(sample(gib(15), gib(15)), gib(15), &theirs),
+            Some(gib(17))
+        );
     }
 
     #[test]
     fn a_burst_below_the_threshold_causes_no_growth() {
         let (mut gauge, mut at) = (Gauge::default(), Duration::ZERO);
         while at < Duration::from_secs(60) {
-            let written = at.saturating_sub(Duration::from_secs(30)).min(Duration::from_millis(1500));
+            let written = at
+                .saturating_sub(Duration::from_secs(30))
+                .min(Duration::from_millis(1500));
             let used = Bytes::mib(u64::try_from(written.as_millis()).unwrap() / 2);
-            at += gauge.observe(at, sample(Bytes::GIB.times(2), used), Bytes::GIB.times(2), &rule(), Supply::Node);
+            at += gauge.observe(
+                at,
+                sample(Bytes::GIB.times(2), used),
+                Bytes::GIB.times(2),
+                &rule(),
+                Supply::Node,
+            );
             assert_eq!(gauge.shortage(), None);
         }
     }
@@ -205,7 +290,11 @@ mod tests {
                 Supply::Node,
             )
         };
-        assert!(pause(0) == LONGEST_PAUSE && pause(80) < pause(75) && pause(82) < Duration::from_millis(500));
+        assert!(
+            pause(0) == LONGEST_PAUSE
+                && pause(80) < pause(75)
+                && pause(82) < Duration::from_millis(500)
+        );
     }
 
     proptest! {

@@ -5,7 +5,9 @@ use super::{
     decide::{Outcome, unattended_order},
     shortage::Supply,
 };
-use crate::model::{Finding, Findings, Mode, Phase, Reason, Report, Severity, Sizes, Step, Want, capacity, quantity};
+use crate::model::{
+    Finding, Findings, Mode, Phase, Reason, Report, Severity, Sizes, Step, Want, capacity, quantity,
+};
 
 /// The report on a pass, or on why the volume could not be measured. The worker adds what only it knows.
 pub fn report(assignment: &Assignment, outcome: Result<&Outcome, &Finding>) -> Report {
@@ -13,28 +15,47 @@ pub fn report(assignment: &Assignment, outcome: Result<&Outcome, &Finding>) -> R
     let mut report = Report::new(&assignment.name, &assignment.uid, mode);
     report.sizes = outcome.ok().map(|outcome| sizes(assignment, outcome));
     if assignment.role == Role::DriverExpanding {
-        return Report { phase: Phase::Growing, findings: assignment.role.refusal().into_iter().collect(), ..report };
+        return Report {
+            phase: Phase::Growing,
+            findings: assignment.role.refusal().into_iter().collect(),
+            ..report
+        };
     }
     if let Err(off) = &assignment.mode
         && off.reason == Reason::Disabled
     {
         // Whoever turned it off is not to be paged about it.
-        return Report { phase: Phase::Disabled, findings: off.clone().into(), ..report };
+        return Report {
+            phase: Phase::Disabled,
+            findings: off.clone().into(),
+            ..report
+        };
     }
 
     let has_steps = outcome.is_ok_and(|outcome| !outcome.plan.steps.is_empty());
-    let standing = assignment.mode.as_ref().err().into_iter().chain(outcome.err());
-    report
-        .findings
-        .extend(standing.map(|finding| quiet_if_ordinary(finding, assignment.is_meant_to_grow || has_steps)));
+    let standing = assignment
+        .mode
+        .as_ref()
+        .err()
+        .into_iter()
+        .chain(outcome.err());
+    report.findings.extend(
+        standing
+            .map(|finding| quiet_if_ordinary(finding, assignment.is_meant_to_grow || has_steps)),
+    );
     report.findings.extend(assignment.remarks.iter().cloned());
     let mut is_growing = false;
     if let Ok(outcome) = outcome {
-        is_growing = outcome.error.is_none() && unattended_order(assignment, &outcome.observation).is_some();
+        is_growing =
+            outcome.error.is_none() && unattended_order(assignment, &outcome.observation).is_some();
         add_plan(&mut report, assignment, outcome, is_growing);
         add_autogrow(&mut report, assignment, outcome, is_growing);
     }
-    report.phase = phase(&report.findings, outcome.is_ok_and(|outcome| outcome.error.is_some()), is_growing);
+    report.phase = phase(
+        &report.findings,
+        outcome.is_ok_and(|outcome| outcome.error.is_some()),
+        is_growing,
+    );
     report
 }
 
@@ -45,66 +66,118 @@ fn sizes(assignment: &Assignment, outcome: &Outcome) -> Sizes {
         disks: stack.disk_labels(),
         disk: stack.disk_size(),
         device: stack.device_size(),
-        filesystem: stack.filesystem.as_ref().map(|filesystem| (filesystem.name().to_owned(), filesystem.size())),
-        capacity: matches!(assignment.role, Role::Owner | Role::PublishOnly).then_some(plan.capacity),
+        filesystem: stack
+            .filesystem
+            .as_ref()
+            .map(|filesystem| (filesystem.name().to_owned(), filesystem.size())),
+        capacity: matches!(assignment.role, Role::Owner | Role::PublishOnly)
+            .then_some(plan.capacity),
         publish: assignment.mode.is_ok() && is_final,
     }
 }
 
 /// A directory on a shared filesystem is how many provisioners work, and no trouble until it should grow.
 fn quiet_if_ordinary(finding: &Finding, should_grow: bool) -> Finding {
-    let is_ordinary = matches!(finding.reason, Reason::NodeFilesystem | Reason::SharedFilesystem) && !should_grow;
-    if is_ordinary { finding.clone().with_severity(Severity::Note) } else { finding.clone() }
+    let is_ordinary = matches!(
+        finding.reason,
+        Reason::NodeFilesystem | Reason::SharedFilesystem
+    ) && !should_grow;
+    if is_ordinary {
+        finding.clone().with_severity(Severity::Note)
+    } else {
+        finding.clone()
+    }
 }
 
 fn add_plan(report: &mut Report, assignment: &Assignment, outcome: &Outcome, is_growing: bool) {
     let (plan, permit) = (&outcome.plan, assignment.permit());
     // What would limit a growth matters only where volgrow grows the volume, and only once the steps are taken.
     let limits_matter = match assignment.role {
-        Role::Owner | Role::Sharer => assignment.mode.is_ok() && !(is_growing && permit == Permit::All),
-        Role::PublishOnly => !plan.settled || (plan.steps.is_empty() && assignment.constraints.demand.is_some()),
+        Role::Owner | Role::Sharer => {
+            assignment.mode.is_ok() && !(is_growing && permit == Permit::All)
+        }
+        Role::PublishOnly => {
+            !plan.settled || (plan.steps.is_empty() && assignment.constraints.demand.is_some())
+        }
         Role::Unmanaged | Role::DriverExpanding => false,
     };
     let endangers_data = |finding: &Finding| {
-        use Reason::{DeviceShrank, FilesystemErrors, MisalignedDevice, ThinPoolFilling, ThinPoolUnhealthy};
+        use Reason::{
+            DeviceShrank, FilesystemErrors, MisalignedDevice, ThinPoolFilling, ThinPoolUnhealthy,
+        };
         matches!(
             finding.reason,
-            DeviceShrank | FilesystemErrors | MisalignedDevice | ThinPoolFilling | ThinPoolUnhealthy
+            DeviceShrank
+                | FilesystemErrors
+                | MisalignedDevice
+                | ThinPoolFilling
+                | ThinPoolUnhealthy
         )
     };
     report.findings.extend(outcome.error.clone());
-    let awaits_approval = !plan.steps.is_empty() && matches!(permit, Permit::OnApproval | Permit::DemandOnly);
-    for finding in plan.findings.iter().filter(|finding| limits_matter || endangers_data(finding)) {
+    let awaits_approval =
+        !plan.steps.is_empty() && matches!(permit, Permit::OnApproval | Permit::DemandOnly);
+    for finding in plan
+        .findings
+        .iter()
+        .filter(|finding| limits_matter || endangers_data(finding))
+    {
         // Where the plan would stop is nothing to act on until it has been approved.
-        let lies_ahead = awaits_approval && !finding.reason.is_grave() && finding.reason != Reason::PolicyLimitReached;
-        report.findings.push(if lies_ahead { finding.clone().with_severity(Severity::Note) } else { finding.clone() });
+        let lies_ahead = awaits_approval
+            && !finding.reason.is_grave()
+            && finding.reason != Reason::PolicyLimitReached;
+        report.findings.push(if lies_ahead {
+            finding.clone().with_severity(Severity::Note)
+        } else {
+            finding.clone()
+        });
     }
     let is_for_pool = |want: &Want| matches!(want, Want::Pool { .. } | Want::PoolMetadata { .. });
-    report.wants.extend(plan.wants.iter().filter(|want| limits_matter || is_for_pool(want)).cloned());
+    report.wants.extend(
+        plan.wants
+            .iter()
+            .filter(|want| limits_matter || is_for_pool(want))
+            .cloned(),
+    );
 
     if awaits_approval {
         let steps: Vec<_> = plan.steps.iter().map(Step::to_string).collect();
-        let message =
-            format!("The mode is manual. Approve this plan, or set volgrow.io/mode to auto: {}.", steps.join("; "));
-        report.findings.push(Finding::new(Reason::AwaitingApproval, message));
+        let message = format!(
+            "The mode is manual. Approve this plan, or set volgrow.io/mode to auto: {}.",
+            steps.join("; ")
+        );
+        report
+            .findings
+            .push(Finding::new(Reason::AwaitingApproval, message));
     }
     if !plan.steps.is_empty() && assignment.role == Role::PublishOnly {
         report.findings.extend(assignment.role.refusal());
     }
     if assignment.role == Role::Sharer && assignment.mode.is_ok() {
         let message = "The filesystem follows its disk, but it is not this volume's alone, so its size is not published as the volume's.";
-        report.findings.push(Finding::new(Reason::SharedFilesystem, message).with_severity(Severity::Note));
+        report
+            .findings
+            .push(Finding::new(Reason::SharedFilesystem, message).with_severity(Severity::Note));
     }
 }
 
 fn add_autogrow(report: &mut Report, assignment: &Assignment, outcome: &Outcome, is_growing: bool) {
-    let Some(autogrow) = &assignment.autogrow else { return };
-    let (size, ceiling) = (autogrow.stated.unwrap_or(outcome.plan.capacity), &autogrow.rule.ceiling);
+    let Some(autogrow) = &assignment.autogrow else {
+        return;
+    };
+    let (size, ceiling) = (
+        autogrow.stated.unwrap_or(outcome.plan.capacity),
+        &autogrow.rule.ceiling,
+    );
     let is_at_ceiling = !capacity::is_overstated(size, ceiling.size);
     if is_at_ceiling && !report.findings.has(Reason::PolicyLimitReached) {
-        report.findings.push(ceiling.reached(&format!("Autogrow has stopped: the volume has {size}")));
+        report
+            .findings
+            .push(ceiling.reached(&format!("Autogrow has stopped: the volume has {size}")));
     }
-    let Some(shortage) = outcome.observation.shortage else { return };
+    let Some(shortage) = outcome.observation.shortage else {
+        return;
+    };
     if autogrow.supply == Supply::Driver && autogrow.unattended {
         // The coordinator raises the request, or says why it cannot.
         report.shortage = Some(shortage);
@@ -115,23 +188,46 @@ fn add_autogrow(report: &mut Report, assignment: &Assignment, outcome: &Outcome,
         Supply::Node => {}
         Supply::Driver if autogrow.unattended => return,
         Supply::Driver => {
-            let want = Want::Request { to_bytes: shortage.wanted };
+            let want = Want::Request {
+                to_bytes: shortage.wanted,
+            };
             let message = format!("The mode is manual, so {want}, or set volgrow.io/mode to auto.");
-            report.findings.push(Finding::new(Reason::AwaitingApproval, message));
+            report
+                .findings
+                .push(Finding::new(Reason::AwaitingApproval, message));
             report.wants.push(want);
         }
     }
-    let wanted =
-        if is_at_ceiling { String::new() } else { format!(" and should have {}", quantity::format(shortage.wanted)) };
+    let wanted = if is_at_ceiling {
+        String::new()
+    } else {
+        format!(" and should have {}", quantity::format(shortage.wanted))
+    };
     // A claim's condition shows only the first finding, so this one repeats the cure of the one that it outranks.
-    let cure = report.findings.get(Reason::AwaitingApproval).map_or("", |finding| &finding.message);
-    let message = format!("The filesystem is running short{wanted}, but autogrow cannot help right now. {cure}");
-    report.findings.push(Finding::new(Reason::RunningShort, message.trim_end()));
+    let cure = report
+        .findings
+        .get(Reason::AwaitingApproval)
+        .map_or("", |finding| &finding.message);
+    let message = format!(
+        "The filesystem is running short{wanted}, but autogrow cannot help right now. {cure}"
+    );
+    report
+        .findings
+        .push(Finding::new(Reason::RunningShort, message.trim_end()));
 }
 
 fn phase(findings: &Findings, has_failed: bool, is_growing: bool) -> Phase {
-    let Some(worst) = findings.troubles().next() else { return if is_growing { Phase::Growing } else { Phase::Ready } };
-    if findings.troubles().any(|finding| finding.reason.is_failure()) {
+    let Some(worst) = findings.troubles().next() else {
+        return if is_growing {
+            Phase::Growing
+        } else {
+            Phase::Ready
+        };
+    };
+    if findings
+        .troubles()
+        .any(|finding| finding.reason.is_failure())
+    {
         Phase::Failed
     } else if worst.reason == Reason::Disabled {
         Phase::Disabled
@@ -145,9 +241,16 @@ fn phase(findings: &Findings, has_failed: bool, is_growing: bool) -> Phase {
 
 /// Whether the volume needs its disk to grow, or to come back.
 pub fn waits_for_disk(outcome: Result<&Outcome, &Finding>) -> bool {
-    let reasons = [Reason::WaitingForDisk, Reason::NoFreeExtents, Reason::PathsDisagree, Reason::DeviceShrank];
+    let reasons = [
+        Reason::WaitingForDisk,
+        Reason::NoFreeExtents,
+        Reason::PathsDisagree,
+        Reason::DeviceShrank,
+    ];
     match outcome {
-        Ok(outcome) => reasons.into_iter().any(|reason| outcome.plan.findings.has(reason)),
+        Ok(outcome) => reasons
+            .into_iter()
+            .any(|reason| outcome.plan.findings.has(reason)),
         Err(cause) => cause.reason == Reason::MeasureFailed,
     }
 }

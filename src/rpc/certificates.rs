@@ -6,8 +6,8 @@ use std::{
 };
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
 };
 use rustls::{
     RootCertStore,
@@ -34,7 +34,10 @@ pub enum Error {
 }
 
 pub fn provider() -> CryptoProvider {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler"
+    )]
     rustls::crypto::ring::default_provider()
 }
 
@@ -51,8 +54,11 @@ pub fn issue(name: &str, lifetime: Duration) -> Result<Bundle, Error> {
     let now = SystemTime::now();
     let parameters = |common_name: &str, names: Vec<String>| {
         let mut parameters = CertificateParams::new(names)?;
-        parameters.distinguished_name.push(DnType::CommonName, common_name);
-        (parameters.not_before, parameters.not_after) = ((now - BACKDATING).into(), (now + lifetime).into());
+        parameters
+            .distinguished_name
+            .push(DnType::CommonName, common_name);
+        (parameters.not_before, parameters.not_after) =
+            ((now - BACKDATING).into(), (now + lifetime).into());
         Ok::<_, Error>(parameters)
     };
     let mut authority = parameters(&format!("volgrow CA {:08x}", fastrand::u32(..)), Vec::new())?;
@@ -62,7 +68,10 @@ pub fn issue(name: &str, lifetime: Duration) -> Result<Bundle, Error> {
 
     let mut leaf = parameters("volgrow coordinator", vec![name.to_owned()])?;
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    leaf.extended_key_usages = vec![
+        ExtendedKeyUsagePurpose::ServerAuth,
+        ExtendedKeyUsagePurpose::ClientAuth,
+    ];
     let key = KeyPair::generate()?;
     Ok(Bundle {
         authorities: authority.pem(),
@@ -79,7 +88,11 @@ pub fn self_signed() -> Result<Arc<CertifiedKey>, Error> {
 
 pub fn identity(certificate: &str, key: &str) -> Result<Arc<CertifiedKey>, Error> {
     let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>()?;
-    Ok(Arc::new(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?, &provider())?))
+    Ok(Arc::new(CertifiedKey::from_der(
+        chain,
+        PrivateKeyDer::from_pem_slice(key.as_bytes())?,
+        &provider(),
+    )?))
 }
 
 pub fn authorities(pem: &str) -> Result<Arc<RootCertStore>, Error> {
@@ -87,5 +100,9 @@ pub fn authorities(pem: &str) -> Result<Arc<RootCertStore>, Error> {
     for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
         store.add(certificate?)?;
     }
-    if store.is_empty() { Err(Error::NoAuthority) } else { Ok(Arc::new(store)) }
+    if store.is_empty() {
+        Err(Error::NoAuthority)
+    } else {
+        Ok(Arc::new(store))
+    }
 }

@@ -8,8 +8,8 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig,
-    SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore,
+    ServerConfig, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -41,10 +41,15 @@ pub struct Trust {
 impl Trust {
     pub fn new(authorities_pem: &str, coordinator_name: &str) -> Result<Self, Error> {
         let authorities = super::certificates::authorities(authorities_pem)?;
-        let clients = WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider().into())
-            .build()
-            .map_err(|_| Error::NoAuthority)?;
-        Ok(Self { authorities, name: coordinator_name.to_owned().try_into()?, clients })
+        let clients =
+            WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider().into())
+                .build()
+                .map_err(|_| Error::NoAuthority)?;
+        Ok(Self {
+            authorities,
+            name: coordinator_name.to_owned().try_into()?,
+            clients,
+        })
     }
 
     /// Whether agents would accept `identity`, both as a server and as a client.
@@ -58,11 +63,15 @@ impl Trust {
             now,
             algorithms().all,
         )?;
-        Ok(self.verify_client_cert(leaf, &identity.cert[1..], now).map(drop)?)
+        Ok(self
+            .verify_client_cert(leaf, &identity.cert[1..], now)
+            .map(drop)?)
     }
 
     pub fn agent_client(&self) -> Result<ClientTls, Error> {
-        let config = client()?.with_root_certificates(self.authorities.clone()).with_no_client_auth();
+        let config = client()?
+            .with_root_certificates(self.authorities.clone())
+            .with_no_client_auth();
         Ok((with_http2(config), self.name.clone()))
     }
 
@@ -75,7 +84,10 @@ pub fn coordinator_server(identity: Arc<CertifiedKey>) -> Result<Arc<ServerConfi
     server(identity, WebPkiClientVerifier::no_client_auth())
 }
 
-pub fn coordinator_client(identity: Arc<CertifiedKey>, agent_certificate: &[u8]) -> Result<ClientTls, Error> {
+pub fn coordinator_client(
+    identity: Arc<CertifiedKey>,
+    agent_certificate: &[u8],
+) -> Result<ClientTls, Error> {
     let config = client()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Pinned(agent_certificate.to_vec())))
@@ -96,7 +108,10 @@ fn with_http2(mut config: ClientConfig) -> Arc<ClientConfig> {
     Arc::new(config)
 }
 
-fn server(identity: Arc<CertifiedKey>, clients: Arc<dyn ClientCertVerifier>) -> Result<Arc<ServerConfig>, Error> {
+fn server(
+    identity: Arc<CertifiedKey>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<Arc<ServerConfig>, Error> {
     let mut config = ServerConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(clients)
@@ -165,7 +180,11 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if **leaf == self.0 { Ok(ServerCertVerified::assertion()) } else { Err(CertificateError::UnknownIssuer.into()) }
+        if **leaf == self.0 {
+            Ok(ServerCertVerified::assertion())
+        } else {
+            Err(CertificateError::UnknownIssuer.into())
+        }
     }
 
     verify_signatures!();
@@ -181,24 +200,34 @@ mod tests {
 
     fn issue(name: &str) -> (String, Arc<CertifiedKey>) {
         let bundle = certificates::issue(name, Duration::from_secs(60)).unwrap();
-        (bundle.authorities, certificates::identity(&bundle.certificate, &bundle.key).unwrap())
+        (
+            bundle.authorities,
+            certificates::identity(&bundle.certificate, &bundle.key).unwrap(),
+        )
     }
 
     /// Whether both sides complete a handshake.
     async fn shake(server: Arc<ServerConfig>, (client, name): ClientTls) -> bool {
         let (near, far) = tokio::io::duplex(1 << 16);
         let accept = tokio_rustls::TlsAcceptor::from(server).accept(far);
-        let (accepted, connected) = tokio::join!(accept, tokio_rustls::TlsConnector::from(client).connect(name, near));
+        let (accepted, connected) = tokio::join!(
+            accept,
+            tokio_rustls::TlsConnector::from(client).connect(name, near)
+        );
         accepted.is_ok() && connected.is_ok()
     }
 
     #[tokio::test]
     async fn only_the_coordinator_can_call_an_agent() {
-        let ((authority, coordinator), (shared_authority, bystander)) = (issue(NAME), issue("other.volgrow.svc"));
+        let ((authority, coordinator), (shared_authority, bystander)) =
+            (issue(NAME), issue("other.volgrow.svc"));
         let trust = Trust::new(&(authority + &shared_authority), NAME).unwrap();
         let agent = certificates::self_signed().unwrap();
         let call = |caller| {
-            shake(trust.agent_server(agent.clone()).unwrap(), coordinator_client(caller, &agent.cert[0]).unwrap())
+            shake(
+                trust.agent_server(agent.clone()).unwrap(),
+                coordinator_client(caller, &agent.cert[0]).unwrap(),
+            )
         };
 
         assert!(call(coordinator).await);
@@ -211,13 +240,31 @@ mod tests {
     async fn neither_side_talks_to_an_impostor() {
         let (authority, coordinator) = issue(NAME);
         let trust = Trust::new(&authority, NAME).unwrap();
-        assert!(shake(coordinator_server(coordinator.clone()).unwrap(), trust.agent_client().unwrap()).await);
-        assert!(!shake(coordinator_server(issue(NAME).1).unwrap(), trust.agent_client().unwrap()).await);
-
-        let (agent, impostor) = (certificates::self_signed().unwrap(), certificates::self_signed().unwrap());
         assert!(
-            !shake(trust.agent_server(impostor).unwrap(), coordinator_client(coordinator, &agent.cert[0]).unwrap())
-                .await
+            shake(
+                coordinator_server(coordinator.clone()).unwrap(),
+                trust.agent_client().unwrap()
+            )
+            .await
+        );
+        assert!(
+            !shake(
+                coordinator_server(issue(NAME).1).unwrap(),
+                trust.agent_client().unwrap()
+            )
+            .await
+        );
+
+        let (agent, impostor) = (
+            certificates::self_signed().unwrap(),
+            certificates::self_signed().unwrap(),
+        );
+        assert!(
+            !shake(
+                trust.agent_server(impostor).unwrap(),
+                coordinator_client(coordinator, &agent.cert[0]).unwrap()
+            )
+            .await
         );
     }
 }

@@ -58,18 +58,26 @@ pub async fn connect(url: &Uri, tls: Option<ClientTls>) -> Result<Channel, Error
         return Err(Error::NotLoopback(url.to_string()));
     }
     // The scheme tells tonic not to add TLS of its own.
-    let endpoint =
-        Endpoint::from_shared(format!("http://{}", url.authority().map_or("", |authority| authority.as_str())))?
-            .connect_timeout(DEADLINE)
-            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-            .keep_alive_timeout(DEADLINE);
-    let Some((config, name)) = tls else { return Ok(endpoint.connect().await?) };
+    let endpoint = Endpoint::from_shared(format!(
+        "http://{}",
+        url.authority().map_or("", |authority| authority.as_str())
+    ))?
+    .connect_timeout(DEADLINE)
+    .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
+    .keep_alive_timeout(DEADLINE);
+    let Some((config, name)) = tls else {
+        return Ok(endpoint.connect().await?);
+    };
     let connector = tower::service_fn(move |url: Uri| {
         let (config, name) = (config.clone(), name.clone());
         async move {
-            let socket = TcpStream::connect((host(&url), url.port_u16().unwrap_or(GRPC_PORT))).await?;
+            let socket =
+                TcpStream::connect((host(&url), url.port_u16().unwrap_or(GRPC_PORT))).await?;
             socket.set_nodelay(true)?;
-            TlsConnector::from(config).connect(name, socket).await.map(TokioIo::new)
+            TlsConnector::from(config)
+                .connect(name, socket)
+                .await
+                .map(TokioIo::new)
         }
     });
     Ok(endpoint.connect_with_connector(connector).await?)
@@ -86,15 +94,30 @@ impl Listener {
         if tls.is_none() && !address.ip().is_loopback() {
             return Err(Error::NotLoopback(address.to_string()));
         }
-        let socket = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
-        let address = socket.local_addr().map_err(|error| Error::Listen(address, error))?;
-        Ok(Self { socket, tls, address })
+        let socket = TcpListener::bind(address)
+            .await
+            .map_err(|error| Error::Listen(address, error))?;
+        let address = socket
+            .local_addr()
+            .map_err(|error| Error::Listen(address, error))?;
+        Ok(Self {
+            socket,
+            tls,
+            address,
+        })
     }
 
     /// Serves `routes`, which hold the service called `name`, with standard health and reflection.
-    pub async fn serve(self, name: &str, routes: Routes, shutdown: CancellationToken) -> Result<(), Error> {
+    pub async fn serve(
+        self,
+        name: &str,
+        routes: Routes,
+        shutdown: CancellationToken,
+    ) -> Result<(), Error> {
         let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_service_status(name, tonic_health::ServingStatus::Serving).await;
+        reporter
+            .set_service_status(name, tonic_health::ServingStatus::Serving)
+            .await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -102,32 +125,52 @@ impl Listener {
                 .with_service_name(name)
                 .with_service_name("grpc.health.v1.Health")
         };
-        let routes =
-            routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
+        let routes = routes
+            .add_service(health)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?);
         let server = Server::builder()
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .http2_keepalive_timeout(Some(DEADLINE))
             .add_routes(routes);
-        let sockets = futures::stream::unfold(self.socket, async |listener| Some((accept(&listener).await, listener)));
+        let sockets = futures::stream::unfold(self.socket, async |listener| {
+            Some((accept(&listener).await, listener))
+        });
         let Some(tls) = self.tls else {
-            return Ok(server.serve_with_incoming_shutdown(sockets.map(io::Result::Ok), shutdown.cancelled()).await?);
+            return Ok(server
+                .serve_with_incoming_shutdown(sockets.map(io::Result::Ok), shutdown.cancelled())
+                .await?);
         };
         let handshakes = sockets.map(move |socket| {
             let config = tls.borrow().clone();
             async move {
-                let shaken = tokio::time::timeout(DEADLINE, TlsAcceptor::from(config?).accept(socket)).await.ok()?;
-                shaken.inspect_err(|error| tracing::debug!(%error, "TLS handshake refused")).ok()
+                let shaken =
+                    tokio::time::timeout(DEADLINE, TlsAcceptor::from(config?).accept(socket))
+                        .await
+                        .ok()?;
+                shaken
+                    .inspect_err(|error| tracing::debug!(%error, "TLS handshake refused"))
+                    .ok()
             }
         });
-        let secured = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(std::future::ready).map(io::Result::Ok);
-        Ok(server.serve_with_incoming_shutdown(secured, shutdown.cancelled()).await?)
+        let secured = handshakes
+            .buffer_unordered(MAX_HANDSHAKES)
+            .filter_map(std::future::ready)
+            .map(io::Result::Ok);
+        Ok(server
+            .serve_with_incoming_shutdown(secured, shutdown.cancelled())
+            .await?)
     }
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
-        match listener.accept().await.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
+        match listener
+            .accept()
+            .await
+            .and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket))
+        {
             Ok(socket) => return socket,
             // Out of descriptors, most likely: wait for some to close.
             Err(error) => {

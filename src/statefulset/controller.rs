@@ -69,17 +69,31 @@ enum ObjectPatch {
     Scale(Value),
 }
 
-pub async fn run(delays: Delays, health_listen: Option<SocketAddr>, shutdown: CancellationToken) -> Result<(), Error> {
-    let writer = Writer { client: cluster::client(&cluster::config().await?)?, counts: WriteCounts::default() };
+pub async fn run(
+    delays: Delays,
+    health_listen: Option<SocketAddr>,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let writer = Writer {
+        client: cluster::client(&cluster::config().await?)?,
+        counts: WriteCounts::default(),
+    };
     let (health, mut registry) = (Health::new(), Registry::with_prefix("volgrow"));
-    registry.register("statefulset_api_writes", "Writes to the Kubernetes API", writer.counts.clone());
+    registry.register(
+        "statefulset_api_writes",
+        "Writes to the Kubernetes API",
+        writer.counts.clone(),
+    );
     if let Some(address) = health_listen {
         telemetry::serve(address, health.clone(), registry).await?;
     }
-    let updates = work::updates(snapshot::updates(&writer.client), |controller: &mut Controller, update| {
-        update(&mut controller.snapshot);
-        controller.next_tick = controller.next_tick.min(Instant::now() + QUIET);
-    });
+    let updates = work::updates(
+        snapshot::updates(&writer.client),
+        |controller: &mut Controller, update| {
+            update(&mut controller.snapshot);
+            controller.next_tick = controller.next_tick.min(Instant::now() + QUIET);
+        },
+    );
     let controller = Controller {
         snapshot: Snapshot::default(),
         scaler: Scaler::new(delays),
@@ -88,20 +102,30 @@ pub async fn run(delays: Delays, health_listen: Option<SocketAddr>, shutdown: Ca
         made: HashMap::new(),
         next_tick: Instant::now(),
     };
-    shutdown.run_until_cancelled(work::run(controller, updates, writer, health)).await;
+    shutdown
+        .run_until_cancelled(work::run(controller, updates, writer, health))
+        .await;
     Ok(())
 }
 
 impl Controller {
     fn decide_all(&mut self) -> Vec<Change> {
-        let now = keep::Now { instant: Instant::now(), time: record::now() };
+        let now = keep::Now {
+            instant: Instant::now(),
+            time: record::now(),
+        };
         let mut changes = Vec::new();
         for volume in self.snapshot.volumes.values() {
             let keep::Decision { patch, notice } = keep::decide(&self.snapshot, volume, now);
             if patch.is_some() || notice.is_some() {
                 let object = events::about::<PersistentVolume>(None, &volume.name, &volume.uid);
                 let patch = patch.map(ObjectPatch::Volume);
-                changes.push(Change { object, version: volume.version.clone(), patch, notice });
+                changes.push(Change {
+                    object,
+                    version: volume.version.clone(),
+                    patch,
+                    notice,
+                });
             }
         }
         for (set, decision) in self.scaler.decide(&self.snapshot, now.instant) {
@@ -111,7 +135,12 @@ impl Controller {
                 ObjectPatch::Scale(patch)
             });
             let object = events::about::<StatefulSet>(Some(&set.namespace), &set.name, &set.uid);
-            changes.push(Change { object, version: set.version.clone(), patch, notice: decision.notice });
+            changes.push(Change {
+                object,
+                version: set.version.clone(),
+                patch,
+                notice: decision.notice,
+            });
         }
         changes
     }
@@ -155,7 +184,12 @@ impl work::Controller for Controller {
         let change = self.pending.remove(uid)?;
         let id = change.id()?;
         self.made.insert(id.clone(), Instant::now() + REMIND);
-        Some(change.make(writer.clone()).map(|succeeded| (id, succeeded)).boxed())
+        Some(
+            change
+                .make(writer.clone())
+                .map(|succeeded| (id, succeeded))
+                .boxed(),
+        )
     }
 
     fn finish(&mut self, _uid: &str, (id, succeeded): Self::Outcome) -> bool {
@@ -170,7 +204,11 @@ impl Change {
     /// The same until the object has changed, or there is something else to say. `None` if there is nothing to do.
     fn id(&self) -> Option<String> {
         match (&self.patch, &self.notice) {
-            (Some(_), _) => Some(format!("{} {}", self.object.uid.as_deref().unwrap_or_default(), self.version)),
+            (Some(_), _) => Some(format!(
+                "{} {}",
+                self.object.uid.as_deref().unwrap_or_default(),
+                self.version
+            )),
             (None, Some(notice)) => Some(notice.id.clone()),
             (None, None) => None,
         }
@@ -178,16 +216,33 @@ impl Change {
 
     /// The event follows the patch, so that it never tells of one that failed.
     async fn make(self, writer: Writer) -> bool {
-        let (name, options) = (self.object.name.clone().unwrap_or_default(), cluster::patch_options(false));
+        let (name, options) = (
+            self.object.name.clone().unwrap_or_default(),
+            cluster::patch_options(false),
+        );
         let is_patched = match self.patch {
             Some(ObjectPatch::Volume(patch)) => {
                 let api = Api::<PersistentVolume>::all(writer.client.clone());
-                writer.call("volume", &name, api.patch(&name, &options, &Patch::Merge(patch))).await.is_ok()
+                writer
+                    .call(
+                        "volume",
+                        &name,
+                        api.patch(&name, &options, &Patch::Merge(patch)),
+                    )
+                    .await
+                    .is_ok()
             }
             Some(ObjectPatch::Scale(patch)) => {
                 let namespace = self.object.namespace.as_deref().unwrap_or_default();
                 let api = Api::<StatefulSet>::namespaced(writer.client.clone(), namespace);
-                writer.call("scale", &name, api.patch_scale(&name, &options, &Patch::Merge(patch))).await.is_ok()
+                writer
+                    .call(
+                        "scale",
+                        &name,
+                        api.patch_scale(&name, &options, &Patch::Merge(patch)),
+                    )
+                    .await
+                    .is_ok()
             }
             None => true,
         };

@@ -30,39 +30,76 @@ pub struct Change<'a> {
 
 impl<'a> Change<'a> {
     pub(super) fn new(volume: &'a Pv, what: impl std::fmt::Display, patch: Option<Value>) -> Self {
-        Self { volume, description: format!("pv/{}: {what}", volume.name), patch, undo: None }
+        Self {
+            volume,
+            description: format!("pv/{}: {what}", volume.name),
+            patch,
+            undo: None,
+        }
     }
 }
 
 impl Inventory {
     pub async fn read(client: Client) -> Result<Self, Halt> {
         let claims = Api::<PersistentVolumeClaim>::default_namespaced(client.clone());
-        let claims = required(claims.list(&ListParams::default())).await?.into_iter().map(Pvc::keyed).collect();
-        let volumes = required(Api::<PersistentVolume>::all(client.clone()).list(&ListParams::default())).await?;
+        let claims = required(claims.list(&ListParams::default()))
+            .await?
+            .into_iter()
+            .map(Pvc::keyed)
+            .collect();
+        let volumes =
+            required(Api::<PersistentVolume>::all(client.clone()).list(&ListParams::default()))
+                .await?;
         let mut volumes: Vec<_> = volumes.into_iter().map(Pv::from).collect();
         volumes.sort_by(|left, right| left.name.cmp(&right.name));
-        Ok(Self { client, volumes, claims })
+        Ok(Self {
+            client,
+            volumes,
+            claims,
+        })
     }
 
     /// The names of the PVs with these labels.
     pub async fn select(&self, selector: &str) -> Result<HashSet<String>, Halt> {
-        let matching = required(self.api().list_metadata(&ListParams::default().labels(selector))).await?;
+        let matching = required(
+            self.api()
+                .list_metadata(&ListParams::default().labels(selector)),
+        )
+        .await?;
         Ok(matching.iter().map(ResourceExt::name_any).collect())
     }
 
     pub(super) fn key(&self, claim: &str) -> ClaimKey {
-        ClaimKey { namespace: self.client.default_namespace().to_owned(), name: claim.to_owned() }
+        ClaimKey {
+            namespace: self.client.default_namespace().to_owned(),
+            name: claim.to_owned(),
+        }
     }
 
     /// Refuses if the claim has, or is promised, a volume that `is_acceptable` rejects.
-    pub(super) fn holder(&self, key: &ClaimKey, is_acceptable: impl Fn(&str) -> bool) -> Result<Option<&Pv>, Halt> {
-        let named = self.claims.get(key).and_then(|claim| claim.volume.as_deref());
+    pub(super) fn holder(
+        &self,
+        key: &ClaimKey,
+        is_acceptable: impl Fn(&str) -> bool,
+    ) -> Result<Option<&Pv>, Halt> {
+        let named = self
+            .claims
+            .get(key)
+            .and_then(|claim| claim.volume.as_deref());
         if let Some(other) = named.filter(|name| !is_acceptable(name)) {
-            return Err(Halt::Refused(format!("the claim {key} is already bound elsewhere, to pv/{other}")));
+            return Err(Halt::Refused(format!(
+                "the claim {key} is already bound elsewhere, to pv/{other}"
+            )));
         }
-        let mut serving = self.volumes.iter().filter(|volume| volume.serves(key) || Some(&*volume.name) == named);
+        let mut serving = self
+            .volumes
+            .iter()
+            .filter(|volume| volume.serves(key) || Some(&*volume.name) == named);
         match serving.clone().find(|volume| !is_acceptable(&volume.name)) {
-            Some(other) => Err(Halt::Refused(format!("pv/{} is already reserved for the claim {key}", other.name))),
+            Some(other) => Err(Halt::Refused(format!(
+                "pv/{} is already reserved for the claim {key}",
+                other.name
+            ))),
             None => Ok(serving.next()),
         }
     }
@@ -73,11 +110,19 @@ impl Inventory {
 
     async fn write(&self, change: &Change<'_>, dry_run: bool) -> Result<PersistentVolume, Halt> {
         let (api, name) = (self.api(), &change.volume.name);
-        let Some(patch) = &change.patch else { return required(api.get(name)).await };
-        attempt(api.patch(name, &patch_options(dry_run), &Patch::Merge(patch))).await?.map_err(|status| {
-            let cause = if status.is_conflict() { "it has changed meanwhile; try again" } else { &status.message };
-            Halt::Failed(format!("cannot change pv/{name}: {cause}"))
-        })
+        let Some(patch) = &change.patch else {
+            return required(api.get(name)).await;
+        };
+        attempt(api.patch(name, &patch_options(dry_run), &Patch::Merge(patch)))
+            .await?
+            .map_err(|status| {
+                let cause = if status.is_conflict() {
+                    "it has changed meanwhile; try again"
+                } else {
+                    &status.message
+                };
+                Halt::Failed(format!("cannot change pv/{name}: {cause}"))
+            })
     }
 
     /// The PVs as they would be, by server-side dry run.
@@ -92,7 +137,10 @@ impl Inventory {
                 Ok(volume) => written.push(volume),
                 Err(failure) => {
                     let mut standing = Vec::new();
-                    for earlier in changes[..written.len()].iter().filter(|earlier| earlier.patch.is_some()) {
+                    for earlier in changes[..written.len()]
+                        .iter()
+                        .filter(|earlier| earlier.patch.is_some())
+                    {
                         if self.take_back(earlier).await.is_none() {
                             standing.push(earlier.description.as_str());
                         }
@@ -116,6 +164,9 @@ impl Inventory {
         for (key, value) in guard(&change.volume.uid, &volume.version)["metadata"].as_object()? {
             undo["metadata"][key] = value.clone();
         }
-        required(api.patch(&volume.name, &patch_options(false), &Patch::Merge(undo))).await.ok().map(drop)
+        required(api.patch(&volume.name, &patch_options(false), &Patch::Merge(undo)))
+            .await
+            .ok()
+            .map(drop)
     }
 }

@@ -83,7 +83,10 @@ pub fn claim_name(template: &str, set: &str, ordinal: i32) -> String {
 /// The template and the ordinal, if a set of this name could have a claim of that name.
 pub fn split_claim_name<'a>(claim: &'a str, set: &str) -> Option<(&'a str, i32)> {
     let (rest, ordinal) = claim.rsplit_once('-')?;
-    let (template, ordinal) = (rest.strip_suffix(set)?.strip_suffix('-')?, ordinal.parse().ok()?);
+    let (template, ordinal) = (
+        rest.strip_suffix(set)?.strip_suffix('-')?,
+        ordinal.parse().ok()?,
+    );
     (claim_name(template, set, ordinal) == claim).then_some((template, ordinal))
 }
 
@@ -95,12 +98,18 @@ impl From<PersistentVolume> for Pv {
             phase: status.phase.unwrap_or_default(),
             phase_since: status.last_phase_transition_time.map(|time| time.0),
             is_deleting: volume.metadata.deletion_timestamp.is_some(),
-            policy: spec.and_then(|spec| spec.persistent_volume_reclaim_policy.clone()).unwrap_or_default(),
+            policy: spec
+                .and_then(|spec| spec.persistent_volume_reclaim_policy.clone())
+                .unwrap_or_default(),
             labels: volume.labels().clone(),
-            access_modes: spec.and_then(|spec| spec.access_modes.clone()).unwrap_or_default(),
+            access_modes: spec
+                .and_then(|spec| spec.access_modes.clone())
+                .unwrap_or_default(),
             keep: annotations.get(KEEP).map(|text| printable(text, 64)),
             pinned: annotations.get(PINNED).cloned(),
-            kept: annotations.get(KEPT).map(|text| Record::parse(text).ok_or(())),
+            kept: annotations
+                .get(KEPT)
+                .map(|text| Record::parse(text).ok_or(())),
             volume: volume.into(),
         }
     }
@@ -121,17 +130,24 @@ impl Pv {
 
     /// Any claim could have it.
     pub fn is_free(&self) -> bool {
-        self.claim.is_none() && !self.is_deleting && matches!(self.phase.as_str(), "Available" | "Pending")
+        self.claim.is_none()
+            && !self.is_deleting
+            && matches!(self.phase.as_str(), "Available" | "Pending")
     }
 
     /// Its claim has gone. `Failed` is a released volume that its policy could not reclaim.
     pub fn is_released(&self) -> bool {
-        self.reserved_for().is_none() && self.claim.is_some() && matches!(self.phase.as_str(), "Released" | "Failed")
+        self.reserved_for().is_none()
+            && self.claim.is_some()
+            && matches!(self.phase.as_str(), "Released" | "Failed")
     }
 
     /// It waits for a claim of this name, and no other can have it.
     pub fn reserved_for(&self) -> Option<&ClaimKey> {
-        self.claim.as_ref().filter(|(_, uid)| uid.as_deref().is_none_or(str::is_empty)).map(|(key, _)| key)
+        self.claim
+            .as_ref()
+            .filter(|(_, uid)| uid.as_deref().is_none_or(str::is_empty))
+            .map(|(key, _)| key)
     }
 
     /// Whether it is bound to, or reserved for, a claim of this name.
@@ -143,11 +159,16 @@ impl Pv {
     pub fn is_enough_for(&self, requirements: &Requirements) -> bool {
         self.capacity >= Some(requirements.size)
             && self.is_block == requirements.is_block
-            && requirements.access_modes.iter().all(|mode| self.access_modes.contains(mode))
+            && requirements
+                .access_modes
+                .iter()
+                .all(|mode| self.access_modes.contains(mode))
     }
 
     pub fn has_labels_for(&self, requirements: &Requirements) -> bool {
-        let matches = |selector| Selector::try_from(selector).is_ok_and(|selector| selector.matches(&self.labels));
+        let matches = |selector| {
+            Selector::try_from(selector).is_ok_and(|selector| selector.matches(&self.labels))
+        };
         requirements.selector.clone().is_none_or(matches)
     }
 }
@@ -155,11 +176,18 @@ impl Pv {
 impl From<&PersistentVolumeClaim> for Requirements {
     fn from(claim: &PersistentVolumeClaim) -> Self {
         let spec = claim.spec.clone().unwrap_or_default();
-        let beta_class = claim.annotations().get("volume.beta.kubernetes.io/storage-class").cloned();
+        let beta_class = claim
+            .annotations()
+            .get("volume.beta.kubernetes.io/storage-class")
+            .cloned();
         Self {
             class: beta_class.or(spec.storage_class_name),
-            size: cluster::storage(spec.resources.and_then(|resources| resources.requests).as_ref())
-                .unwrap_or_default(),
+            size: cluster::storage(
+                spec.resources
+                    .and_then(|resources| resources.requests)
+                    .as_ref(),
+            )
+            .unwrap_or_default(),
             access_modes: spec.access_modes.unwrap_or_default(),
             is_block: spec.volume_mode.as_deref() == Some("Block"),
             selector: spec.selector,
@@ -169,13 +197,19 @@ impl From<&PersistentVolumeClaim> for Requirements {
 
 impl Pvc {
     pub fn keyed(claim: PersistentVolumeClaim) -> (ClaimKey, Self) {
-        let key = ClaimKey { namespace: claim.namespace().unwrap_or_default(), name: claim.name_any() };
+        let key = ClaimKey {
+            namespace: claim.namespace().unwrap_or_default(),
+            name: claim.name_any(),
+        };
         let slim = Self {
             key: key.clone(),
             uid: claim.uid().unwrap_or_default(),
             is_deleting: claim.metadata.deletion_timestamp.is_some(),
             requirements: Requirements::from(&claim),
-            volume: claim.spec.and_then(|spec| spec.volume_name).filter(|name| !name.is_empty()),
+            volume: claim
+                .spec
+                .and_then(|spec| spec.volume_name)
+                .filter(|name| !name.is_empty()),
         };
         (key, slim)
     }
@@ -183,16 +217,28 @@ impl Pvc {
 
 impl From<&StatefulSet> for Set {
     fn from(set: &StatefulSet) -> Self {
-        let (spec, status) = (set.spec.clone().unwrap_or_default(), set.status.clone().unwrap_or_default());
-        let (first, replicas) =
-            (spec.ordinals.and_then(|ordinals| ordinals.start).unwrap_or(0), spec.replicas.unwrap_or(1));
-        let when_scaled = spec.persistent_volume_claim_retention_policy.and_then(|policy| policy.when_scaled);
+        let (spec, status) = (
+            set.spec.clone().unwrap_or_default(),
+            set.status.clone().unwrap_or_default(),
+        );
+        let (first, replicas) = (
+            spec.ordinals
+                .and_then(|ordinals| ordinals.start)
+                .unwrap_or(0),
+            spec.replicas.unwrap_or(1),
+        );
+        let when_scaled = spec
+            .persistent_volume_claim_retention_policy
+            .and_then(|policy| policy.when_scaled);
         Self {
             namespace: set.namespace().unwrap_or_default(),
             name: set.name_any(),
             uid: set.uid().unwrap_or_default(),
             version: set.resource_version().unwrap_or_default(),
-            created: set.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+            created: set
+                .creation_timestamp()
+                .map(|time| time.0)
+                .unwrap_or_default(),
             is_deleting: set.metadata.deletion_timestamp.is_some(),
             ordinals: first..first.saturating_add(replicas),
             templates: spec
@@ -224,7 +270,10 @@ impl Set {
     pub fn claims(&self, ordinal: i32) -> impl Iterator<Item = (ClaimKey, &Requirements)> {
         self.templates.iter().map(move |(template, requirements)| {
             (
-                ClaimKey { namespace: self.namespace.clone(), name: claim_name(template, &self.name, ordinal) },
+                ClaimKey {
+                    namespace: self.namespace.clone(),
+                    name: claim_name(template, &self.name, ordinal),
+                },
                 requirements,
             )
         })
@@ -233,7 +282,8 @@ impl Set {
     /// The ordinal of a claim of this set's, which may be beyond its replicas.
     pub fn ordinal_of(&self, claim: &ClaimKey) -> Option<i32> {
         let (template, ordinal) = split_claim_name(&claim.name, &self.name)?;
-        (claim.namespace == self.namespace && self.templates.iter().any(|(name, _)| name == template))
-            .then_some(ordinal)
+        (claim.namespace == self.namespace
+            && self.templates.iter().any(|(name, _)| name == template))
+        .then_some(ordinal)
     }
 }

@@ -32,9 +32,16 @@ pub struct Request<'a> {
 }
 
 /// The volumes that hold this origin's data.
-fn find<'a>(inventory: &'a Inventory, origin: Origin, namespace: &str) -> Result<Vec<(&'a Pv, Record)>, Halt> {
+fn find<'a>(
+    inventory: &'a Inventory,
+    origin: Origin,
+    namespace: &str,
+) -> Result<Vec<(&'a Pv, Record)>, Halt> {
     let is_from = |(volume, record): &(&Pv, Record)| {
-        let owner = record.claim.as_ref().filter(|owner| owner.namespace == namespace);
+        let owner = record
+            .claim
+            .as_ref()
+            .filter(|owner| owner.namespace == namespace);
         match origin {
             Origin::Volume(name) => volume.name == name,
             Origin::Claim(name) => owner.is_some_and(|owner| owner.name == name),
@@ -44,12 +51,20 @@ fn find<'a>(inventory: &'a Inventory, origin: Origin, namespace: &str) -> Result
             }
         }
     };
-    let found: Vec<_> =
-        inventory.volumes.iter().map(|volume| (volume, Record::of(volume, now()))).filter(is_from).collect();
-    match found.iter().find(|(volume, _)| volume.kept == Some(Err(()))) {
-        Some((volume, _)) => {
-            Err(Halt::Refused(format!("pv/{} has a {KEPT} that this version cannot read", volume.name)))
-        }
+    let found: Vec<_> = inventory
+        .volumes
+        .iter()
+        .map(|volume| (volume, Record::of(volume, now())))
+        .filter(is_from)
+        .collect();
+    match found
+        .iter()
+        .find(|(volume, _)| volume.kept == Some(Err(())))
+    {
+        Some((volume, _)) => Err(Halt::Refused(format!(
+            "pv/{} has a {KEPT} that this version cannot read",
+            volume.name
+        ))),
         None => Ok(found),
     }
 }
@@ -63,66 +78,122 @@ fn describe(origin: Origin, namespace: &str) -> String {
 }
 
 /// The changes, and warnings.
-pub async fn plan<'a>(inventory: &'a Inventory, request: Request<'_>) -> Result<(Vec<Change<'a>>, Vec<String>), Halt> {
+pub async fn plan<'a>(
+    inventory: &'a Inventory,
+    request: Request<'_>,
+) -> Result<(Vec<Change<'a>>, Vec<String>), Halt> {
     let (client, namespace) = (&inventory.client, inventory.client.default_namespace());
     let from = request.from_namespace.unwrap_or(namespace);
     let mut by_claim = BTreeMap::<String, Vec<_>>::new();
     for (volume, record) in find(inventory, request.origin, from)? {
-        let Some(owner) = record.claim.as_ref().filter(|_| volume.is_released() || volume.reserved_for().is_some())
+        let Some(owner) = record
+            .claim
+            .as_ref()
+            .filter(|_| volume.is_released() || volume.reserved_for().is_some())
         else {
             continue;
         };
         if owner.namespace != from {
-            let advice = format!("pass -n {0}, or --from-namespace {0} to move its data", owner.namespace);
-            return Err(Halt::Refused(format!("pv/{} came from another namespace: {advice}", volume.name)));
+            let advice = format!(
+                "pass -n {0}, or --from-namespace {0} to move its data",
+                owner.namespace
+            );
+            return Err(Halt::Refused(format!(
+                "pv/{} came from another namespace: {advice}",
+                volume.name
+            )));
         }
         let name = match (request.origin, request.to) {
-            (Origin::Set(old), Some(new)) => {
-                split_claim_name(&owner.name, old).map(|(template, ordinal)| claim_name(template, new, ordinal))
-            }
+            (Origin::Set(old), Some(new)) => split_claim_name(&owner.name, old)
+                .map(|(template, ordinal)| claim_name(template, new, ordinal)),
             (_, to) => to.map(str::to_owned),
         };
-        by_claim.entry(name.unwrap_or_else(|| owner.name.clone())).or_default().push((volume, record));
+        by_claim
+            .entry(name.unwrap_or_else(|| owner.name.clone()))
+            .or_default()
+            .push((volume, record));
     }
     if by_claim.is_empty() {
-        return Err(Halt::Refused(format!("there is no Released volume {}", describe(request.origin, from))));
+        return Err(Halt::Refused(format!(
+            "there is no Released volume {}",
+            describe(request.origin, from)
+        )));
     }
     let target = required(Api::<Namespace>::all(client.clone()).get(namespace)).await?;
     let (mut changes, mut warnings) = (Vec::new(), Vec::new());
     if let Origin::Set(old) = request.origin {
         let new = request.to.unwrap_or(old);
-        let set = required(Api::<StatefulSet>::default_namespaced(client.clone()).get_opt(new)).await?;
-        let replicas = set.map(|set| Set::from(&set).replicas()).or(request.replicas);
-        let names = by_claim.keys().filter_map(|name| split_claim_name(name, new));
-        let found = names.map(|(_, ordinal)| ordinal).collect::<BTreeSet<_>>().len();
-        warnings.extend(compare_replicas(found, by_claim.values().flatten().map(|(_, record)| record), new, replicas));
+        let set =
+            required(Api::<StatefulSet>::default_namespaced(client.clone()).get_opt(new)).await?;
+        let replicas = set
+            .map(|set| Set::from(&set).replicas())
+            .or(request.replicas);
+        let names = by_claim
+            .keys()
+            .filter_map(|name| split_claim_name(name, new));
+        let found = names
+            .map(|(_, ordinal)| ordinal)
+            .collect::<BTreeSet<_>>()
+            .len();
+        warnings.extend(compare_replicas(
+            found,
+            by_claim.values().flatten().map(|(_, record)| record),
+            new,
+            replicas,
+        ));
     }
     for (name, mut candidates) in by_claim {
-        if candidates.iter().any(|(volume, _)| volume.reserved_for().is_some()) {
+        if candidates
+            .iter()
+            .any(|(volume, _)| volume.reserved_for().is_some())
+        {
             candidates.retain(|(volume, _)| volume.reserved_for().is_some());
         }
         let key = inventory.key(&name);
         let [(volume, record)] = <[_; 1]>::try_from(candidates).map_err(|several| {
-            let each: Vec<_> =
-                several.iter().map(|(volume, record)| format!("pv/{} (since {})", volume.name, record.since)).collect();
-            Halt::Refused(format!("{} could each be {key}; reattach the right one by its own name", each.join(" and ")))
+            let each: Vec<_> = several
+                .iter()
+                .map(|(volume, record)| format!("pv/{} (since {})", volume.name, record.since))
+                .collect();
+            Halt::Refused(format!(
+                "{} could each be {key}; reattach the right one by its own name",
+                each.join(" and ")
+            ))
         })?;
         inventory.holder(&key, |name| name == volume.name)?;
-        if inventory.claims.get(&key).is_some_and(|claim| !volume.is_enough_for(&claim.requirements)) {
+        if inventory
+            .claims
+            .get(&key)
+            .is_some_and(|claim| !volume.is_enough_for(&claim.requirements))
+        {
             return Err(Halt::Refused(format!(
                 "pv/{} lacks the size or modes that the claim {key} asks for",
                 volume.name
             )));
         }
         if volume.reserved_for() == Some(&key) {
-            changes.push(Change::new(volume, format_args!("already reserved for {key}"), None));
+            changes.push(Change::new(
+                volume,
+                format_args!("already reserved for {key}"),
+                None,
+            ));
             continue;
         }
         if record.state != Standing::Reserved {
-            warnings.push(format!("pv/{} may hold older data than the other replicas had.", volume.name));
+            warnings.push(format!(
+                "pv/{} may hold older data than the other replicas had.",
+                volume.name
+            ));
         }
-        let patch = insist_on_keeping(volume, record.reserve(volume, &key, target.uid().unwrap_or_default(), now()));
-        changes.push(Change::new(volume, format_args!("reserve it for {key}"), Some(patch)));
+        let patch = insist_on_keeping(
+            volume,
+            record.reserve(volume, &key, target.uid().unwrap_or_default(), now()),
+        );
+        changes.push(Change::new(
+            volume,
+            format_args!("reserve it for {key}"),
+            Some(patch),
+        ));
     }
     Ok((changes, warnings))
 }
@@ -133,16 +204,21 @@ fn compare_replicas<'a>(
     set: &str,
     replicas: Option<i32>,
 ) -> Option<String> {
-    let had = records.max_by_key(|record| record.since).and_then(|record| record.set.as_ref()).map(|set| set.replicas);
+    let had = records
+        .max_by_key(|record| record.since)
+        .and_then(|record| record.set.as_ref())
+        .map(|set| set.replicas);
     let differs = |count: i32| usize::try_from(count) != Ok(found);
     match (replicas, had) {
-        (Some(replicas), _) if differs(replicas) => {
-            Some(format!("the number of replicas differs: there are volumes for {found}, and {set} has {replicas}."))
-        }
-        (_, Some(had)) if differs(had) => {
-            Some(format!("the number of replicas differs: there are volumes for {found}, and their set had {had}."))
-        }
-        (None, _) => Some(format!("there are volumes for {found} replicas, so give {set} that many.")),
+        (Some(replicas), _) if differs(replicas) => Some(format!(
+            "the number of replicas differs: there are volumes for {found}, and {set} has {replicas}."
+        )),
+        (_, Some(had)) if differs(had) => Some(format!(
+            "the number of replicas differs: there are volumes for {found}, and their set had {had}."
+        )),
+        (None, _) => Some(format!(
+            "there are volumes for {found} replicas, so give {set} that many."
+        )),
         _ => None,
     }
 }
@@ -155,8 +231,13 @@ pub fn plan_release<'a, 'o>(
     for origin in origins {
         // A name stands for a volume only beyond doubt, and not once that has been promised to another claim.
         let is_meant = |(volume, record): &(&Pv, Record)| {
-            let owner = record.claim.as_ref().map(|owner| (&owner.namespace, &owner.name));
-            let has_moved = volume.reserved_for().is_some_and(|key| Some((&key.namespace, &key.name)) != owner);
+            let owner = record
+                .claim
+                .as_ref()
+                .map(|owner| (&owner.namespace, &owner.name));
+            let has_moved = volume
+                .reserved_for()
+                .is_some_and(|key| Some((&key.namespace, &key.name)) != owner);
             volume.kept.is_some()
                 && match origin {
                     Origin::Volume(_) => true,
@@ -164,18 +245,30 @@ pub fn plan_release<'a, 'o>(
                     Origin::Set(_) => !has_moved && record.set.is_some(),
                 }
         };
-        let found: Vec<_> = find(inventory, origin, namespace)?.into_iter().filter(is_meant).collect();
+        let found: Vec<_> = find(inventory, origin, namespace)?
+            .into_iter()
+            .filter(is_meant)
+            .collect();
         if found.is_empty() {
-            return Err(Halt::Refused(format!("there is no kept volume {}", describe(origin, namespace))));
+            return Err(Halt::Refused(format!(
+                "there is no kept volume {}",
+                describe(origin, namespace)
+            )));
         }
-        kept.extend(found.into_iter().map(|(volume, record)| (&volume.name, (volume, record))));
+        kept.extend(
+            found
+                .into_iter()
+                .map(|(volume, record)| (&volume.name, (volume, record))),
+        );
     }
     let change = |(volume, record): (&'a Pv, Record)| {
         let size = quantity::format(volume.capacity.unwrap_or_default());
-        let data = record
-            .claim
-            .as_ref()
-            .map(|owner| format!("the {size} volume and the data of {}/{}", owner.namespace, owner.name));
+        let data = record.claim.as_ref().map(|owner| {
+            format!(
+                "the {size} volume and the data of {}/{}",
+                owner.namespace, owner.name
+            )
+        });
         let effect = match (record.former_policy.as_str(), data) {
             ("Retain", _) | (_, None) => "nothing is deleted now".to_owned(),
             (_, Some(data)) if volume.is_released() || volume.reserved_for().is_some() => {
@@ -183,9 +276,14 @@ pub fn plan_release<'a, 'o>(
             }
             (_, Some(data)) => format!("deleting its claim will then delete {data}"),
         };
-        let reservation =
-            volume.reserved_for().map(|key| format!("drop its reservation for {key}, and ")).unwrap_or_default();
-        let what = format!("{reservation}set its reclaim policy back to {}; {effect}", record.former_policy);
+        let reservation = volume
+            .reserved_for()
+            .map(|key| format!("drop its reservation for {key}, and "))
+            .unwrap_or_default();
+        let what = format!(
+            "{reservation}set its reclaim policy back to {}; {effect}",
+            record.former_policy
+        );
         let mut patch = record.give_back(volume, now());
         // Or its class would have it kept again.
         patch["metadata"]["annotations"][KEEP] = json!("false");

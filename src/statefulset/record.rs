@@ -62,7 +62,9 @@ pub struct Membership {
 
 impl Record {
     pub fn parse(text: &str) -> Option<Self> {
-        serde_json::from_str(text).ok().filter(|record: &Self| record.version == VERSION)
+        serde_json::from_str(text)
+            .ok()
+            .filter(|record: &Self| record.version == VERSION)
     }
 
     /// The volume's own, or a first one.
@@ -77,30 +79,55 @@ impl Record {
             namespace_uid: None,
         };
         let mut record = volume.record().cloned().unwrap_or_else(first);
-        if let Some((key, Some(uid))) = volume.claim.as_ref().filter(|_| volume.reserved_for().is_none())
+        if let Some((key, Some(uid))) = volume
+            .claim
+            .as_ref()
+            .filter(|_| volume.reserved_for().is_none())
             && record.claim.as_ref().is_none_or(|owner| owner.uid != *uid)
         {
-            let claim = Some(Owner { namespace: key.namespace.clone(), name: key.name.clone(), uid: uid.clone() });
-            record = Self { claim, former_policy: record.former_policy, ..first() };
+            let claim = Some(Owner {
+                namespace: key.namespace.clone(),
+                name: key.name.clone(),
+                uid: uid.clone(),
+            });
+            record = Self {
+                claim,
+                former_policy: record.former_policy,
+                ..first()
+            };
         }
         record
     }
 
     pub fn in_state(self, state: Standing, now: Timestamp) -> Self {
-        Self { since: if state == self.state { self.since } else { now }, state, ..self }
+        Self {
+            since: if state == self.state { self.since } else { now },
+            state,
+            ..self
+        }
     }
 
     /// Stores this record, and retains the volume.
     pub fn store(&self, volume: &Pv) -> Value {
         let mut patch = guard(&volume.uid, &volume.version);
-        patch["metadata"]["annotations"] = json!({ KEPT: serde_json::to_string(self).ok(), PINNED: null });
+        patch["metadata"]["annotations"] =
+            json!({ KEPT: serde_json::to_string(self).ok(), PINNED: null });
         patch["spec"]["persistentVolumeReclaimPolicy"] = json!("Retain");
         patch
     }
 
-    pub fn reserve(self, volume: &Pv, claim: &ClaimKey, namespace_uid: String, now: Timestamp) -> Value {
-        let mut patch =
-            Self { namespace_uid: Some(namespace_uid), ..self.in_state(Standing::Reserved, now) }.store(volume);
+    pub fn reserve(
+        self,
+        volume: &Pv,
+        claim: &ClaimKey,
+        namespace_uid: String,
+        now: Timestamp,
+    ) -> Value {
+        let mut patch = Self {
+            namespace_uid: Some(namespace_uid),
+            ..self.in_state(Standing::Reserved, now)
+        }
+        .store(volume);
         patch["spec"]["claimRef"] = claim_ref(claim, None);
         // With this mark, Kubernetes would free the volume if the claim were bound to another.
         patch["metadata"]["annotations"]["pv.kubernetes.io/bound-by-controller"] = Value::Null;
@@ -129,14 +156,22 @@ impl Record {
     /// `None` unless the volume is reserved with data in it.
     fn former_claim(&self, volume: &Pv) -> Option<Value> {
         let owner = volume.reserved_for().and(self.claim.as_ref())?;
-        let key = ClaimKey { namespace: owner.namespace.clone(), name: owner.name.clone() };
+        let key = ClaimKey {
+            namespace: owner.namespace.clone(),
+            name: owner.name.clone(),
+        };
         Some(claim_ref(&key, Some(&owner.uid)))
     }
 }
 
 /// For a command's patch. Under a `false`, its own or its class's, the controller would give the volume back at once.
 pub fn insist_on_keeping(volume: &Pv, mut patch: Value) -> Value {
-    if volume.kept.is_none() || volume.keep.as_deref().is_some_and(|text| values::switch(text) == Ok(false)) {
+    if volume.kept.is_none()
+        || volume
+            .keep
+            .as_deref()
+            .is_some_and(|text| values::switch(text) == Ok(false))
+    {
         patch["metadata"]["annotations"][KEEP] = json!("true");
     }
     patch
@@ -162,7 +197,10 @@ mod tests {
     #[test]
     fn version_1_stays_readable_and_a_later_one_is_not_guessed_at() {
         let stored = r#"{"version":1,"formerPolicy":"Delete","state":"SetDeleted","since":"2026-01-02T03:04:05Z","claim":{"namespace":"db","name":"data-pg-0","uid":"a"},"set":{"name":"pg","uid":"b","replicas":3},"namespaceUid":"c"}"#;
-        assert_eq!(serde_json::to_string(&Record::parse(stored).unwrap()).unwrap(), stored);
+        assert_eq!(
+            serde_json::to_string(&Record::parse(stored).unwrap()).unwrap(),
+            stored
+        );
         assert_eq!(Record::parse(&stored.replace(":1,", ":2,")), None);
     }
 }

@@ -67,21 +67,41 @@ pub struct Machine {
 pub type Update = Box<dyn FnOnce(&mut Snapshot) + Send>;
 
 pub fn updates(client: &Client) -> impl Stream<Item = Update> + use<> {
-    fn follow<K>(client: &Client, apply: fn(&mut Snapshot, Event<K>)) -> futures::stream::BoxStream<'static, Update>
+    fn follow<K>(
+        client: &Client,
+        apply: fn(&mut Snapshot, Event<K>),
+    ) -> futures::stream::BoxStream<'static, Update>
     where
-        K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
+        K: kube::Resource<DynamicType = ()>
+            + Clone
+            + serde::de::DeserializeOwned
+            + std::fmt::Debug
+            + Send
+            + 'static,
     {
         let events = cluster::watch(Api::<K>::all(client.clone()), Config::default());
-        events.map(move |event| Box::new(move |snapshot: &mut Snapshot| apply(snapshot, event)) as Update).boxed()
+        events
+            .map(move |event| {
+                Box::new(move |snapshot: &mut Snapshot| apply(snapshot, event)) as Update
+            })
+            .boxed()
     }
     select_all([
         follow(client, Snapshot::volume_changed),
         follow(client, Snapshot::claim_changed),
         follow(client, Snapshot::set_changed),
-        follow(client, |snapshot, event| snapshot.classes.apply(event, class)),
-        follow(client, |snapshot, event| snapshot.namespaces.apply(event, namespace)),
-        follow(client, |snapshot, event| snapshot.nodes.apply(event, machine)),
-        follow(client, |snapshot, event| snapshot.autoscalers.apply(event, autoscaler)),
+        follow(client, |snapshot, event| {
+            snapshot.classes.apply(event, class)
+        }),
+        follow(client, |snapshot, event| {
+            snapshot.namespaces.apply(event, namespace)
+        }),
+        follow(client, |snapshot, event| {
+            snapshot.nodes.apply(event, machine)
+        }),
+        follow(client, |snapshot, event| {
+            snapshot.autoscalers.apply(event, autoscaler)
+        }),
     ])
 }
 
@@ -91,7 +111,10 @@ fn key(object: &impl ResourceExt) -> SetKey {
 
 fn class(class: StorageClass) -> (String, Class) {
     let slim = Class {
-        keep: class.annotations().get(KEEP).map(|text| printable(text, 64)),
+        keep: class
+            .annotations()
+            .get(KEEP)
+            .map(|text| printable(text, 64)),
         provisions: class.provisioner != "kubernetes.io/no-provisioner",
         is_default: class
             .annotations()
@@ -102,24 +125,44 @@ fn class(class: StorageClass) -> (String, Class) {
 }
 
 fn namespace(namespace: Namespace) -> (String, Option<String>) {
-    (namespace.name_any(), namespace.uid().filter(|_| namespace.metadata.deletion_timestamp.is_none()))
+    (
+        namespace.name_any(),
+        namespace
+            .uid()
+            .filter(|_| namespace.metadata.deletion_timestamp.is_none()),
+    )
 }
 
 fn machine(mut node: Node) -> (String, Machine) {
     let status = node.status.take().unwrap_or_default();
-    let is_ready =
-        status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let is_ready = status
+        .conditions
+        .iter()
+        .flatten()
+        .any(|condition| condition.type_ == "Ready" && condition.status == "True");
     let slim = Machine {
         labels: node.labels().clone(),
-        is_schedulable: is_ready && node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true),
-        millicores: status.allocatable.and_then(|all| quantity::parse_scaled(&all.get("cpu")?.0, 3)).unwrap_or(0),
+        is_schedulable: is_ready
+            && node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true),
+        millicores: status
+            .allocatable
+            .and_then(|all| quantity::parse_scaled(&all.get("cpu")?.0, 3))
+            .unwrap_or(0),
     };
     (node.name_any(), slim)
 }
 
 fn autoscaler(autoscaler: HorizontalPodAutoscaler) -> (SetKey, Option<SetKey>) {
-    let (own, target) = (key(&autoscaler), autoscaler.spec.map(|spec| spec.scale_target_ref));
-    (own.clone(), target.filter(|target| target.kind == "StatefulSet").map(|target| (own.0, target.name)))
+    let (own, target) = (
+        key(&autoscaler),
+        autoscaler.spec.map(|spec| spec.scale_target_ref),
+    );
+    (
+        own.clone(),
+        target
+            .filter(|target| target.kind == "StatefulSet")
+            .map(|target| (own.0, target.name)),
+    )
 }
 
 impl Snapshot {
@@ -137,7 +180,8 @@ impl Snapshot {
         if let Event::Apply(volume) | Event::InitApply(volume) = &event {
             self.note_release(&volume.clone().into());
         }
-        self.volumes.apply(event, |volume| (volume.name_any(), volume.into()));
+        self.volumes
+            .apply(event, |volume| (volume.name_any(), volume.into()));
     }
 
     pub fn note_release(&mut self, volume: &Pv) {
@@ -155,7 +199,8 @@ impl Snapshot {
         }
         if let Event::Delete(claim) = &event {
             let (_, claim) = Pvc::keyed(claim.clone());
-            self.gone_claims.insert(claim.uid.clone(), (claim, Instant::now()));
+            self.gone_claims
+                .insert(claim.uid.clone(), (claim, Instant::now()));
         }
         self.claims.apply(event, Pvc::keyed);
     }
@@ -173,7 +218,9 @@ impl Snapshot {
             Event::InitDone => None,
         };
         if let Some(set) = gone.map(Set::from) {
-            self.gone_sets.entry(set.uid.clone()).or_insert((set, Instant::now()));
+            self.gone_sets
+                .entry(set.uid.clone())
+                .or_insert((set, Instant::now()));
         }
         self.sets.apply(event, |set| (key(&set), Set::from(&set)));
     }
@@ -190,8 +237,10 @@ impl Snapshot {
     pub fn set_of(&self, claim: &ClaimKey) -> Option<(&Set, i32)> {
         let (stem, _) = claim.name.rsplit_once('-')?;
         let names = stem.match_indices('-').map(|(index, _)| &stem[index + 1..]);
-        let sets = names.filter_map(|name| self.sets.get(&(claim.namespace.clone(), name.to_owned())));
-        sets.filter(|set| !set.is_deleting).find_map(|set| Some((set, set.ordinal_of(claim)?)))
+        let sets =
+            names.filter_map(|name| self.sets.get(&(claim.namespace.clone(), name.to_owned())));
+        sets.filter(|set| !set.is_deleting)
+            .find_map(|set| Some((set, set.ordinal_of(claim)?)))
     }
 
     /// `None` if it is gone or going.

@@ -22,7 +22,10 @@ impl Health {
     const WEDGED_AFTER: Duration = Duration::from_secs(30);
 
     pub fn new() -> Self {
-        Self { last_beat: Arc::new(Mutex::new(Instant::now())), ready: Arc::default() }
+        Self {
+            last_beat: Arc::new(Mutex::new(Instant::now())),
+            ready: Arc::default(),
+        }
     }
 
     pub fn beat(&self) {

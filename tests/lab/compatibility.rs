@@ -4,9 +4,11 @@ use crate::harness::cluster::Cluster;
 
 /// Puts the released binary in this build's place, for the one daemon that `script` starts.
 fn start_released(cluster: &Cluster, script: &str) {
-    let binary =
-        std::env::var("VOLGROW_RELEASED_BINARY").expect("VOLGROW_RELEASED_BINARY is not set: run tests/compatibility");
-    cluster.sh(&format!("mkdir -p released; ln -sf {binary} released/volgrow; PATH=$PWD/released:$PATH; {script}"));
+    let binary = std::env::var("VOLGROW_RELEASED_BINARY")
+        .expect("VOLGROW_RELEASED_BINARY is not set: run tests/compatibility");
+    cluster.sh(&format!(
+        "mkdir -p released; ln -sf {binary} released/volgrow; PATH=$PWD/released:$PATH; {script}"
+    ));
 }
 
 fn with_volume() -> Cluster {
@@ -17,8 +19,13 @@ fn with_volume() -> Cluster {
 }
 
 fn coordinator(cluster: &Cluster) -> String {
-    let flags = format!("--insecure-loopback --listen {} --admin-listen 127.0.0.1:0", cluster.coordinator);
-    format!("KUBECONFIG=plane/coordinator.kubeconfig start coordinator exec volgrow coordinator {flags}")
+    let flags = format!(
+        "--insecure-loopback --listen {} --admin-listen 127.0.0.1:0",
+        cluster.coordinator
+    );
+    format!(
+        "KUBECONFIG=plane/coordinator.kubeconfig start coordinator exec volgrow coordinator {flags}"
+    )
 }
 
 fn approve_and_follow(cluster: &Cluster) {

@@ -23,7 +23,10 @@ fn install(cluster: &Cluster) -> Lab {
         start scheduler exec kube-scheduler --kubeconfig plane/kubeconfig --leader-elect=false --secure-port=0
         helm install volgrow {REPOSITORY}/deploy/chart -n volgrow --create-namespace --set image.tag=test,networkPolicy.enabled=true,agent.rescanInterval=0,statefulsetController.enabled=true"
     ));
-    assert!(notes.contains("kubectl annotate storageclass NAME volgrow.io/mode=auto"), "{notes}");
+    assert!(
+        notes.contains("kubectl annotate storageclass NAME volgrow.io/mode=auto"),
+        "{notes}"
+    );
 
     cluster.sh(&format!(
         "mkdir -p payload/usr/bin; cp $VOLGROW_IMAGES/*.tar plane/ca.crt payload/
@@ -36,7 +39,9 @@ fn install(cluster: &Cluster) -> Lab {
         cluster.kubectl("-n volgrow get service volgrow-coordinator -o jsonpath={.spec.clusterIP}")
     ));
     await_volgrow(cluster);
-    node.sh("for log in /var/log/pods/volgrow_*/*/0.log; do ln -s $log $(basename ${log%/*}).log; done");
+    node.sh(
+        "for log in /var/log/pods/volgrow_*/*/0.log; do ln -s $log $(basename ${log%/*}).log; done",
+    );
     node.until("grep ' connected' agent.log");
     node
 }
@@ -56,7 +61,10 @@ fn pv(cluster: &Cluster, name: &str, path: &str, filesystem: &str) -> Value {
 }
 
 fn claim(cluster: &Cluster, name: &str, path: &str, filesystem: &str) {
-    cluster.apply([pv(cluster, name, path, filesystem), cluster.claim_object(name)]);
+    cluster.apply([
+        pv(cluster, name, path, filesystem),
+        cluster.claim_object(name),
+    ]);
 }
 
 /// Writes to its volumes, and ends at the first error.
@@ -65,7 +73,10 @@ fn writer_spec(volumes: &[&str]) -> Value {
         "trap exit TERM; while :; do for volume in {}; do head -c 65536 /dev/urandom | dd of=/$volume/data conv=fsync status=none; done; sleep 1; done",
         volumes.join(" ")
     );
-    let mounts: Vec<_> = volumes.iter().map(|name| json!({ "name": name, "mountPath": format!("/{name}") })).collect();
+    let mounts: Vec<_> = volumes
+        .iter()
+        .map(|name| json!({ "name": name, "mountPath": format!("/{name}") }))
+        .collect();
     json!({
         "securityContext": { "runAsNonRoot": true, "fsGroup": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
         "containers": [{
@@ -77,8 +88,9 @@ fn writer_spec(volumes: &[&str]) -> Value {
 
 fn writer() -> Value {
     let (volumes, mut spec) = (["gpt", "lvm"], writer_spec(&["gpt", "lvm"]));
-    spec["volumes"] =
-        json!(volumes.map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } })));
+    spec["volumes"] = json!(
+        volumes.map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } }))
+    );
     json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "writer" }, "spec": spec })
 }
 
@@ -89,7 +101,11 @@ fn a_statefulset_is_resized_and_keeps_its_pods(cluster: &Cluster, node: &Lab) {
     let mut set = cluster.set_object("db", 2);
     set["spec"]["template"]["spec"] = writer_spec(&["data"]);
     set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({ "whenDeleted": "Delete" });
-    cluster.apply([pv(cluster, "one", "/dev/sets/one", "ext4"), pv(cluster, "two", "/dev/sets/two", "ext4"), set]);
+    cluster.apply([
+        pv(cluster, "one", "/dev/sets/one", "ext4"),
+        pv(cluster, "two", "/dev/sets/two", "ext4"),
+        set,
+    ]);
     let rollout = || cluster.kubectl("rollout status --timeout 400s statefulset/db");
     let identities = || {
         cluster.kubectl("get pods,pvc -l app=db -o 'jsonpath={..metadata.uid} {..restartCount} {..deletionTimestamp}'")
@@ -98,24 +114,36 @@ fn a_statefulset_is_resized_and_keeps_its_pods(cluster: &Cluster, node: &Lab) {
     let before = identities();
     println!(
         "{}",
-        cluster.sh(&format!("{KUBECTL}; kubectl volgrow resize -n localhost statefulset/db 2Gi --yes --wait"))
+        cluster.sh(&format!(
+            "{KUBECTL}; kubectl volgrow resize -n localhost statefulset/db 2Gi --yes --wait"
+        ))
     );
     rollout();
     linger(15);
     assert_eq!(identities(), before);
     assert_eq!(
-        cluster.kubectl("get statefulset db -o 'jsonpath={..requests.storage} {.status.readyReplicas}'"),
+        cluster.kubectl(
+            "get statefulset db -o 'jsonpath={..requests.storage} {.status.readyReplicas}'"
+        ),
         "2Gi 2"
     );
     for pod in ["db-0", "db-1"] {
         assert!(
-            cluster.kubectl(&format!("exec {pod} -- df -m --output=size /data | tail -n 1")).parse::<u64>().unwrap()
+            cluster
+                .kubectl(&format!(
+                    "exec {pod} -- df -m --output=size /data | tail -n 1"
+                ))
+                .parse::<u64>()
+                .unwrap()
                 > 1900
         );
     }
     cluster.kubectl("delete statefulset db");
     eventually("the claims to go with the new set", || {
-        cluster.kubectl("get pvc -l app=db -o name").is_empty().then_some(())
+        cluster
+            .kubectl("get pvc -l app=db -o name")
+            .is_empty()
+            .then_some(())
     });
 }
 
@@ -124,14 +152,22 @@ fn a_statefulset_is_resized_and_keeps_its_pods(cluster: &Cluster, node: &Lab) {
 fn volumes_grow_under_a_pod_that_never_notices() {
     let cluster = Cluster::for_a_kubelet();
     let node = install(&cluster);
-    for (name, attachment) in [("gpt", Attachment::Virtio), ("lvm", Attachment::Silent), ("asked", Attachment::Silent)]
-    {
+    for (name, attachment) in [
+        ("gpt", Attachment::Virtio),
+        ("lvm", Attachment::Silent),
+        ("asked", Attachment::Silent),
+    ] {
         node.plug(name, GIB, attachment);
     }
     node.sh("partition gpt 'label: gpt' ,; udevadm settle; format gpt1 ext4
         group vg lvm; lvcreate -qq -l 100%FREE -n data vg; format /dev/vg/data xfs
         format asked ext4 -E nodiscard,lazy_itable_init=0,lazy_journal_init=0; mounted asked /mnt/asked");
-    claim(&cluster, "gpt", &node.sh("ls /dev/disk/by-id/virtio-volgrow*-part1"), "ext4");
+    claim(
+        &cluster,
+        "gpt",
+        &node.sh("ls /dev/disk/by-id/virtio-volgrow*-part1"),
+        "ext4",
+    );
     claim(&cluster, "lvm", "/dev/vg/data", "xfs");
     claim(&cluster, "asked", "/mnt/asked", "ext4");
     cluster.sh(&format!("{KUBECTL}; start claims exec kubectl -n localhost get pvc gpt --watch -o json; start claims2 exec kubectl -n localhost get pvc lvm --watch -o json"));
@@ -141,9 +177,18 @@ fn volumes_grow_under_a_pod_that_never_notices() {
         cluster.kubectl("get pod writer -o 'jsonpath={.metadata.uid} {.status.containerStatuses[0].restartCount} {.status.containerStatuses[0].ready}'")
     };
     let df = |volume: &str| {
-        cluster.kubectl(&format!("exec writer -- df -B1 --output=size /{volume} | tail -n 1")).parse::<u64>().unwrap()
+        cluster
+            .kubectl(&format!(
+                "exec writer -- df -B1 --output=size /{volume} | tail -n 1"
+            ))
+            .parse::<u64>()
+            .unwrap()
     };
-    let plugin = |arguments: &str| cluster.sh(&format!("{KUBECTL}; kubectl volgrow {arguments} -n localhost"));
+    let plugin = |arguments: &str| {
+        cluster.sh(&format!(
+            "{KUBECTL}; kubectl volgrow {arguments} -n localhost"
+        ))
+    };
     let before = identity();
     assert!(before.ends_with(" 0 true"), "{before}");
 
@@ -152,7 +197,10 @@ fn volumes_grow_under_a_pod_that_never_notices() {
     cluster.until_pv("gpt", "/volgrow/phase", "AwaitingApproval");
     assert!(df("gpt") < GIB);
     let described = plugin("describe pvc/gpt");
-    assert!(described.contains("GPT partition") && described.contains("serial volgrow0001"), "{described}");
+    assert!(
+        described.contains("GPT partition") && described.contains("serial volgrow0001"),
+        "{described}"
+    );
     println!("{described}\n{}", plugin("approve pvc/gpt --yes"));
     cluster.until_capacity("gpt", "2Gi");
 
@@ -177,7 +225,13 @@ fn volumes_grow_under_a_pod_that_never_notices() {
     cluster.until_capacity("asked", "3Gi");
     let status = plugin("status");
     println!("{status}");
-    assert_eq!(status.lines().filter(|line| line.contains('%') && line.contains("Ready")).count(), 3);
+    assert_eq!(
+        status
+            .lines()
+            .filter(|line| line.contains('%') && line.contains("Ready"))
+            .count(),
+        3
+    );
 
     // By now the kubelet has had several syncs in which to react.
     linger(30);
@@ -190,17 +244,23 @@ fn volumes_grow_under_a_pod_that_never_notices() {
             && !seen.contains("FileSystemResizePending"),
         "{seen}"
     );
-    assert_eq!(cluster.kubectl("-n volgrow get pods -o 'jsonpath={..restartCount}'"), "0 0 0");
+    assert_eq!(
+        cluster.kubectl("-n volgrow get pods -o 'jsonpath={..restartCount}'"),
+        "0 0 0"
+    );
 
     cluster.kubectl("delete pod writer --timeout 200s");
-    eventually("the kubelet to unmount", || (node.try_sh("grep local-volume /proc/mounts").code != 0).then_some(()));
+    eventually("the kubelet to unmount", || {
+        (node.try_sh("grep local-volume /proc/mounts").code != 0).then_some(())
+    });
     // Both need the device to be free in every namespace, the agent's too.
     node.sh("e2fsck -fn gpt1; xfs_repair -n /dev/vg/data; vgchange -an vg");
     cluster.until_pv("gpt", "/volgrow/reason", "NotMounted");
 
     a_statefulset_is_resized_and_keeps_its_pods(&cluster, &node);
 
-    let certificate = || cluster.get("api/v1/namespaces/volgrow/secrets/volgrow-tls")["data"].take();
+    let certificate =
+        || cluster.get("api/v1/namespaces/volgrow/secrets/volgrow-tls")["data"].take();
     let issued = certificate();
     cluster.sh(&format!(
         "{KUBECTL}; helm upgrade volgrow {REPOSITORY}/deploy/chart -n volgrow --reuse-values --set maxMode=off"

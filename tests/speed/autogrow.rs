@@ -18,8 +18,15 @@ const WRITER: &str = r#"start=${EPOCHREALTIME/./}
 
 /// Microseconds from `since` to the first line that says `what` after line `skipped` of the agent's log.
 fn logged(guest: &Lab, skipped: u64, what: &str, since: u64) -> Duration {
-    let line = format!("grep -m 1 '{what}' < <(timeout 120 tail -n +{} -f agent.log)", skipped + 1);
-    Duration::from_micros(guest.number(&format!("date -d $({line} | cut -d' ' -f1) +%s%6N")).saturating_sub(since))
+    let line = format!(
+        "grep -m 1 '{what}' < <(timeout 120 tail -n +{} -f agent.log)",
+        skipped + 1
+    );
+    Duration::from_micros(
+        guest
+            .number(&format!("date -d $({line} | cut -d' ' -f1) +%s%6N"))
+            .saturating_sub(since),
+    )
 }
 
 pub fn run() {
@@ -36,22 +43,34 @@ pub fn run() {
 
     for name in ["ext4", "xfs"] {
         let written = guest.try_sh(&format!("mount={name}; {WRITER}"));
-        let outcome = if written.code == 0 { format!("{}, no ENOSPC", written.stdout.trim()) } else { written.stderr };
+        let outcome = if written.code == 0 {
+            format!("{}, no ENOSPC", written.stdout.trim())
+        } else {
+            written.stderr
+        };
         let growths = guest.sh(&format!("sync; grep -c '{name}\".*grew from' agent.log"));
         println!(
             "  a writer that would fill 512 MiB of {name} in 20 s: {outcome}; {growths} growths, to {} MiB",
             guest.size(&format!("/dev/vg/{name}")) >> 20
         );
     }
-    let mut series = [("decided", "running short"), ("first step begun", "starting step"), ("new space", "grew from")]
-        .map(|names| (names, Series::default()));
+    let mut series = [
+        ("decided", "running short"),
+        ("first step begun", "starting step"),
+        ("new space", "grew from"),
+    ]
+    .map(|names| (names, Series::default()));
     for _ in 0..7 {
         // Near the threshold, and so long after the last round that getting there counts as no trend.
         guest.sh("sleep 25; fill jump 12; sleep 3");
         let skipped = guest.number("wc -l <agent.log");
         let crossed = guest.number(&format!("size=$(($(df_bytes jump) / 25)); sleep 0.{}; now=${{EPOCHREALTIME/./}}; fallocate -l $size jump/$now; echo $now", fastrand::u8(10..99)));
-        series.iter_mut().for_each(|((_, what), times)| times.push(logged(&guest, skipped, what, crossed)));
+        series
+            .iter_mut()
+            .for_each(|((_, what), times)| times.push(logged(&guest, skipped, what, crossed)));
     }
     println!("  from the start of a write that crosses the threshold:");
-    series.iter().for_each(|((name, _), times)| _ = times.print(name));
+    series
+        .iter()
+        .for_each(|((name, _), times)| _ = times.print(name));
 }

@@ -27,9 +27,17 @@ fn main() {
     if !arguments.iter().any(|argument| argument == "--run") {
         return println!("The benchmark needs root and loop devices: run tests/bench.");
     }
-    let (wanted, names): (Vec<_>, _) =
-        (arguments.iter().filter(|word| !word.starts_with('-')).collect(), PARTS.map(|(name, _)| name));
-    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}");
+    let (wanted, names): (Vec<_>, _) = (
+        arguments
+            .iter()
+            .filter(|word| !word.starts_with('-'))
+            .collect(),
+        PARTS.map(|(name, _)| name),
+    );
+    assert!(
+        wanted.iter().all(|name| names.contains(&name.as_str())),
+        "the parts are {names:?}"
+    );
     for (name, run) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|word| *word == name) {
             print!("\n{name}: ");

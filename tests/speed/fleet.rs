@@ -41,7 +41,12 @@ struct Agent {
 }
 
 fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis().try_into().unwrap()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_millis()
+        .try_into()
+        .unwrap()
 }
 
 fn sizes(disk: &str, bytes: u64) -> Option<v1::Sizes> {
@@ -59,32 +64,56 @@ fn sizes(disk: &str, bytes: u64) -> Option<v1::Sizes> {
 
 /// A node, its agent's pod and token, and its volumes, bound as the controller manager would leave them.
 async fn provision(client: &Client, cluster: &Cluster, index: usize) -> Agent {
-    let (node, post) = (format!("{}-node{index}", cluster.name), PostParams::default());
-    let labels =
-        json!({ "kubernetes.io/hostname": node, "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": "a" });
+    let (node, post) = (
+        format!("{}-node{index}", cluster.name),
+        PostParams::default(),
+    );
+    let labels = json!({ "kubernetes.io/hostname": node, "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": "a" });
     Api::<Node>::all(client.clone())
-        .create(&post, &from_value(json!({ "metadata": { "name": node, "labels": labels } })).unwrap())
+        .create(
+            &post,
+            &from_value(json!({ "metadata": { "name": node, "labels": labels } })).unwrap(),
+        )
         .await
         .unwrap();
     let spec = json!({ "nodeName": node, "serviceAccountName": "volgrow-agent", "containers": [{ "name": "agent", "image": "none" }] });
     Api::<Pod>::namespaced(client.clone(), "volgrow")
-        .create(&post, &from_value(json!({ "metadata": { "name": node }, "spec": spec })).unwrap())
+        .create(
+            &post,
+            &from_value(json!({ "metadata": { "name": node }, "spec": spec })).unwrap(),
+        )
         .await
         .unwrap();
     let wanted = json!({ "spec": { "audiences": ["volgrow.io"], "boundObjectRef": { "apiVersion": "v1", "kind": "Pod", "name": node } } });
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "volgrow");
-    let token: TokenRequest =
-        accounts.create_token_request("volgrow-agent", &post, &from_value(wanted).unwrap()).await.unwrap();
+    let token: TokenRequest = accounts
+        .create_token_request("volgrow-agent", &post, &from_value(wanted).unwrap())
+        .await
+        .unwrap();
 
-    let (claims, mut volumes) = (Api::<PersistentVolumeClaim>::namespaced(client.clone(), &cluster.name), Vec::new());
+    let (claims, mut volumes) = (
+        Api::<PersistentVolumeClaim>::namespaced(client.clone(), &cluster.name),
+        Vec::new(),
+    );
     for name in (0..VOLUMES_PER_NODE).map(|volume| format!("n{index}v{volume}")) {
-        let claim = claims.create(&post, &from_value(cluster.claim_object(&name)).unwrap()).await.unwrap();
+        let claim = claims
+            .create(&post, &from_value(cluster.claim_object(&name)).unwrap())
+            .await
+            .unwrap();
         let bound = json!({ "status": { "phase": "Bound", "capacity": { "storage": "1Gi" } } });
-        claims.patch_status(&name, &PatchParams::default(), &Patch::Merge(bound)).await.unwrap();
+        claims
+            .patch_status(&name, &PatchParams::default(), &Patch::Merge(bound))
+            .await
+            .unwrap();
         let mut pv = cluster.pv_object(&name, &name);
-        pv["spec"]["claimRef"] = json!({ "namespace": cluster.name, "name": name, "uid": claim.uid() });
-        pv["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] = json!([node]);
-        let pv = Api::<PersistentVolume>::all(client.clone()).create(&post, &from_value(pv).unwrap()).await.unwrap();
+        pv["spec"]["claimRef"] =
+            json!({ "namespace": cluster.name, "name": name, "uid": claim.uid() });
+        pv["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] =
+            json!([node]);
+        let pv = Api::<PersistentVolume>::all(client.clone())
+            .create(&post, &from_value(pv).unwrap())
+            .await
+            .unwrap();
         let hardware = v1::Hardware {
             transport: "nvme".into(),
             rotational: Some(false),
@@ -103,7 +132,11 @@ async fn provision(client: &Client, cluster: &Cluster, index: usize) -> Agent {
             ..Default::default()
         });
     }
-    Agent { node, token: token.status.unwrap().token, volumes }
+    Agent {
+        node,
+        token: token.status.unwrap().token,
+        volumes,
+    }
 }
 
 impl Agent {
@@ -138,14 +171,35 @@ impl Agent {
         grow: &mut watch::Receiver<()>,
         reported: impl FnOnce(),
     ) -> Option<()> {
-        let mut client =
-            v1::coordinator_client::CoordinatorClient::new(grpc::connect_securely(address, authority).await?);
+        let mut client = v1::coordinator_client::CoordinatorClient::new(
+            grpc::connect_securely(address, authority).await?,
+        );
         let (requests, outbox) = mpsc::channel(1);
-        let credentials = Some(v1::Credentials { token: self.token.clone(), certificate: vec![0; 400] });
-        requests.send(v1::ReportRequest { node: self.node.clone(), credentials, ..Default::default() }).await.ok()?;
-        let mut answers = client.report(ReceiverStream::new(outbox)).await.ok()?.into_inner();
+        let credentials = Some(v1::Credentials {
+            token: self.token.clone(),
+            certificate: vec![0; 400],
+        });
+        requests
+            .send(v1::ReportRequest {
+                node: self.node.clone(),
+                credentials,
+                ..Default::default()
+            })
+            .await
+            .ok()?;
+        let mut answers = client
+            .report(ReceiverStream::new(outbox))
+            .await
+            .ok()?
+            .into_inner();
         answers.message().await.ok()??;
-        requests.send(v1::ReportRequest { volumes: self.volumes.clone(), ..Default::default() }).await.ok()?;
+        requests
+            .send(v1::ReportRequest {
+                volumes: self.volumes.clone(),
+                ..Default::default()
+            })
+            .await
+            .ok()?;
         assert!(answers.message().await.ok()??.rejected.is_empty());
         reported();
         loop {
@@ -175,39 +229,70 @@ fn at_size(nodes: usize) {
     let (cluster, runtime) = (Cluster::disposable(), measure::runtime());
     cluster.control("stop-controllers");
     let client = runtime.block_on(measure::client(&cluster));
-    let agents = stream::iter(0..nodes).map(|index| provision(&client, &cluster, index)).buffer_unordered(16);
+    let agents = stream::iter(0..nodes)
+        .map(|index| provision(&client, &cluster, index))
+        .buffer_unordered(16);
     let agents: Vec<_> = runtime.block_on(agents.collect());
 
     // How many PVs have a status, and how many have grown.
     let counts = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
-    let (mut seen, counted) =
-        (watcher(Api::<PersistentVolume>::all(client), Default::default()).applied_objects().boxed(), counts.clone());
+    let (mut seen, counted) = (
+        watcher(Api::<PersistentVolume>::all(client), Default::default())
+            .applied_objects()
+            .boxed(),
+        counts.clone(),
+    );
     runtime.spawn(async move {
         let mut names = [(); 2].map(|()| std::collections::HashSet::new());
         while let Some(volume) = seen.next().await {
             let Ok(volume) = volume else { continue };
-            let has_grown = volume.spec.as_ref().unwrap().capacity.as_ref().unwrap()["storage"].0 == "2Gi";
-            for (index, holds) in
-                [volume.annotations().contains_key("volgrow.io/status"), has_grown].into_iter().enumerate()
+            let has_grown =
+                volume.spec.as_ref().unwrap().capacity.as_ref().unwrap()["storage"].0 == "2Gi";
+            for (index, holds) in [
+                volume.annotations().contains_key("volgrow.io/status"),
+                has_grown,
+            ]
+            .into_iter()
+            .enumerate()
             {
-                counted[index]
-                    .fetch_add(usize::from(holds && names[index].insert(volume.name_any())), Ordering::Relaxed);
+                counted[index].fetch_add(
+                    usize::from(holds && names[index].insert(volume.name_any())),
+                    Ordering::Relaxed,
+                );
             }
         }
     });
     let started = Instant::now();
     cluster.start_secure_coordinator("");
-    let authority: Value = cluster.get("api/v1/namespaces/volgrow/configmaps/volgrow-ca")["data"]["ca.crt"].take();
-    let (authority, grow, reporting) =
-        (Arc::<str>::from(authority.as_str().unwrap()), watch::Sender::new(()), Arc::new(AtomicUsize::new(0)));
+    let authority: Value =
+        cluster.get("api/v1/namespaces/volgrow/configmaps/volgrow-ca")["data"]["ca.crt"].take();
+    let (authority, grow, reporting) = (
+        Arc::<str>::from(authority.as_str().unwrap()),
+        watch::Sender::new(()),
+        Arc::new(AtomicUsize::new(0)),
+    );
     for agent in agents {
-        runtime.spawn(agent.run(cluster.coordinator.clone(), authority.clone(), grow.subscribe(), reporting.clone()));
+        runtime.spawn(agent.run(
+            cluster.coordinator.clone(),
+            authority.clone(),
+            grow.subscribe(),
+            reporting.clone(),
+        ));
     }
     let print = |what: &str, started: Instant, cpu_before: f64, writes_before: u64| {
-        let (took, coordinator) = (started.elapsed().as_secs_f64(), Process::new(&cluster, "coordinator"));
+        let (took, coordinator) = (
+            started.elapsed().as_secs_f64(),
+            Process::new(&cluster, "coordinator"),
+        );
         linger(5);
-        let (cpu, writes) = (coordinator.cpu_seconds() - cpu_before, cluster.writes() - writes_before);
-        println!("    {what:16} {took:6.1} s, {writes:5} writes, {cpu:5.2} s of CPU, {}", coordinator.memory());
+        let (cpu, writes) = (
+            coordinator.cpu_seconds() - cpu_before,
+            cluster.writes() - writes_before,
+        );
+        println!(
+            "    {what:16} {took:6.1} s, {writes:5} writes, {cpu:5.2} s of CPU, {}",
+            coordinator.memory()
+        );
         (coordinator.cpu_seconds(), writes_before + writes)
     };
     wait(|| counts[0].load(Ordering::Relaxed) == nodes * VOLUMES_PER_NODE);

@@ -11,8 +11,12 @@ fn with_volumes(count: usize) -> (Cluster, Vec<Disk>) {
     let cluster = Cluster::new(Some("auto"));
     let disks = Disk::several(&cluster, "v", count);
     let names = (0..count).map(|index| format!("v{index}"));
-    cluster
-        .apply(names.flat_map(|name| [cluster.pv_object(&name, &format!("{name}.mnt")), cluster.claim_object(&name)]));
+    cluster.apply(names.flat_map(|name| {
+        [
+            cluster.pv_object(&name, &format!("{name}.mnt")),
+            cluster.claim_object(&name),
+        ]
+    }));
     cluster.start_secure_coordinator("");
     let token = cluster.token("agent", "volgrow-agent", &cluster.node, "volgrow.io");
     cluster.sh(&format!(
@@ -20,8 +24,15 @@ fn with_volumes(count: usize) -> (Cluster, Vec<Disk>) {
             --node-name {} --coordinator https://{} --listen 127.0.0.1:0 --health-listen 127.0.0.1:0",
         cluster.node, cluster.coordinator
     ));
-    let ready = || cluster.kubectl("get pvc -o 'jsonpath={..conditions[*].reason}'").matches("Ready").count();
-    eventually("every claim to be ready", || (ready() == count).then_some(()));
+    let ready = || {
+        cluster
+            .kubectl("get pvc -o 'jsonpath={..conditions[*].reason}'")
+            .matches("Ready")
+            .count()
+    };
+    eventually("every claim to be ready", || {
+        (ready() == count).then_some(())
+    });
     (cluster, disks)
 }
 
@@ -31,11 +42,19 @@ pub fn idle() {
     let agent = Process::new(&cluster, "agent");
     let observe = |what: &str, seconds| {
         linger(5);
-        let (started, cpu, children, writes) =
-            (Instant::now(), agent.cpu_seconds(), agent.page_faults_of_children(), cluster.writes());
+        let (started, cpu, children, writes) = (
+            Instant::now(),
+            agent.cpu_seconds(),
+            agent.page_faults_of_children(),
+            cluster.writes(),
+        );
         linger(seconds);
         let percent = (agent.cpu_seconds() - cpu) / started.elapsed().as_secs_f64() * 100.0;
-        let children = if agent.page_faults_of_children() == children { "no" } else { "some" };
+        let children = if agent.page_faults_of_children() == children {
+            "no"
+        } else {
+            "some"
+        };
         println!(
             "  {what}, {seconds} s: {}, {percent:.3}% of a core, {children} child processes, {} API writes",
             agent.memory(),
@@ -63,7 +82,11 @@ pub fn leaks() {
             cluster.until_pv("v0", "/volgrow/filesystemBytes", grown as u64 * MIB);
             linger(2);
             for (name, process) in &daemons {
-                println!("  after {growth:5}: {name:11} {}, {} descriptors", process.memory(), process.descriptors());
+                println!(
+                    "  after {growth:5}: {name:11} {}, {} descriptors",
+                    process.memory(),
+                    process.descriptors()
+                );
             }
         }
     }

@@ -27,8 +27,13 @@ impl Series {
 
     /// Returns the median.
     pub fn print(&self, name: &str) -> f64 {
-        let [low, median, high, tail, most] = [25, 50, 75, 99, 100].map(|percent| self.percentile(percent));
-        let tail = if self.0.len() >= 200 { format!("99th percentile {tail:.1}") } else { format!("most {most:.1}") };
+        let [low, median, high, tail, most] =
+            [25, 50, 75, 99, 100].map(|percent| self.percentile(percent));
+        let tail = if self.0.len() >= 200 {
+            format!("99th percentile {tail:.1}")
+        } else {
+            format!("most {most:.1}")
+        };
         println!(
             "  {name:32} median {median:7.1} ms, quartiles {low:.1} to {high:.1}, {tail}; {} rounds",
             self.0.len()
@@ -38,7 +43,11 @@ impl Series {
 }
 
 /// Runs both in turns, prints both series, and returns the first median over the second.
-pub fn interleaved(rounds: usize, names: [&str; 2], mut round: impl FnMut(usize) -> Duration) -> f64 {
+pub fn interleaved(
+    rounds: usize,
+    names: [&str; 2],
+    mut round: impl FnMut(usize) -> Duration,
+) -> f64 {
     let mut series = [Series::default(), Series::default()];
     for index in (0..rounds).flat_map(|round| [round % 2, 1 - round % 2]) {
         series[index].push(round(index));
@@ -57,19 +66,45 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(lab: &Lab, name: &str, mount: &str) -> Self {
-        let device = fs::read_link(format!("{}/{name}", lab.dir)).unwrap().to_str().unwrap().to_owned();
-        let image = File::options().write(true).open(format!("{}/{name}.img", lab.dir)).unwrap();
-        Self { open: File::open(&device).unwrap(), device, mount: format!("{}/{mount}", lab.dir), image, before: 0 }
+        let device = fs::read_link(format!("{}/{name}", lab.dir))
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .to_owned();
+        let image = File::options()
+            .write(true)
+            .open(format!("{}/{name}.img", lab.dir))
+            .unwrap();
+        Self {
+            open: File::open(&device).unwrap(),
+            device,
+            mount: format!("{}/{mount}", lab.dir),
+            image,
+            before: 0,
+        }
     }
 
     /// XFS volumes of 1 GiB, called PREFIX0 and so on.
     pub fn several(lab: &Lab, prefix: &str, count: usize) -> Vec<Self> {
-        lab.sh(&format!("for index in $(seq 0 {}); do volume {prefix}$index xfs; done; sync", count - 1));
-        (0..count).map(|index| Self::new(lab, &format!("{prefix}{index}"), &format!("{prefix}{index}.mnt"))).collect()
+        lab.sh(&format!(
+            "for index in $(seq 0 {}); do volume {prefix}$index xfs; done; sync",
+            count - 1
+        ));
+        (0..count)
+            .map(|index| {
+                Self::new(
+                    lab,
+                    &format!("{prefix}{index}"),
+                    &format!("{prefix}{index}.mnt"),
+                )
+            })
+            .collect()
     }
 
     fn df(&self) -> u64 {
-        statvfs(self.mount.as_str()).map(|usage| usage.blocks() * usage.fragment_size()).unwrap()
+        statvfs(self.mount.as_str())
+            .map(|usage| usage.blocks() * usage.fragment_size())
+            .unwrap()
     }
 
     /// Lengthens its file, which the kernel does not notice. Returns the new size.
@@ -85,13 +120,20 @@ impl Disk {
     pub fn resize(&self) {
         const LOOP_SET_CAPACITY: libc::Ioctl = 0x4c07;
         // SAFETY: this request takes no argument.
-        assert_eq!(unsafe { libc::ioctl(self.open.as_raw_fd(), LOOP_SET_CAPACITY, 0) }, 0);
+        assert_eq!(
+            unsafe { libc::ioctl(self.open.as_raw_fd(), LOOP_SET_CAPACITY, 0) },
+            0
+        );
     }
 
     pub fn await_growth(&self) {
         let started = Instant::now();
         while self.df() <= self.before {
-            assert!(started.elapsed() < Duration::from_secs(60), "{} did not grow", self.mount);
+            assert!(
+                started.elapsed() < Duration::from_secs(60),
+                "{} did not grow",
+                self.mount
+            );
             thread::sleep(Duration::from_micros(100));
         }
     }
@@ -102,17 +144,24 @@ pub struct Process(procfs::process::Process);
 
 impl Process {
     pub fn new(lab: &Lab, name: &str) -> Self {
-        Self(procfs::process::Process::new(lab.sh(&format!("cat {name}.pid")).parse().unwrap()).unwrap())
+        Self(
+            procfs::process::Process::new(lab.sh(&format!("cat {name}.pid")).parse().unwrap())
+                .unwrap(),
+        )
     }
 
     pub fn memory(&self) -> String {
         let status = self.0.status().unwrap();
-        let [now, heap, peak] = [status.vmrss, status.rssanon, status.vmhwm].map(|kib| kib.unwrap() as f64 / 1024.0);
+        let [now, heap, peak] =
+            [status.vmrss, status.rssanon, status.vmhwm].map(|kib| kib.unwrap() as f64 / 1024.0);
         format!("{now:.1} MiB resident ({heap:.1} of it not the program's file; peak {peak:.1})")
     }
 
     pub fn cpu_seconds(&self) -> f64 {
-        self.0.stat().map(|stat| (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64).unwrap()
+        self.0
+            .stat()
+            .map(|stat| (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+            .unwrap()
     }
 
     /// Every child that has ended adds to this.
@@ -126,11 +175,20 @@ impl Process {
 }
 
 pub fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .unwrap()
 }
 
 /// An administrator's. It must be made inside a runtime.
 pub async fn client(lab: &Lab) -> kube::Client {
-    let file = kube::config::Kubeconfig::read_from(format!("{}/plane/kubeconfig", lab.dir)).unwrap();
-    kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap().try_into().unwrap()
+    let file =
+        kube::config::Kubeconfig::read_from(format!("{}/plane/kubeconfig", lab.dir)).unwrap();
+    kube::Config::from_custom_kubeconfig(file, &Default::default())
+        .await
+        .unwrap()
+        .try_into()
+        .unwrap()
 }

@@ -16,7 +16,14 @@ const REST: Duration = Duration::from_millis(300);
 type Tools<'a> = &'a (dyn Fn(&[Disk]) + Sync);
 
 fn run(program: &str, arguments: &[&str]) {
-    assert!(Command::new(program).args(arguments).stdout(Stdio::null()).status().unwrap().success());
+    assert!(
+        Command::new(program)
+            .args(arguments)
+            .stdout(Stdio::null())
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 fn time(disks: &mut [Disk], gain: u64, tools: Option<Tools>) -> Duration {
@@ -41,8 +48,14 @@ fn one_volume(layout: &str, device: &str, name: &str, tools: Tools) -> f64 {
     lab.sh("start agent exec volgrow agent --watch watched");
     interleaved(61, ["volgrow agent", name], |side| {
         let mount = ["watched", "unwatched"][side];
-        lab.sh(&format!("disk a 1G; {layout}; format {device} xfs; mounted {device} {mount}; sync"));
-        let took = time(&mut [Disk::new(&lab, "a", mount)], 9 * GIB, (side == 1).then_some(tools));
+        lab.sh(&format!(
+            "disk a 1G; {layout}; format {device} xfs; mounted {device} {mount}; sync"
+        ));
+        let took = time(
+            &mut [Disk::new(&lab, "a", mount)],
+            9 * GIB,
+            (side == 1).then_some(tools),
+        );
         lab.sh(&format!("sleep 0.2; umount {mount}; detach a; rm a.img"));
         took
     })
@@ -50,23 +63,32 @@ fn one_volume(layout: &str, device: &str, name: &str, tools: Tools) -> f64 {
 
 pub fn whole_disk() {
     println!("XFS on a whole disk, from 1 GiB to 10 GiB");
-    let ratio = one_volume("true", "a", "xfs_growfs", &|disks| run("xfs_growfs", &[&disks[0].mount]));
+    let ratio = one_volume("true", "a", "xfs_growfs", &|disks| {
+        run("xfs_growfs", &[&disks[0].mount])
+    });
     println!("  volgrow takes {ratio:.2} times as long");
 }
 
 pub fn gpt() {
     println!("XFS on GPT, from 1 GiB to 10 GiB");
-    let ratio = one_volume("partition a 'label: gpt' ,", "a1", "growpart, xfs_growfs", &|disks| {
-        run("growpart", &[&disks[0].device, "1"]);
-        run("xfs_growfs", &[&disks[0].mount]);
-    });
+    let ratio = one_volume(
+        "partition a 'label: gpt' ,",
+        "a1",
+        "growpart, xfs_growfs",
+        &|disks| {
+            run("growpart", &[&disks[0].device, "1"]);
+            run("xfs_growfs", &[&disks[0].mount]);
+        },
+    );
     println!("  volgrow is {:.1} times as fast", 1.0 / ratio);
 }
 
 fn start_agent(lab: &Lab, name: &str, wrapper: &str, count: usize) {
     lab.sh(&format!("rm -f {name}.log; start {name} exec {wrapper} volgrow agent --health-listen 127.0.0.1:0 --watch {name}[0-9]*.mnt"));
     let metrics = format!("curl -fs {}/metrics", lab.address(name, "health"));
-    lab.until(&format!("[ $({metrics} | grep -c 'phase=\"Ready\"') = {count} ]"));
+    lab.until(&format!(
+        "[ $({metrics} | grep -c 'phase=\"Ready\"') = {count} ]"
+    ));
 }
 
 pub fn many_at_once() {
@@ -74,8 +96,16 @@ pub fn many_at_once() {
     let lab = Lab::here();
     let mut disks = Disk::several(&lab, "all", 100);
     let directory = lab.dir.clone();
-    let in_a_loop =
-        |_: &[Disk]| run("bash", &["-ec", r#"for mount in "$0"/all*.mnt; do xfs_growfs "$mount"; done"#, &directory]);
+    let in_a_loop = |_: &[Disk]| {
+        run(
+            "bash",
+            &[
+                "-ec",
+                r#"for mount in "$0"/all*.mnt; do xfs_growfs "$mount"; done"#,
+                &directory,
+            ],
+        )
+    };
     let ratio = interleaved(7, ["volgrow agent", "xfs_growfs in a shell loop"], |side| {
         if side == 1 {
             return time(&mut disks, GIB, Some(&in_a_loop));

@@ -22,7 +22,8 @@ pub fn run() {
     let mut disk = Disk::several(&cluster, "a", 1).remove(0);
     cluster.bound("grown", "a0.mnt");
     let mut bare = cluster.pv_object("bare", "");
-    (bare["spec"]["local"], bare["spec"]["nfs"]) = (json!(null), json!({ "server": "nfs.test", "path": "/" }));
+    (bare["spec"]["local"], bare["spec"]["nfs"]) =
+        (json!(null), json!({ "server": "nfs.test", "path": "/" }));
     cluster.apply([bare, cluster.claim_object("bare")]);
     cluster.start_secure_coordinator("");
     cluster.start_secure_agent();
@@ -30,9 +31,13 @@ pub fn run() {
 
     let runtime = measure::runtime();
     let client = runtime.block_on(measure::client(&cluster));
-    let (volumes, claims) =
-        (Api::<PersistentVolume>::all(client.clone()), Api::<PersistentVolumeClaim>::namespaced(client, &cluster.name));
-    let mut seen = watcher(volumes.clone(), Default::default()).applied_objects().boxed();
+    let (volumes, claims) = (
+        Api::<PersistentVolume>::all(client.clone()),
+        Api::<PersistentVolumeClaim>::namespaced(client, &cluster.name),
+    );
+    let mut seen = watcher(volumes.clone(), Default::default())
+        .applied_objects()
+        .boxed();
     runtime.block_on(seen.next());
     let mut bare_mib = 1025;
     interleaved(300, ["volgrow", "the two bare patches"], |side| {
@@ -44,10 +49,17 @@ pub fn run() {
             ("grown", size, Instant::now())
         } else {
             bare_mib += 64;
-            let (started, capacity) = (Instant::now(), json!({ "capacity": { "storage": format!("{bare_mib}Mi") } }));
+            let (started, capacity) = (
+                Instant::now(),
+                json!({ "capacity": { "storage": format!("{bare_mib}Mi") } }),
+            );
             runtime.block_on(async {
                 claims
-                    .patch_status("bare", &PatchParams::default(), &Patch::Merge(json!({ "status": capacity })))
+                    .patch_status(
+                        "bare",
+                        &PatchParams::default(),
+                        &Patch::Merge(json!({ "status": capacity })),
+                    )
                     .await
                     .unwrap();
                 volumes
@@ -63,10 +75,17 @@ pub fn run() {
         };
         let wanted = (
             Some(cluster.pv_name(name)),
-            if size % (1 << 30) == 0 { format!("{}Gi", size >> 30) } else { format!("{}Mi", size >> 20) },
+            if size % (1 << 30) == 0 {
+                format!("{}Gi", size >> 30)
+            } else {
+                format!("{}Mi", size >> 20)
+            },
         );
         let states = |volume: PersistentVolume| {
-            (volume.metadata.name, volume.spec.unwrap().capacity.unwrap()["storage"].0.clone())
+            (
+                volume.metadata.name,
+                volume.spec.unwrap().capacity.unwrap()["storage"].0.clone(),
+            )
         };
         while states(runtime.block_on(seen.next()).unwrap().unwrap()) != wanted {}
         started.elapsed()

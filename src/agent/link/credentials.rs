@@ -32,7 +32,12 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn new(settings: TlsSettings) -> Self {
-        Self { settings, trust: watch::Sender::new(None), identity: Mutex::new(None), server: watch::Sender::new(None) }
+        Self {
+            settings,
+            trust: watch::Sender::new(None),
+            identity: Mutex::new(None),
+            server: watch::Sender::new(None),
+        }
     }
 
     pub fn server(&self) -> ServerTls {
@@ -40,15 +45,25 @@ impl Credentials {
     }
 
     /// Follows the CA that the coordinator publishes.
-    pub async fn follow_authority(self: Arc<Self>, client: Client) -> Result<(), crate::agent::error::Error> {
+    pub async fn follow_authority(
+        self: Arc<Self>,
+        client: Client,
+    ) -> Result<(), crate::agent::error::Error> {
         let namespace = &self.settings.namespace;
-        let mut updates = cluster::watch_one(Api::<ConfigMap>::namespaced(client, namespace), CA_CONFIG_MAP).boxed();
+        let mut updates = cluster::watch_one(
+            Api::<ConfigMap>::namespaced(client, namespace),
+            CA_CONFIG_MAP,
+        )
+        .boxed();
         while let Some(update) = updates.next().await {
-            let pem = update.and_then(|config_map| config_map.data?.remove(CA_KEY)).unwrap_or_default();
-            let trusted = Trust::new(&pem, &cluster::coordinator_name(namespace)).and_then(|trust| {
-                self.trust.send_replace(Some(trust));
-                self.reload()
-            });
+            let pem = update
+                .and_then(|config_map| config_map.data?.remove(CA_KEY))
+                .unwrap_or_default();
+            let trusted =
+                Trust::new(&pem, &cluster::coordinator_name(namespace)).and_then(|trust| {
+                    self.trust.send_replace(Some(trust));
+                    self.reload()
+                });
             if let Err(error) = trusted {
                 tracing::info!(namespace, config_map = CA_CONFIG_MAP, %error, "waiting for the coordinator to publish its CA");
             }
@@ -58,12 +73,21 @@ impl Credentials {
 
     /// Waits until a CA is known.
     pub async fn client(&self) -> Result<ClientTls, tls::Error> {
-        let trust = self.trust.subscribe().wait_for(Option::is_some).await.ok().and_then(|trust| trust.clone());
+        let trust = self
+            .trust
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|trust| trust.clone());
         trust.ok_or(tls::Error::NoAuthority)?.agent_client()
     }
 
     /// A new certificate to go with the token, unless the token is still `last`. The kubelet renews it hourly.
-    pub fn renew(&self, last: &str) -> Result<Option<v1::Credentials>, Box<dyn Error + Send + Sync>> {
+    pub fn renew(
+        &self,
+        last: &str,
+    ) -> Result<Option<v1::Credentials>, Box<dyn Error + Send + Sync>> {
         let path = &self.settings.token_file;
         let token = std::fs::read_to_string(path)
             .map_err(|error| format!("read {}: {error}", path.display()))?
@@ -82,7 +106,8 @@ impl Credentials {
     fn reload(&self) -> Result<(), tls::Error> {
         let identity = self.identity.lock();
         if let (Some(identity), Some(trust)) = (&*identity, &*self.trust.borrow()) {
-            self.server.send_replace(Some(trust.agent_server(identity.clone())?));
+            self.server
+                .send_replace(Some(trust.agent_server(identity.clone())?));
         }
         Ok(())
     }

@@ -52,13 +52,21 @@ pub async fn run(context: Arc<Context>, link: Link, finished: CancellationToken)
             backoff.reset();
         }
         tracing::warn!(coordinator = %link.coordinator, error = causes(&*error), "cannot report; volumes still grow");
-        if finished.run_until_cancelled(tokio::time::sleep(backoff.next_delay())).await.is_none() {
+        if finished
+            .run_until_cancelled(tokio::time::sleep(backoff.next_delay()))
+            .await
+            .is_none()
+        {
             return;
         }
     }
 }
 
-async fn stream(context: &Context, link: &Link, finished: &CancellationToken) -> Result<(), Failure> {
+async fn stream(
+    context: &Context,
+    link: &Link,
+    finished: &CancellationToken,
+) -> Result<(), Failure> {
     let tls = match &link.credentials {
         Some(credentials) => Some(credentials.client().await?),
         None => None,
@@ -66,13 +74,32 @@ async fn stream(context: &Context, link: &Link, finished: &CancellationToken) ->
     let mut client = CoordinatorClient::new(rpc::connect(&link.coordinator, tls).await?);
     let mut token = String::new();
     let mut renewed = || {
-        let renewed = link.credentials.as_ref().map(|credentials| credentials.renew(&token)).transpose()?.flatten();
+        let renewed = link
+            .credentials
+            .as_ref()
+            .map(|credentials| credentials.renew(&token))
+            .transpose()?
+            .flatten();
         Ok::<_, Failure>(renewed.inspect(|credentials| token.clone_from(&credentials.token)))
     };
     let (requests, outbox) = mpsc::channel(1);
-    let (node, address) = (link.node.clone(), link.address.map(|address| address.to_string()).unwrap_or_default());
-    requests.send(ReportRequest { node, address, credentials: renewed()?, ..ReportRequest::default() }).await?;
-    let mut answers = timeout(ANSWER_DEADLINE, client.report(ReceiverStream::new(outbox))).await??.into_inner();
+    let (node, address) = (
+        link.node.clone(),
+        link.address
+            .map(|address| address.to_string())
+            .unwrap_or_default(),
+    );
+    requests
+        .send(ReportRequest {
+            node,
+            address,
+            credentials: renewed()?,
+            ..ReportRequest::default()
+        })
+        .await?;
+    let mut answers = timeout(ANSWER_DEADLINE, client.report(ReceiverStream::new(outbox)))
+        .await??
+        .into_inner();
     timeout(ANSWER_DEADLINE, answer(&mut answers)).await??;
     tracing::info!(coordinator = %link.coordinator, "connected");
     context.metrics.connected.set(1);
@@ -84,10 +111,14 @@ async fn stream(context: &Context, link: &Link, finished: &CancellationToken) ->
         let is_last = finished.is_cancelled();
         changes.mark_unchanged();
         let current = context.board.reports();
-        let renewal_request = renewal
-            .take()
-            .map(|credentials| ReportRequest { credentials: Some(credentials), ..ReportRequest::default() });
-        for request in renewal_request.into_iter().chain(difference(&sent, &current)) {
+        let renewal_request = renewal.take().map(|credentials| ReportRequest {
+            credentials: Some(credentials),
+            ..ReportRequest::default()
+        });
+        for request in renewal_request
+            .into_iter()
+            .chain(difference(&sent, &current))
+        {
             requests.send(request).await?;
             timeout(ANSWER_DEADLINE, answer(&mut answers)).await??;
         }
@@ -105,15 +136,25 @@ async fn stream(context: &Context, link: &Link, finished: &CancellationToken) ->
 }
 
 async fn answer(answers: &mut Streaming<ReportResponse>) -> Result<(), Failure> {
-    let answer = answers.message().await?.ok_or("the coordinator closed the stream")?;
+    let answer = answers
+        .message()
+        .await?
+        .ok_or("the coordinator closed the stream")?;
     if !answer.rejected.is_empty() {
         tracing::warn!(volumes = ?answer.rejected, "the coordinator does not count these as this node's");
     }
     Ok(())
 }
 
-fn difference(sent: &BTreeMap<String, Arc<Report>>, current: &BTreeMap<String, Arc<Report>>) -> Vec<ReportRequest> {
-    let removed: Vec<_> = sent.keys().filter(|name| !current.contains_key(*name)).cloned().collect();
+fn difference(
+    sent: &BTreeMap<String, Arc<Report>>,
+    current: &BTreeMap<String, Arc<Report>>,
+) -> Vec<ReportRequest> {
+    let removed: Vec<_> = sent
+        .keys()
+        .filter(|name| !current.contains_key(*name))
+        .cloned()
+        .collect();
     let changed: Vec<_> = current
         .values()
         .filter(|report| sent.get(&report.name) != Some(report))
@@ -121,9 +162,15 @@ fn difference(sent: &BTreeMap<String, Arc<Report>>, current: &BTreeMap<String, A
         .collect();
     let removals = removed
         .chunks(VOLUMES_PER_MESSAGE)
-        .map(|names| ReportRequest { removed: names.to_vec(), ..ReportRequest::default() });
+        .map(|names| ReportRequest {
+            removed: names.to_vec(),
+            ..ReportRequest::default()
+        });
     let updates = changed
         .chunks(VOLUMES_PER_MESSAGE)
-        .map(|volumes| ReportRequest { volumes: volumes.to_vec(), ..ReportRequest::default() });
+        .map(|volumes| ReportRequest {
+            volumes: volumes.to_vec(),
+            ..ReportRequest::default()
+        });
     removals.chain(updates).collect()
 }

@@ -22,21 +22,31 @@ struct Service(Arc<Context>);
 pub async fn serve(listener: Listener, context: Arc<Context>) -> Result<(), rpc::Error> {
     tracing::info!(address = %listener.address, "serving gRPC");
     let shutdown = context.shutdown.clone();
-    let service = agent_server::AgentServer::new(Service(context)).max_decoding_message_size(rpc::LARGEST_REQUEST);
-    listener.serve(agent_server::SERVICE_NAME, Routes::new(service), shutdown).await
+    let service = agent_server::AgentServer::new(Service(context))
+        .max_decoding_message_size(rpc::LARGEST_REQUEST);
+    listener
+        .serve(agent_server::SERVICE_NAME, Routes::new(service), shutdown)
+        .await
 }
 
 fn describe(entry: &Entry) -> Option<v1::Volume> {
-    let (usage, next) = (entry.figures.usage.map(Into::into), entry.figures.next_move.clone());
-    Some(v1::Volume { usage, next, ..entry.report.as_deref()?.into() })
+    let (usage, next) = (
+        entry.figures.usage.map(Into::into),
+        entry.figures.next_move.clone(),
+    );
+    Some(v1::Volume {
+        usage,
+        next,
+        ..entry.report.as_deref()?.into()
+    })
 }
 
 impl Service {
     fn find(&self, name: &str) -> Result<(Arc<Handle>, Option<v1::Volume>), Status> {
         let entries = self.0.board.entries();
-        let entry = entries
-            .get(name)
-            .ok_or_else(|| Status::not_found(format!("this agent has no volume {}", printable(name, 256))))?;
+        let entry = entries.get(name).ok_or_else(|| {
+            Status::not_found(format!("this agent has no volume {}", printable(name, 256)))
+        })?;
         Ok((entry.worker.clone(), describe(entry)))
     }
 
@@ -47,7 +57,12 @@ impl Service {
             let turn = worker.measuring.clone().acquire_owned().await;
             let measure = move || {
                 let _turn = turn;
-                grow::discover(&context.host, job.target.as_ref().ok()?, &job.assignment.constraints).ok()
+                grow::discover(
+                    &context.host,
+                    job.target.as_ref().ok()?,
+                    &job.assignment.constraints,
+                )
+                .ok()
             };
             tokio::task::spawn_blocking(measure).await
         };
@@ -69,16 +84,28 @@ impl agent_server::Agent for Service {
         let (entries, names) = (self.0.board.entries(), request.into_inner().names);
         let wanted: Vec<_> = match names.len() {
             0 => entries.values().collect(),
-            1..=rpc::MAX_VOLUMES_PER_NODE => names.iter().filter_map(|name| entries.get(name)).collect(),
-            _ => return Err(Status::resource_exhausted("more names than a node may have volumes")),
+            1..=rpc::MAX_VOLUMES_PER_NODE => {
+                names.iter().filter_map(|name| entries.get(name)).collect()
+            }
+            _ => {
+                return Err(Status::resource_exhausted(
+                    "more names than a node may have volumes",
+                ));
+            }
         };
-        Ok(Response::new(v1::ListVolumesResponse { volumes: wanted.into_iter().filter_map(describe).collect() }))
+        Ok(Response::new(v1::ListVolumesResponse {
+            volumes: wanted.into_iter().filter_map(describe).collect(),
+        }))
     }
 
-    async fn inspect(&self, request: Request<v1::InspectRequest>) -> Result<Response<v1::InspectResponse>, Status> {
+    async fn inspect(
+        &self,
+        request: Request<v1::InspectRequest>,
+    ) -> Result<Response<v1::InspectResponse>, Status> {
         let (worker, mut volume) = self.find(&request.get_ref().name)?;
-        let job =
-            worker.job().ok_or_else(|| Status::unavailable("the volume's class and claim have not been read yet"))?;
+        let job = worker.job().ok_or_else(|| {
+            Status::unavailable("the volume's class and claim have not been read yet")
+        })?;
         let assignment = &job.assignment;
         // Its reports speak only of autogrow, and this call is about its disk.
         if let Some(volume) = volume.as_mut().filter(|volume| volume.reason.is_empty())
@@ -88,31 +115,68 @@ impl agent_server::Agent for Service {
             volume.findings.push((&refusal).into());
             (volume.reason, volume.message) = (refusal.reason.to_string(), refusal.message);
         }
-        let is_hung = volume.as_ref().is_some_and(|volume| volume.reason == Reason::Unresponsive.as_str());
-        let stack = if is_hung { None } else { self.measure(&worker, job.clone()).await? };
-        let Some(stack) = stack else { return Ok(Response::new(v1::InspectResponse { volume, ..Default::default() })) };
+        let is_hung = volume
+            .as_ref()
+            .is_some_and(|volume| volume.reason == Reason::Unresponsive.as_str());
+        let stack = if is_hung {
+            None
+        } else {
+            self.measure(&worker, job.clone()).await?
+        };
+        let Some(stack) = stack else {
+            return Ok(Response::new(v1::InspectResponse {
+                volume,
+                ..Default::default()
+            }));
+        };
 
         if let Some(volume) = &mut volume {
-            volume.usage = stack.filesystem.as_ref().and_then(|filesystem| filesystem.usage).map(Into::into);
+            volume.usage = stack
+                .filesystem
+                .as_ref()
+                .and_then(|filesystem| filesystem.usage)
+                .map(Into::into);
             volume.next = policy::next_move(assignment, &stack);
         }
-        let shortage = self.0.board.entries().get(&assignment.name).and_then(|entry| entry.figures.shortage);
+        let shortage = self
+            .0
+            .board
+            .entries()
+            .get(&assignment.name)
+            .and_then(|entry| entry.figures.shortage);
         let observation = Observation { stack, shortage };
         let plan = assignment.plan(&observation);
         Ok(Response::new(v1::InspectResponse {
             volume,
-            layers: observation.stack.rows().into_iter().map(Into::into).collect(),
+            layers: observation
+                .stack
+                .rows()
+                .into_iter()
+                .map(Into::into)
+                .collect(),
             steps: plan.steps.iter().map(Into::into).collect(),
-            plan_id: if plan.steps.is_empty() { String::new() } else { assignment.plan_id(&observation.stack, &plan) },
+            plan_id: if plan.steps.is_empty() {
+                String::new()
+            } else {
+                assignment.plan_id(&observation.stack, &plan)
+            },
         }))
     }
 
-    async fn grow(&self, request: Request<v1::GrowRequest>) -> Result<Response<v1::GrowResponse>, Status> {
+    async fn grow(
+        &self,
+        request: Request<v1::GrowRequest>,
+    ) -> Result<Response<v1::GrowResponse>, Status> {
         let v1::GrowRequest { name, plan_id } = request.into_inner();
         let (worker, _) = self.find(&name)?;
-        let trigger = if plan_id.is_empty() { Trigger::Rescan } else { Trigger::Approve(plan_id) };
+        let trigger = if plan_id.is_empty() {
+            Trigger::Rescan
+        } else {
+            Trigger::Approve(plan_id)
+        };
         let answer = worker.request(trigger).await;
-        let answer = answer.ok_or_else(|| Status::unavailable("the volume is busy, or not ready; try again"))?;
+        let answer = answer
+            .ok_or_else(|| Status::unavailable("the volume is busy, or not ready; try again"))?;
         let steps = answer.map_err(|refusal| Status::failed_precondition(refusal.to_string()))?;
         Ok(Response::new(v1::GrowResponse {
             volume: self.find(&name)?.1,

@@ -28,41 +28,86 @@ impl Collector for Volumes {
         let entries = self.board.entries();
         let mut emit = |name, help, series: &dyn Fn(&Entry, &Report) -> Series| {
             let mut all = Vec::new();
-            for (entry, report) in entries.values().filter_map(|entry| Some((entry, entry.report.as_deref()?))) {
+            for (entry, report) in entries
+                .values()
+                .filter_map(|entry| Some((entry, entry.report.as_deref()?)))
+            {
                 for (labels, value) in series(entry, report) {
-                    all.push(([vec![("volume", printable(&report.name, 256))], labels].concat(), value));
+                    all.push((
+                        [vec![("volume", printable(&report.name, 256))], labels].concat(),
+                        value,
+                    ));
                 }
             }
             gauges(&mut encoder, name, help, all)
         };
-        emit("volume_info", "1 for each volume, with its claim, node and disks", &|entry, report| {
-            self.info(entry, report)
-        })?;
-        emit("volume_state", "1 for each volume's phase and reason", &|_, report| state(report))?;
-        emit("volume_finding", "1 for each reason that applies to a volume", &|_, report| findings(report))?;
-        emit("volume_size_bytes", "The size of a layer of a volume", &|_, report| sizes(report))?;
-        emit("volume_wanted_bytes", "The size that would end a volume's wait", &|_, report| wants(report))?;
-        emit("volume_used_bytes", "Space in use on a volume's filesystem", &|entry, _| {
-            single(entry.figures.usage.map(|usage| usage.used.0))
-        })?;
-        emit("volume_available_bytes", "Space left on a volume's filesystem", &|entry, _| {
-            single(entry.figures.usage.map(|usage| usage.available.0))
-        })?;
-        emit("volume_headroom_bytes", "Space that autogrow can still add with nobody acting", &|entry, _| {
-            single(entry.figures.usage.map(|_| entry.figures.headroom.0))
-        })?;
-        emit("volume_short", "1 while a volume is past autogrow's threshold", &|entry, _| {
-            single(entry.figures.shortage.map(|_| 1))
-        })?;
-        emit("volume_group_free_bytes", "Free space in the volume group under a volume", &|entry, _| {
-            entry.figures.groups.iter().map(|(group, free)| (vec![("group", group.clone())], free.0)).collect()
-        })?;
-        emit("thin_pool_size_bytes", "The size of the thin pool under a volume", &|entry, _| {
-            pools(entry, |fill| fill.size)
-        })?;
-        emit("thin_pool_free_bytes", "Free space in the thin pool under a volume", &|entry, _| {
-            pools(entry, Fill::free)
-        })?;
+        emit(
+            "volume_info",
+            "1 for each volume, with its claim, node and disks",
+            &|entry, report| self.info(entry, report),
+        )?;
+        emit(
+            "volume_state",
+            "1 for each volume's phase and reason",
+            &|_, report| state(report),
+        )?;
+        emit(
+            "volume_finding",
+            "1 for each reason that applies to a volume",
+            &|_, report| findings(report),
+        )?;
+        emit(
+            "volume_size_bytes",
+            "The size of a layer of a volume",
+            &|_, report| sizes(report),
+        )?;
+        emit(
+            "volume_wanted_bytes",
+            "The size that would end a volume's wait",
+            &|_, report| wants(report),
+        )?;
+        emit(
+            "volume_used_bytes",
+            "Space in use on a volume's filesystem",
+            &|entry, _| single(entry.figures.usage.map(|usage| usage.used.0)),
+        )?;
+        emit(
+            "volume_available_bytes",
+            "Space left on a volume's filesystem",
+            &|entry, _| single(entry.figures.usage.map(|usage| usage.available.0)),
+        )?;
+        emit(
+            "volume_headroom_bytes",
+            "Space that autogrow can still add with nobody acting",
+            &|entry, _| single(entry.figures.usage.map(|_| entry.figures.headroom.0)),
+        )?;
+        emit(
+            "volume_short",
+            "1 while a volume is past autogrow's threshold",
+            &|entry, _| single(entry.figures.shortage.map(|_| 1)),
+        )?;
+        emit(
+            "volume_group_free_bytes",
+            "Free space in the volume group under a volume",
+            &|entry, _| {
+                entry
+                    .figures
+                    .groups
+                    .iter()
+                    .map(|(group, free)| (vec![("group", group.clone())], free.0))
+                    .collect()
+            },
+        )?;
+        emit(
+            "thin_pool_size_bytes",
+            "The size of the thin pool under a volume",
+            &|entry, _| pools(entry, |fill| fill.size),
+        )?;
+        emit(
+            "thin_pool_free_bytes",
+            "Free space in the thin pool under a volume",
+            &|entry, _| pools(entry, Fill::free),
+        )?;
 
         let mut refusals = BTreeMap::new();
         for report in entries.values().filter_map(|entry| entry.report.as_deref()) {
@@ -70,16 +115,31 @@ impl Collector for Volumes {
                 *refusals.entry(first_reason(report)).or_insert(0) += 1;
             }
         }
-        let refusals = refusals.into_iter().map(|(reason, count)| (vec![("reason", reason)], count));
-        gauges(&mut encoder, "volumes_refused", "Volumes that cannot grow, by reason", refusals)
+        let refusals = refusals
+            .into_iter()
+            .map(|(reason, count)| (vec![("reason", reason)], count));
+        gauges(
+            &mut encoder,
+            "volumes_refused",
+            "Volumes that cannot grow, by reason",
+            refusals,
+        )
     }
 }
 
 impl Volumes {
     /// Prometheus gives each target a `namespace` and a `node` of its own, so those names are avoided.
     fn info(&self, entry: &Entry, report: &Report) -> Series {
-        let claim = entry.worker.job().and_then(|job| job.claim.clone()).unwrap_or_default();
-        let disks = report.sizes.as_ref().map(|sizes| sizes.disks.join(",")).unwrap_or_default();
+        let claim = entry
+            .worker
+            .job()
+            .and_then(|job| job.claim.clone())
+            .unwrap_or_default();
+        let disks = report
+            .sizes
+            .as_ref()
+            .map(|sizes| sizes.disks.join(","))
+            .unwrap_or_default();
         let labels = vec![
             ("claim_namespace", claim.namespace),
             ("claim", claim.name),
@@ -91,29 +151,62 @@ impl Volumes {
 }
 
 fn single(value: Option<u64>) -> Series {
-    value.into_iter().map(|value| (Labels::new(), value)).collect()
+    value
+        .into_iter()
+        .map(|value| (Labels::new(), value))
+        .collect()
 }
 
 fn first_reason(report: &Report) -> String {
-    report.findings.first().map(|finding| finding.reason.to_string()).unwrap_or_default()
+    report
+        .findings
+        .first()
+        .map(|finding| finding.reason.to_string())
+        .unwrap_or_default()
 }
 
 fn state(report: &Report) -> Series {
-    vec![(vec![("phase", format!("{:?}", report.phase)), ("reason", first_reason(report))], 1)]
+    vec![(
+        vec![
+            ("phase", format!("{:?}", report.phase)),
+            ("reason", first_reason(report)),
+        ],
+        1,
+    )]
 }
 
 fn findings(report: &Report) -> Series {
-    let distinct: BTreeSet<_> = report.findings.iter().map(|finding| (finding.reason, finding.severity)).collect();
-    let labels =
-        |(reason, severity)| vec![("reason", format!("{reason}")), ("level", format!("{severity:?}").to_lowercase())];
-    distinct.into_iter().map(|finding| (labels(finding), 1)).collect()
+    let distinct: BTreeSet<_> = report
+        .findings
+        .iter()
+        .map(|finding| (finding.reason, finding.severity))
+        .collect();
+    let labels = |(reason, severity)| {
+        vec![
+            ("reason", format!("{reason}")),
+            ("level", format!("{severity:?}").to_lowercase()),
+        ]
+    };
+    distinct
+        .into_iter()
+        .map(|finding| (labels(finding), 1))
+        .collect()
 }
 
 fn sizes(report: &Report) -> Series {
-    let Some(sizes) = &report.sizes else { return Series::new() };
-    let filesystem = sizes.filesystem.as_ref().map(|(_, size)| ("filesystem", *size));
-    let layers = [("disk", sizes.disk), ("device", sizes.device)].into_iter().chain(filesystem);
-    layers.map(|(layer, size)| (vec![("layer", layer.to_owned())], size.0)).collect()
+    let Some(sizes) = &report.sizes else {
+        return Series::new();
+    };
+    let filesystem = sizes
+        .filesystem
+        .as_ref()
+        .map(|(_, size)| ("filesystem", *size));
+    let layers = [("disk", sizes.disk), ("device", sizes.device)]
+        .into_iter()
+        .chain(filesystem);
+    layers
+        .map(|(layer, size)| (vec![("layer", layer.to_owned())], size.0))
+        .collect()
 }
 
 fn wants(report: &Report) -> Series {
@@ -125,7 +218,12 @@ fn wants(report: &Report) -> Series {
     }
     largest
         .into_iter()
-        .map(|((kind, name), size)| (vec![("kind", kind.to_owned()), ("name", name.to_owned())], size))
+        .map(|((kind, name), size)| {
+            (
+                vec![("kind", kind.to_owned()), ("name", name.to_owned())],
+                size,
+            )
+        })
         .collect()
 }
 
@@ -133,7 +231,10 @@ fn pools(entry: &Entry, figure: fn(Fill) -> Bytes) -> Series {
     let mut series = Series::new();
     for (pool, status) in &entry.figures.pools {
         for (part, fill) in [("data", status.data), ("metadata", status.metadata)] {
-            series.push((vec![("pool", pool.clone()), ("part", part.to_owned())], figure(fill).0));
+            series.push((
+                vec![("pool", pool.clone()), ("part", part.to_owned())],
+                figure(fill).0,
+            ));
         }
     }
     series

@@ -54,18 +54,27 @@ impl ClaimWatches {
                 continue;
             }
             let connection = self.connection()?;
-            let api = Api::<PersistentVolumeClaim>::namespaced(Client::clone(&connection), &key.namespace);
+            let api = Api::<PersistentVolumeClaim>::namespaced(
+                Client::clone(&connection),
+                &key.namespace,
+            );
             let (updates, handle) = abortable(cluster::watch_one(api, &key.name));
             self.watches.insert(key.clone(), (handle, connection));
             let key = key.clone();
-            self.updates.push(updates.map(move |claim| (key.clone(), claim.map(Claim::from))).boxed());
+            self.updates.push(
+                updates
+                    .map(move |claim| (key.clone(), claim.map(Claim::from)))
+                    .boxed(),
+            );
         }
         Ok(())
     }
 
     fn connection(&mut self) -> Result<Arc<Client>, cluster::Error> {
-        if let Some(spare) =
-            self.connections.iter().find(|connection| Arc::strong_count(connection) <= WATCHES_PER_CONNECTION)
+        if let Some(spare) = self
+            .connections
+            .iter()
+            .find(|connection| Arc::strong_count(connection) <= WATCHES_PER_CONNECTION)
         {
             return Ok(spare.clone());
         }
@@ -82,9 +91,18 @@ pub async fn follow(
     node: String,
     publish: watch::Sender<Option<Vec<Listed>>>,
 ) -> Result<(), Error> {
-    let selector = watcher::Config::default().labels(&format!("{}={}", cluster::NODE, cluster::node_label(&node)));
-    let mut volume_events = cluster::watch(Api::<PersistentVolume>::all(client.clone()), selector).boxed();
-    let mut class_events = cluster::watch(Api::<StorageClass>::all(client.clone()), watcher::Config::default()).boxed();
+    let selector = watcher::Config::default().labels(&format!(
+        "{}={}",
+        cluster::NODE,
+        cluster::node_label(&node)
+    ));
+    let mut volume_events =
+        cluster::watch(Api::<PersistentVolume>::all(client.clone()), selector).boxed();
+    let mut class_events = cluster::watch(
+        Api::<StorageClass>::all(client.clone()),
+        watcher::Config::default(),
+    )
+    .boxed();
     let mut volumes = Mirror::<String, cluster::Volume>::default();
     let mut classes = Mirror::<String, Class>::default();
     let mut in_force = HashMap::<String, Annotations>::new();
@@ -121,8 +139,11 @@ pub async fn follow(
         }
         if volumes.is_synced() && classes.is_synced() {
             let join = |volume| join(volume, &in_force, &claims.read, &settling);
-            let list: BTreeMap<_, _> =
-                volumes.values().filter_map(join).map(|listed| (listed.volume.name.clone(), listed)).collect();
+            let list: BTreeMap<_, _> = volumes
+                .values()
+                .filter_map(join)
+                .map(|listed| (listed.volume.name.clone(), listed))
+                .collect();
             let list = Some(list.into_values().collect());
             publish.send_if_modified(|current| std::mem::replace(current, list) != *current);
         }
@@ -133,7 +154,9 @@ pub async fn follow(
 fn newcomer(event: &Event<PersistentVolume>) -> Option<String> {
     match event {
         Event::Apply(volume) => Some(volume.name_any()),
-        Event::InitApply(volume) if !volume.annotations().contains_key(cluster::STATUS) => Some(volume.name_any()),
+        Event::InitApply(volume) if !volume.annotations().contains_key(cluster::STATUS) => {
+            Some(volume.name_any())
+        }
         _ => None,
     }
 }
@@ -150,10 +173,18 @@ fn join(
         Source::Attached(attached) if attached.is_csi() => (Kind::Csi, Address::Attached(attached)),
         Source::Attached(attached) => (Kind::InTree, Address::Attached(attached)),
     };
-    let read = volume.claim.as_ref().map_or(Some(&None), |(key, _)| claims.get(key));
-    let claim = read.and_then(Option::as_ref).filter(|claim| volume.belongs_to(claim));
+    let read = volume
+        .claim
+        .as_ref()
+        .map_or(Some(&None), |(key, _)| claims.get(key));
+    let claim = read
+        .and_then(Option::as_ref)
+        .filter(|claim| volume.belongs_to(claim));
     let bound = claim.filter(|claim| volume.is_bound_to(claim));
-    let sources = volume.sources(volume.class.as_ref().and_then(|class| classes.get(class)), claim);
+    let sources = volume.sources(
+        volume.class.as_ref().and_then(|class| classes.get(class)),
+        claim,
+    );
     Some(Listed {
         volume: Volume {
             name: volume.name.clone(),

@@ -10,7 +10,13 @@ use crate::{
 };
 
 /// The volume's mount point on the node. A Block volume's device is mounted too.
-pub fn find(host: &Host, locator: &Locator, name: &str, volume: &Attached, is_block: bool) -> Result<PathBuf, Finding> {
+pub fn find(
+    host: &Host,
+    locator: &Locator,
+    name: &str,
+    volume: &Attached,
+    is_block: bool,
+) -> Result<PathBuf, Finding> {
     let first = |pattern: String| locator.kubelet_mounts(&pattern).next();
     let plugin = |kind: &str, directory: &str| {
         first(match is_block {
@@ -24,7 +30,9 @@ pub fn find(host: &Host, locator: &Locator, name: &str, volume: &Attached, is_bl
         Attached::Csi { driver, handle } => {
             plugin("csi", &format!("{driver}/{}/globalmount", sha256(handle))).or_else(|| {
                 let pattern = format!("pods/*/volumes/kubernetes.io~csi/{name}/mount");
-                locator.kubelet_mounts(&pattern).find(|point| !is_another_volume(&host.path(point), handle))
+                locator
+                    .kubelet_mounts(&pattern)
+                    .find(|point| !is_another_volume(&host.path(point), handle))
             })
         }
         Attached::Iscsi(directory) => plugin("iscsi", &format!("*/{directory}")),
@@ -37,6 +45,7 @@ pub fn find(host: &Host, locator: &Locator, name: &str, volume: &Attached, is_bl
 /// A pod's inline volume gets a directory of the same form, under a name that the tenant chooses.
 fn is_another_volume(point: &Path, handle: &str) -> bool {
     std::fs::read(point.with_file_name("vol_data.json")).is_ok_and(|record| {
-        !serde_json::from_slice::<serde_json::Value>(&record).is_ok_and(|record| record["volumeHandle"] == handle)
+        !serde_json::from_slice::<serde_json::Value>(&record)
+            .is_ok_and(|record| record["volumeHandle"] == handle)
     })
 }

@@ -27,23 +27,30 @@ pub fn jobs(host: &Host, settings: &Settings, volumes: &[Listed]) -> Vec<Option<
     let found: Vec<_> = volumes
         .iter()
         .map(|listed| {
-            locator
-                .as_ref()
-                .map_or_else(|cause| Found::nowhere(cause.clone()), |locator| find(host, settings, locator, listed))
+            locator.as_ref().map_or_else(
+                |cause| Found::nowhere(cause.clone()),
+                |locator| find(host, settings, locator, listed),
+            )
         })
         .collect();
-    let sites =
-        volumes.iter().zip(&found).map(|(listed, found)| (&listed.volume, found.location.as_ref().ok().map(site)));
+    let sites = volumes
+        .iter()
+        .zip(&found)
+        .map(|(listed, found)| (&listed.volume, found.location.as_ref().ok().map(site)));
     let assigned = policy::assign(&settings.flags, &sites.collect::<Vec<_>>());
 
     let mut jobs = Vec::new();
     for ((listed, found), assigned) in volumes.iter().zip(found).zip(assigned) {
-        jobs.push(assigned.map(|assigned| Job {
-            assignment: assigned.assignment,
-            claim: listed.claim.clone(),
-            path: found.path.to_string_lossy().into_owned(),
-            target: assigned.unsafe_path.map_or(found.location.map(|location| location.target), Err),
-            idle_device: found.idle_device,
+        jobs.push(assigned.map(|assigned| {
+            Job {
+                assignment: assigned.assignment,
+                claim: listed.claim.clone(),
+                path: found.path.to_string_lossy().into_owned(),
+                target: assigned
+                    .unsafe_path
+                    .map_or(found.location.map(|location| location.target), Err),
+                idle_device: found.idle_device,
+            }
         }));
     }
     jobs
@@ -51,7 +58,11 @@ pub fn jobs(host: &Host, settings: &Settings, volumes: &[Listed]) -> Vec<Option<
 
 impl Found {
     fn nowhere(cause: Finding) -> Self {
-        Self { path: PathBuf::new(), location: Err(cause), idle_device: None }
+        Self {
+            path: PathBuf::new(),
+            location: Err(cause),
+            idle_device: None,
+        }
     }
 }
 
@@ -59,13 +70,19 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
     let volume = &listed.volume;
     let path = match &listed.address {
         Address::Path(path) => path.clone(),
-        Address::Attached(attached) => match kubelet::find(host, locator, &volume.name, attached, volume.is_block) {
-            Ok(path) => path,
-            Err(cause) => return Found::nowhere(cause),
-        },
+        Address::Attached(attached) => {
+            match kubelet::find(host, locator, &volume.name, attached, volume.is_block) {
+                Ok(path) => path,
+                Err(cause) => return Found::nowhere(cause),
+            }
+        }
     };
     if volume.is_block {
-        return Found { location: locator.block(&path), path, idle_device: None };
+        return Found {
+            location: locator.block(&path),
+            path,
+            idle_device: None,
+        };
     }
     let location = locator.filesystem(&path, Trust::NodeOnly);
     let idle_device = match location.as_ref().map(|location| &location.target.access) {
@@ -77,7 +94,11 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
         Kind::Local if settings.grow_idle && listed.may_mount => Ok(location),
         Kind::Local | Kind::HostPath | Kind::Csi | Kind::InTree => location.require_mounted(&path),
     });
-    Found { path, location, idle_device }
+    Found {
+        path,
+        location,
+        idle_device,
+    }
 }
 
 fn site(location: &Location) -> Site {
@@ -85,5 +106,10 @@ fn site(location: &Location) -> Site {
         Access::Mounted(mount) => mount.filesystem,
         Access::Raw(device) | Access::Idle(device) => *device,
     };
-    Site { space, is_whole: location.is_whole(), contents: location.contents.clone(), links: location.links.clone() }
+    Site {
+        space,
+        is_whole: location.is_whole(),
+        contents: location.contents.clone(),
+        links: location.links.clone(),
+    }
 }

@@ -16,7 +16,10 @@ pub fn watched(paths: Vec<PathBuf>) -> Vec<Listed> {
             kind: Kind::Watched,
             is_block: false,
             // Naming a path is consent to grow it.
-            sources: Some(Sources { volume: Annotations::from_iter([(MODE, "auto")]), ..Sources::default() }),
+            sources: Some(Sources {
+                volume: Annotations::from_iter([(MODE, "auto")]),
+                ..Sources::default()
+            }),
             request: None,
             stated: None,
             driver_at_work: false,

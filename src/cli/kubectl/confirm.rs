@@ -35,8 +35,19 @@ pub async fn ask(warning: &'static str, already_agreed: bool) -> Result<(), Stop
         let _ = write!(stderr(), "{warning} Go ahead? [y/N] ");
         stdin().lines().next()?.ok()
     });
-    match answer.await.ok().flatten().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+    match answer
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase()
+        .as_str()
+    {
         "y" | "yes" => Ok(()),
-        _ => Err(Stop(Exit::Refused, "not approved, so nothing was changed".to_owned())),
+        _ => Err(Stop(
+            Exit::Refused,
+            "not approved, so nothing was changed".to_owned(),
+        )),
     }
 }

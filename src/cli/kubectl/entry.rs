@@ -64,13 +64,20 @@ impl Entry {
         let Some(volume) = volume else {
             // A tenant cannot read PVs, but sees the condition on their claim.
             let (claim, condition) = (claim?, claim?.condition.as_ref()?);
-            let finding = (condition.reason != "Ready")
-                .then(|| FindingText { reason: text(&condition.reason), message: text(&condition.message) });
+            let finding = (condition.reason != "Ready").then(|| FindingText {
+                reason: text(&condition.reason),
+                message: text(&condition.message),
+            });
             return Some(Self {
                 findings: finding.into_iter().collect(),
                 volume: claim.volume.clone()?,
                 capacity: claim.capacity.map(quantity::format),
-                state: if condition.status { "Ready" } else { "NotReady" }.to_owned(),
+                state: if condition.status {
+                    "Ready"
+                } else {
+                    "NotReady"
+                }
+                .to_owned(),
                 reason: (!condition.status).then(|| text(&condition.reason)),
                 message: (!condition.status).then(|| text(&condition.message)),
                 ..base
@@ -84,11 +91,22 @@ impl Entry {
         };
         let Some(status) = &volume.status else {
             if let Some(finding) = without_node(volume) {
-                let (reason, message) = (Some(finding.reason.clone()), Some(finding.message.clone()));
-                return Some(Self { state: "Disabled".to_owned(), reason, message, findings: vec![finding], ..base });
+                let (reason, message) =
+                    (Some(finding.reason.clone()), Some(finding.message.clone()));
+                return Some(Self {
+                    state: "Disabled".to_owned(),
+                    reason,
+                    message,
+                    findings: vec![finding],
+                    ..base
+                });
             }
             let message = Some("The node's agent has not reported on this volume.".to_owned());
-            return base.node.is_some().then_some(Self { state: "Unknown".to_owned(), message, ..base });
+            return base.node.is_some().then_some(Self {
+                state: "Unknown".to_owned(),
+                message,
+                ..base
+            });
         };
         Some(Self {
             disks: status.disks.iter().map(|disk| text(disk)).collect(),
@@ -102,7 +120,10 @@ impl Entry {
             findings: status
                 .all_findings()
                 .iter()
-                .map(|finding| FindingText { reason: text(&finding.reason), message: text(&finding.message) })
+                .map(|finding| FindingText {
+                    reason: text(&finding.reason),
+                    message: text(&finding.message),
+                })
                 .collect(),
             wants: status.wants.clone(),
             last_growth: status.last_growth,
@@ -114,10 +135,15 @@ impl Entry {
     /// As [`Self::new`], but a kept volume always has an entry.
     pub fn with_keeping(volume: &Pv, claim: Option<&Claim>) -> Option<Self> {
         let entry = Self::new(Some(volume), claim);
-        let Some(record) = volume.record() else { return entry };
+        let Some(record) = volume.record() else {
+            return entry;
+        };
         let kept = Kept {
             state: record.state,
-            from: record.claim.as_ref().map(|claim| text(&format!("{}/{}", claim.namespace, claim.name))),
+            from: record
+                .claim
+                .as_ref()
+                .map(|claim| text(&format!("{}/{}", claim.namespace, claim.name))),
             reserved_for: volume.reserved_for().map(|key| text(&key.to_string())),
             since: record.since,
             former_policy: text(&record.former_policy),
@@ -130,33 +156,56 @@ impl Entry {
             state: "Unknown".to_owned(),
             ..Self::default()
         };
-        Some(Self { kept: Some(kept), ..entry.unwrap_or_else(unmanaged) })
+        Some(Self {
+            kept: Some(kept),
+            ..entry.unwrap_or_else(unmanaged)
+        })
     }
 
     /// Set for a kept volume whose claim has gone.
     pub fn left_behind(&self) -> Option<&Kept> {
-        self.kept.as_ref().filter(|kept| self.claim.is_none() && kept.from.is_some())
+        self.kept
+            .as_ref()
+            .filter(|kept| self.claim.is_none() && kept.from.is_some())
     }
 
     pub fn set_usage(&mut self, usage: Option<Usage>) {
-        (self.used_bytes, self.available_bytes) = usage.map(|usage| (usage.used, usage.available)).unzip();
+        (self.used_bytes, self.available_bytes) =
+            usage.map(|usage| (usage.used, usage.available)).unzip();
     }
 
     /// Rounded up, as `df` does.
     pub fn percent_used(&self) -> Option<String> {
-        let (used, available) = (u128::from(self.used_bytes?.0), u128::from(self.available_bytes?.0));
-        Some(format!("{}%", (used * 100).div_ceil((used + available).max(1))))
+        let (used, available) = (
+            u128::from(self.used_bytes?.0),
+            u128::from(self.available_bytes?.0),
+        );
+        Some(format!(
+            "{}%",
+            (used * 100).div_ceil((used + available).max(1))
+        ))
     }
 
     pub fn last_growth_text(&self) -> Option<String> {
-        let what = if self.is_shared { "shared filesystem, " } else { "" };
-        self.last_growth.map(|growth| format!("{what}{} to {} at {:.0}", growth.from_bytes, growth.to_bytes, growth.at))
+        let what = if self.is_shared {
+            "shared filesystem, "
+        } else {
+            ""
+        };
+        self.last_growth.map(|growth| {
+            format!(
+                "{what}{} to {} at {:.0}",
+                growth.from_bytes, growth.to_bytes, growth.at
+            )
+        })
     }
 }
 
 /// The coordinator writes nothing to a local PV that it cannot place, so the cause is worked out here.
 fn without_node(volume: &Volume) -> Option<FindingText> {
-    if volume.node_label.is_some() || !matches!(volume.source, Some(Source::Local(_) | Source::HostPath(_))) {
+    if volume.node_label.is_some()
+        || !matches!(volume.source, Some(Source::Local(_) | Source::HostPath(_)))
+    {
         return None;
     }
     let message = if volume.affinity.is_empty() {
@@ -164,9 +213,15 @@ fn without_node(volume: &Volume) -> Option<FindingText> {
     } else {
         "The PV's node affinity matches no node, or the coordinator is not running."
     };
-    Some(FindingText { reason: Reason::NoNode.to_string(), message: message.to_owned() })
+    Some(FindingText {
+        reason: Reason::NoNode.to_string(),
+        message: message.to_owned(),
+    })
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
+    value
+        .map(|value| value.to_string())
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| "-".to_owned())
 }

@@ -61,13 +61,27 @@ pub async fn reattach(arguments: ReattachArguments) -> Result<Exit, Stop> {
         replicas: arguments.replicas,
     };
     let (changes, warnings) = reattach::plan(&inventory, request).await?;
-    carry_out(&inventory, &changes, &warnings, &arguments.consent, "Those claims will get the volumes' data.").await
+    carry_out(
+        &inventory,
+        &changes,
+        &warnings,
+        &arguments.consent,
+        "Those claims will get the volumes' data.",
+    )
+    .await
 }
 
 pub async fn release(arguments: ReleaseArguments) -> Result<Exit, Stop> {
     let inventory = Inventory::read(arguments.cluster.client().await?).await?;
     let changes = reattach::plan_release(&inventory, arguments.subjects.iter().map(origin))?;
-    carry_out(&inventory, &changes, &[], &arguments.consent, "Deleted data cannot be brought back.").await
+    carry_out(
+        &inventory,
+        &changes,
+        &[],
+        &arguments.consent,
+        "Deleted data cannot be brought back.",
+    )
+    .await
 }
 
 async fn carry_out(
@@ -78,8 +92,16 @@ async fn carry_out(
     question: &'static str,
 ) -> Result<Exit, Stop> {
     inventory.check(changes).await?;
-    print(&format!("Plan:\n{}", tree::numbered(changes.iter().map(|change| &change.description))))?;
-    print(&warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect::<String>())?;
+    print(&format!(
+        "Plan:\n{}",
+        tree::numbered(changes.iter().map(|change| &change.description))
+    ))?;
+    print(
+        &warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}\n"))
+            .collect::<String>(),
+    )?;
     if changes.iter().all(|change| change.patch.is_none()) {
         print("Nothing to do.\n")?;
     } else if consent.is_given(question).await? {

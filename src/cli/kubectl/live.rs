@@ -40,7 +40,9 @@ impl Live {
         Ok(Self(
             channels
                 .into_iter()
-                .map(|channel| AgentClient::new(channel).max_decoding_message_size(rpc::LARGEST_RESPONSE))
+                .map(|channel| {
+                    AgentClient::new(channel).max_decoding_message_size(rpc::LARGEST_RESPONSE)
+                })
                 .collect(),
         ))
     }
@@ -49,8 +51,12 @@ impl Live {
     pub async fn usage(&mut self, names: Vec<String>) -> HashMap<String, Usage> {
         let mut usage = HashMap::new();
         for coordinator in &mut self.0 {
-            let call = coordinator.list_volumes(v1::ListVolumesRequest { names: names.clone() });
-            let Ok(Ok(answer)) = tokio::time::timeout(USAGE_DEADLINE, call).await else { continue };
+            let call = coordinator.list_volumes(v1::ListVolumesRequest {
+                names: names.clone(),
+            });
+            let Ok(Ok(answer)) = tokio::time::timeout(USAGE_DEADLINE, call).await else {
+                continue;
+            };
             usage.extend(
                 answer
                     .into_inner()
@@ -63,12 +69,24 @@ impl Live {
     }
 
     pub async fn inspect(&mut self, name: &str) -> Result<v1::InspectResponse, Stop> {
-        self.call(async |agent| agent.inspect(v1::InspectRequest { name: name.to_owned() }).await).await
+        self.call(async |agent| {
+            agent
+                .inspect(v1::InspectRequest {
+                    name: name.to_owned(),
+                })
+                .await
+        })
+        .await
     }
 
     pub async fn grow(&mut self, name: &str, plan_id: &str) -> Result<v1::GrowResponse, Stop> {
         self.call(async |agent| {
-            agent.grow(v1::GrowRequest { name: name.to_owned(), plan_id: plan_id.to_owned() }).await
+            agent
+                .grow(v1::GrowRequest {
+                    name: name.to_owned(),
+                    plan_id: plan_id.to_owned(),
+                })
+                .await
         })
         .await
     }
@@ -87,25 +105,41 @@ impl Live {
                 break;
             }
         }
-        let exit = if failure.code() == Code::FailedPrecondition { Exit::Refused } else { Exit::Failed };
+        let exit = if failure.code() == Code::FailedPrecondition {
+            Exit::Refused
+        } else {
+            Exit::Failed
+        };
         Err(Stop(exit, printable(failure.message(), 1024)))
     }
 }
 
 pub fn read_usage(usage: v1::Usage) -> Usage {
-    Usage { used: Bytes(usage.used_bytes), available: Bytes(usage.available_bytes) }
+    Usage {
+        used: Bytes(usage.used_bytes),
+        available: Bytes(usage.available_bytes),
+    }
 }
 
 async fn forward_to_coordinators(pods: Api<Pod>) -> Result<Vec<Channel>, Stop> {
-    let running =
-        required(pods.list(&ListParams::default().labels(COORDINATOR_PODS).fields("status.phase=Running"))).await?;
+    let running = required(
+        pods.list(
+            &ListParams::default()
+                .labels(COORDINATOR_PODS)
+                .fields("status.phase=Running"),
+        ),
+    )
+    .await?;
     let (mut channels, mut cause) = (Vec::new(), "it has no running pod".to_owned());
     for pod in running {
         let (pods, name) = (pods.clone(), pod.name_any());
         let connector = tower::service_fn(move |_| {
             let (pods, name) = (pods.clone(), name.clone());
             async move {
-                let mut forward = pods.portforward(&name, &[ADMIN_PORT]).await.map_err(io::Error::other)?;
+                let mut forward = pods
+                    .portforward(&name, &[ADMIN_PORT])
+                    .await
+                    .map_err(io::Error::other)?;
                 forward
                     .take_stream(ADMIN_PORT)
                     .map(TokioIo::new)
@@ -121,5 +155,9 @@ async fn forward_to_coordinators(pods: Api<Pod>) -> Result<Vec<Channel>, Stop> {
             Err(error) => cause = causes(&error),
         }
     }
-    if channels.is_empty() { Err(Stop(Exit::Failed, cause)) } else { Ok(channels) }
+    if channels.is_empty() {
+        Err(Stop(Exit::Failed, cause))
+    } else {
+        Ok(channels)
+    }
 }

@@ -56,7 +56,10 @@ pub enum Command {
 }
 
 pub fn run(command: Command) -> Result<Exit, Stop> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Stop::failed)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Stop::failed)?;
     runtime.block_on(async {
         match command {
             Command::Status(arguments) => status::run(arguments).await,

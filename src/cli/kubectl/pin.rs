@@ -33,7 +33,13 @@ pub struct Arguments {
     #[arg(long, env = "VOLGROW_DRY_RUN", value_parser = BoolishValueParser::new())]
     dry_run: bool,
     /// `yaml` prints the pinned PVs as manifests
-    #[arg(short, long, env = "VOLGROW_OUTPUT", default_value = "text", value_name = "FORMAT")]
+    #[arg(
+        short,
+        long,
+        env = "VOLGROW_OUTPUT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
     output: Output,
     #[command(flatten)]
     cluster: ClusterOptions,
@@ -49,13 +55,21 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     if arguments.undo && arguments.output == Output::Yaml {
         return Err(Stop::usage("--undo has no manifests to print"));
     }
-    let claims = match (&arguments.statefulset, &arguments.template, arguments.replicas) {
-        (Some(set), Some(template), Some(replicas)) => {
-            (0..replicas).map(|ordinal| claim_name(template, set, ordinal)).collect()
-        }
+    let claims = match (
+        &arguments.statefulset,
+        &arguments.template,
+        arguments.replicas,
+    ) {
+        (Some(set), Some(template), Some(replicas)) => (0..replicas)
+            .map(|ordinal| claim_name(template, set, ordinal))
+            .collect(),
         _ => arguments.claims,
     };
-    if let Some((_, twice)) = claims.iter().enumerate().find(|(index, name)| claims[..*index].contains(name)) {
+    if let Some((_, twice)) = claims
+        .iter()
+        .enumerate()
+        .find(|(index, name)| claims[..*index].contains(name))
+    {
         return Err(Stop::usage(format!("{twice} is named twice")));
     }
     let inventory = Inventory::read(arguments.cluster.client().await?).await?;
@@ -68,11 +82,24 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
         volumes = inventory.apply(&changes).await?;
     }
     if arguments.output == Output::Yaml {
-        let document = |volume| serde_saphyr::to_string(&pin::manifest(volume)).map(|text| format!("---\n{text}"));
-        print(&volumes.into_iter().map(document).collect::<Result<String, _>>().map_err(Stop::failed)?)?;
+        let document = |volume| {
+            serde_saphyr::to_string(&pin::manifest(volume)).map(|text| format!("---\n{text}"))
+        };
+        print(
+            &volumes
+                .into_iter()
+                .map(document)
+                .collect::<Result<String, _>>()
+                .map_err(Stop::failed)?,
+        )?;
     } else {
         let note = if arguments.dry_run { " (dry run)" } else { "" };
-        print(&changes.iter().map(|change| format!("{}{note}\n", change.description)).collect::<String>())?;
+        print(
+            &changes
+                .iter()
+                .map(|change| format!("{}{note}\n", change.description))
+                .collect::<String>(),
+        )?;
     }
     Ok(Exit::Success)
 }

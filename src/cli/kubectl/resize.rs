@@ -50,17 +50,28 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let resize = match (&arguments.subject, template) {
         (Subject::Set(name), _) => Resize::of_set(&client, name, template, size).await?,
         (Subject::Claim(name), None) => Resize::of_claim(&client, name, size).await?,
-        (Subject::Claim(_), Some(_)) => return Err(Stop::usage("--template goes with statefulset/NAME")),
+        (Subject::Claim(_), Some(_)) => {
+            return Err(Stop::usage("--template goes with statefulset/NAME"));
+        }
         (Subject::Volume(_), _) => {
-            return Err(Stop::usage("write pvc/NAME or statefulset/NAME: a PV follows its claim"));
+            return Err(Stop::usage(
+                "write pvc/NAME or statefulset/NAME: a PV follows its claim",
+            ));
         }
     };
     let steps = resize.steps();
     if steps.is_empty() {
-        print(&format!("Nothing to do: {} is requested already.\n", quantity::format(size)))?;
+        print(&format!(
+            "Nothing to do: {} is requested already.\n",
+            quantity::format(size)
+        ))?;
     } else {
         print(&format!("Plan:\n{}", tree::numbered(steps.iter())))?;
-        if !arguments.consent.is_given("Growth cannot be undone.").await? {
+        if !arguments
+            .consent
+            .is_given("Growth cannot be undone.")
+            .await?
+        {
             return Ok(Exit::Success);
         }
         resize.run().await?;
@@ -72,8 +83,16 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     Ok(Exit::Success)
 }
 
-async fn wait(client: &Client, mut pending: Vec<String>, size: Bytes, timeout: Duration) -> Result<(), Stop> {
-    let (api, deadline) = (Api::<PersistentVolumeClaim>::default_namespaced(client.clone()), Instant::now() + timeout);
+async fn wait(
+    client: &Client,
+    mut pending: Vec<String>,
+    size: Bytes,
+    timeout: Duration,
+) -> Result<(), Stop> {
+    let (api, deadline) = (
+        Api::<PersistentVolumeClaim>::default_namespaced(client.clone()),
+        Instant::now() + timeout,
+    );
     let mut shown = HashMap::new();
     loop {
         for name in std::mem::take(&mut pending) {
@@ -82,7 +101,10 @@ async fn wait(client: &Client, mut pending: Vec<String>, size: Bytes, timeout: D
             let is_done = claim.capacity >= Some(size);
             let progress = match claim.condition.filter(|condition| !condition.status) {
                 _ if is_done => "done".to_owned(),
-                Some(condition) => printable(&format!("{}: {}", condition.reason, condition.message), 1024),
+                Some(condition) => printable(
+                    &format!("{}: {}", condition.reason, condition.message),
+                    1024,
+                ),
                 None => "waiting".to_owned(),
             };
             let line = format!("{name}: {has} of {}, {progress}\n", quantity::format(size));
@@ -97,7 +119,10 @@ async fn wait(client: &Client, mut pending: Vec<String>, size: Bytes, timeout: D
         if Instant::now() > deadline {
             return Err(Stop(
                 Exit::Failed,
-                format!("timed out waiting for {}; the requests stand", pending.join(", ")),
+                format!(
+                    "timed out waiting for {}; the requests stand",
+                    pending.join(", ")
+                ),
             ));
         }
         tokio::time::sleep(POLL).await;

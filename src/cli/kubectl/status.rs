@@ -30,7 +30,13 @@ pub struct Arguments {
     #[arg(short = 'l', long, env = "VOLGROW_SELECTOR", value_name = "LABELS")]
     selector: Option<String>,
     /// Output format
-    #[arg(short, long, env = "VOLGROW_OUTPUT", default_value = "text", value_name = "FORMAT")]
+    #[arg(
+        short,
+        long,
+        env = "VOLGROW_OUTPUT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
     output: Output,
     /// After listing, print each volume again when it changes
     #[arg(short, long, env = "VOLGROW_WATCH", value_parser = BoolishValueParser::new())]
@@ -59,11 +65,17 @@ struct Printer<'a> {
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let client = arguments.cluster.api.client().await?;
     let volume_api = Api::<PersistentVolume>::all(client.clone());
-    let claim_api: Api<PersistentVolumeClaim> =
-        if arguments.all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
+    let claim_api: Api<PersistentVolumeClaim> = if arguments.all_namespaces {
+        Api::all(client.clone())
+    } else {
+        Api::default_namespaced(client.clone())
+    };
     let selector = arguments.selector.as_deref().unwrap_or_default();
-    let claims: Vec<_> =
-        required(claim_api.list(&ListParams::default().labels(selector))).await?.into_iter().map(Claim::from).collect();
+    let claims: Vec<_> = required(claim_api.list(&ListParams::default().labels(selector)))
+        .await?
+        .into_iter()
+        .map(Claim::from)
+        .collect();
     let volumes = if_allowed(volume_api.list(&ListParams::default())).await?;
     let may_read_volumes = volumes.is_some();
     let volumes: Vec<_> = volumes.into_iter().flatten().map(Pv::from).collect();
@@ -82,8 +94,12 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     }
 
     let mut volume_events = cluster::watch(volume_api, watcher::Config::default()).boxed();
-    let mut claim_events = cluster::watch(claim_api, watcher::Config::default().labels(selector)).boxed();
-    let (mut volumes, mut claims) = (Mirror::<String, Pv>::default(), Mirror::<ClaimKey, Claim>::default());
+    let mut claim_events =
+        cluster::watch(claim_api, watcher::Config::default().labels(selector)).boxed();
+    let (mut volumes, mut claims) = (
+        Mirror::<String, Pv>::default(),
+        Mirror::<ClaimKey, Claim>::default(),
+    );
     let mut due = None;
     loop {
         let is_complete = claims.is_synced() && (volumes.is_synced() || !may_read_volumes);
@@ -114,19 +130,36 @@ impl Printer<'_> {
             None => Entry::new(None, Some(claim)),
         };
         let mut entries: Vec<_> = claims.filter_map(entry).collect();
-        entries.sort_by(|left, right| (&left.namespace, &left.claim).cmp(&(&right.namespace, &right.claim)));
+        entries.sort_by(|left, right| {
+            (&left.namespace, &left.claim).cmp(&(&right.namespace, &right.claim))
+        });
         let is_asked_for = |volume: &&Pv| {
             let is_kept_here = volume.record().is_some()
-                && volume.claim.as_ref().is_some_and(|(key, _)| key.namespace == self.namespace);
+                && volume
+                    .claim
+                    .as_ref()
+                    .is_some_and(|(key, _)| key.namespace == self.namespace);
             self.arguments.selector.is_none() && (self.arguments.all_namespaces || is_kept_here)
         };
         entries.extend(
-            unclaimed.into_values().filter(is_asked_for).filter_map(|volume| Entry::with_keeping(volume, None)),
+            unclaimed
+                .into_values()
+                .filter(is_asked_for)
+                .filter_map(|volume| Entry::with_keeping(volume, None)),
         );
-        entries.retain(|entry| self.shown.insert(entry.volume.clone(), entry.clone()).as_ref() != Some(entry));
+        entries.retain(|entry| {
+            self.shown
+                .insert(entry.volume.clone(), entry.clone())
+                .as_ref()
+                != Some(entry)
+        });
         if let (Some(live), false) = (&mut self.live, entries.is_empty()) {
-            let mut usage = live.usage(entries.iter().map(|entry| entry.volume.clone()).collect()).await;
-            entries.iter_mut().for_each(|entry| entry.set_usage(usage.remove(&entry.volume)));
+            let mut usage = live
+                .usage(entries.iter().map(|entry| entry.volume.clone()).collect())
+                .await;
+            entries
+                .iter_mut()
+                .for_each(|entry| entry.set_usage(usage.remove(&entry.volume)));
         }
 
         match (self.arguments.output, self.arguments.watch) {
@@ -134,16 +167,27 @@ impl Printer<'_> {
                 let _ = writeln!(
                     std::io::stderr(),
                     "No volumes of volgrow's found{}.",
-                    if self.arguments.all_namespaces { "" } else { "; try -A" }
+                    if self.arguments.all_namespaces {
+                        ""
+                    } else {
+                        "; try -A"
+                    }
                 );
                 Ok(())
             }
             (Output::Text | Output::Wide, _) => {
-                let (left_behind, others): (Vec<_>, _) =
-                    entries.into_iter().partition(|entry| entry.left_behind().is_some());
+                let (left_behind, others): (Vec<_>, _) = entries
+                    .into_iter()
+                    .partition(|entry| entry.left_behind().is_some());
                 let with_header = first && (self.arguments.watch || !others.is_empty());
                 let tables = [self.table(&others, with_header), kept_table(&left_behind)];
-                print(&tables.into_iter().filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n"))
+                print(
+                    &tables
+                        .into_iter()
+                        .filter(|table| !table.is_empty())
+                        .collect::<Vec<_>>()
+                        .join("\n"),
+                )
             }
             (_, false) => self.document(&entries),
             (_, true) => entries.iter().try_for_each(|entry| self.document(entry)),
@@ -152,7 +196,10 @@ impl Printer<'_> {
 
     fn document(&self, value: &impl serde::Serialize) -> Result<(), Stop> {
         print(&match self.arguments.output {
-            Output::Yaml => format!("---\n{}", serde_saphyr::to_string(value).map_err(Stop::failed)?),
+            Output::Yaml => format!(
+                "---\n{}",
+                serde_saphyr::to_string(value).map_err(Stop::failed)?
+            ),
             _ => serde_json::to_string_pretty(value).map_err(Stop::failed)? + "\n",
         })
     }
@@ -161,7 +208,12 @@ impl Printer<'_> {
         type Column = (&'static str, fn(&Entry) -> String);
         const NAMESPACE: [Column; 1] = [("NAMESPACE", |entry| or_dash(entry.namespace.as_ref()))];
         const USUAL: [Column; 8] = [
-            ("CLAIM", |entry| entry.claim.clone().unwrap_or_else(|| format!("pv/{}", entry.volume))),
+            ("CLAIM", |entry| {
+                entry
+                    .claim
+                    .clone()
+                    .unwrap_or_else(|| format!("pv/{}", entry.volume))
+            }),
             ("NODE", |entry| or_dash(entry.node.as_ref())),
             ("DISK", |entry| or_dash(Some(entry.disks.join(",")))),
             ("FILESYSTEM", |entry| or_dash(entry.filesystem.as_ref())),
@@ -178,16 +230,38 @@ impl Printer<'_> {
             ("MESSAGE", |entry| or_dash(entry.message.as_ref())),
         ];
         let namespace = NAMESPACE.iter().filter(|_| self.arguments.all_namespaces);
-        let columns: Vec<_> =
-            namespace.chain(&USUAL).chain(WIDE.iter().filter(|_| self.arguments.output == Output::Wide)).collect();
-        let header = with_header.then(|| columns.iter().map(|(title, _)| (*title).to_owned()).collect());
-        let rows = entries.iter().map(|entry| columns.iter().map(|(_, cell)| cell(entry)).collect());
-        self.columns.align(&header.into_iter().chain(rows).collect::<Vec<_>>())
+        let columns: Vec<_> = namespace
+            .chain(&USUAL)
+            .chain(
+                WIDE.iter()
+                    .filter(|_| self.arguments.output == Output::Wide),
+            )
+            .collect();
+        let header = with_header.then(|| {
+            columns
+                .iter()
+                .map(|(title, _)| (*title).to_owned())
+                .collect()
+        });
+        let rows = entries
+            .iter()
+            .map(|entry| columns.iter().map(|(_, cell)| cell(entry)).collect());
+        self.columns
+            .align(&header.into_iter().chain(rows).collect::<Vec<_>>())
     }
 }
 
 fn kept_table(entries: &[Entry]) -> String {
-    let header = ["KEPT VOLUME", "NODE", "SIZE", "FROM CLAIM", "STATE", "SINCE", "RESERVED FOR"].map(str::to_owned);
+    let header = [
+        "KEPT VOLUME",
+        "NODE",
+        "SIZE",
+        "FROM CLAIM",
+        "STATE",
+        "SINCE",
+        "RESERVED FOR",
+    ]
+    .map(str::to_owned);
     let rows = entries.iter().filter_map(|entry| {
         let kept = entry.kept.as_ref()?;
         Some(vec![
@@ -200,6 +274,11 @@ fn kept_table(entries: &[Entry]) -> String {
             or_dash(kept.reserved_for.as_ref()),
         ])
     });
-    Columns::default()
-        .align(&(!entries.is_empty()).then(|| header.to_vec()).into_iter().chain(rows).collect::<Vec<_>>())
+    Columns::default().align(
+        &(!entries.is_empty())
+            .then(|| header.to_vec())
+            .into_iter()
+            .chain(rows)
+            .collect::<Vec<_>>(),
+    )
 }

@@ -10,24 +10,35 @@ pub enum Subject {
 pub fn name(text: &str) -> Result<String, &'static str> {
     let is_name = (1..=253).contains(&text.len())
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
-    is_name.then(|| text.to_owned()).ok_or("not a Kubernetes name")
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
+    is_name
+        .then(|| text.to_owned())
+        .ok_or("not a Kubernetes name")
 }
 
 /// A bare name is a claim's.
 pub fn any(text: &str) -> Result<Subject, &'static str> {
     let (kind, rest) = text.split_once('/').unwrap_or(("pvc", text));
     let kind = match kind.to_ascii_lowercase().trim_end_matches(".apps") {
-        "pvc" | "pvcs" | "persistentvolumeclaim" | "persistentvolumeclaims" => Some(Subject::Claim as fn(_) -> _),
+        "pvc" | "pvcs" | "persistentvolumeclaim" | "persistentvolumeclaims" => {
+            Some(Subject::Claim as fn(_) -> _)
+        }
         "pv" | "pvs" | "persistentvolume" | "persistentvolumes" => Some(Subject::Volume as _),
         "sts" | "statefulset" | "statefulsets" => Some(Subject::Set as _),
         _ => None,
     };
-    kind.zip(name(rest).ok()).map(|(kind, name)| kind(name)).ok_or("write pvc/NAME, pv/NAME or statefulset/NAME")
+    kind.zip(name(rest).ok())
+        .map(|(kind, name)| kind(name))
+        .ok_or("write pvc/NAME, pv/NAME or statefulset/NAME")
 }
 
 pub fn volume(text: &str) -> Result<Subject, &'static str> {
-    any(text).ok().filter(|subject| !matches!(subject, Subject::Set(_))).ok_or("write pvc/NAME or pv/NAME")
+    any(text)
+        .ok()
+        .filter(|subject| !matches!(subject, Subject::Set(_)))
+        .ok_or("write pvc/NAME or pv/NAME")
 }
 
 pub fn claim(text: &str) -> Result<String, &'static str> {

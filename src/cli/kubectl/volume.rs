@@ -46,34 +46,54 @@ impl Arguments {
         let (volume, claim) = match &self.subject {
             Subject::Volume(name) => {
                 let volume = Volume::from(required(volumes.get(name)).await?);
-                let claim = volume.claim.clone().map(|(key, _)| Claim { key, ..Claim::default() });
+                let claim = volume.claim.clone().map(|(key, _)| Claim {
+                    key,
+                    ..Claim::default()
+                });
                 (Some(volume), claim)
             }
             Subject::Claim(name) | Subject::Set(name) => {
                 let claim = Claim::from(
-                    required(Api::<PersistentVolumeClaim>::default_namespaced(client.clone()).get(name)).await?,
+                    required(
+                        Api::<PersistentVolumeClaim>::default_namespaced(client.clone()).get(name),
+                    )
+                    .await?,
                 );
-                let bound = claim
-                    .volume
-                    .as_ref()
-                    .ok_or_else(|| Stop(Exit::Refused, format!("the claim {name} is not bound to a volume")))?;
-                (if_allowed(volumes.get(bound)).await?.map(Volume::from), Some(claim))
+                let bound = claim.volume.as_ref().ok_or_else(|| {
+                    Stop(
+                        Exit::Refused,
+                        format!("the claim {name} is not bound to a volume"),
+                    )
+                })?;
+                (
+                    if_allowed(volumes.get(bound)).await?.map(Volume::from),
+                    Some(claim),
+                )
             }
         };
         let unmanaged = "volgrow does not manage this volume: it is neither a local PV on one node nor one whose class sets volgrow.io/mode, or the coordinator is not running";
         Ok((
             client,
-            Entry::new(volume.as_ref(), claim.as_ref()).ok_or_else(|| Stop(Exit::Refused, unmanaged.to_owned()))?,
+            Entry::new(volume.as_ref(), claim.as_ref())
+                .ok_or_else(|| Stop(Exit::Refused, unmanaged.to_owned()))?,
         ))
     }
 }
 
 fn report(volume: Option<v1::Volume>) -> Result<Option<Report>, Stop> {
-    volume.map(Report::try_from).transpose().map_err(Stop::failed)
+    volume
+        .map(Report::try_from)
+        .transpose()
+        .map_err(Stop::failed)
 }
 
 fn stack(layers: &[v1::Layer]) -> String {
-    tree::draw(&layers.iter().map(|layer| (Row::from(layer), Bytes(layer.size_bytes))).collect::<Vec<_>>())
+    tree::draw(
+        &layers
+            .iter()
+            .map(|layer| (Row::from(layer), Bytes(layer.size_bytes)))
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn steps(steps: &[v1::Step]) -> String {
@@ -86,9 +106,23 @@ pub async fn describe(arguments: Arguments) -> Result<Exit, Stop> {
         print(&summary(&entry, None))?;
         return Ok(Exit::Refused);
     }
-    let detail = async { Live::connect(&arguments.cluster, &client).await?.inspect(&entry.volume).await }.await;
-    let volume = detail.as_ref().ok().and_then(|detail| detail.volume.clone());
-    entry.set_usage(volume.as_ref().and_then(|volume| volume.usage).map(read_usage));
+    let detail = async {
+        Live::connect(&arguments.cluster, &client)
+            .await?
+            .inspect(&entry.volume)
+            .await
+    }
+    .await;
+    let volume = detail
+        .as_ref()
+        .ok()
+        .and_then(|detail| detail.volume.clone());
+    entry.set_usage(
+        volume
+            .as_ref()
+            .and_then(|volume| volume.usage)
+            .map(read_usage),
+    );
     let report = report(volume)?;
     print(&summary(&entry, report.as_ref()))?;
 
@@ -102,14 +136,22 @@ pub async fn describe(arguments: Arguments) -> Result<Exit, Stop> {
 
 /// What the API holds, and what the agent adds to that.
 fn summary(entry: &Entry, report: Option<&Report>) -> String {
-    let claim =
-        entry.namespace.as_ref().zip(entry.claim.as_ref()).map(|(namespace, claim)| format!("{namespace}/{claim}"));
-    let used = entry.used_bytes.zip(entry.percent_used()).map(|(used, percent)| format!("{used} ({percent})"));
+    let claim = entry
+        .namespace
+        .as_ref()
+        .zip(entry.claim.as_ref())
+        .map(|(namespace, claim)| format!("{namespace}/{claim}"));
+    let used = entry
+        .used_bytes
+        .zip(entry.percent_used())
+        .map(|(used, percent)| format!("{used} ({percent})"));
     let findings = match report {
         Some(report) if entry.findings.is_empty() => report.findings.to_text(),
         _ => entry.findings.clone(),
     };
-    let mut findings = findings.iter().map(|finding| format!("{}: {}", finding.reason, finding.message));
+    let mut findings = findings
+        .iter()
+        .map(|finding| format!("{}: {}", finding.reason, finding.message));
     let mut fields = vec![
         ("Claim:", claim),
         ("Volume:", Some(entry.volume.clone())),
@@ -123,19 +165,31 @@ fn summary(entry: &Entry, report: Option<&Report>) -> String {
         ("Reason:", findings.next()),
     ];
     fields.extend(findings.map(|finding| ("Also:", Some(finding))));
-    fields.extend(entry.wants.iter().map(|want| ("Wants:", Some(printable(&want.to_string(), 512)))));
+    fields.extend(
+        entry
+            .wants
+            .iter()
+            .map(|want| ("Wants:", Some(printable(&want.to_string(), 512)))),
+    );
     fields.push(("Last growth:", entry.last_growth_text()));
-    let lines: Vec<_> = fields.into_iter().map(|(name, value)| vec![name.to_owned(), or_dash(value)]).collect();
+    let lines: Vec<_> = fields
+        .into_iter()
+        .map(|(name, value)| vec![name.to_owned(), or_dash(value)])
+        .collect();
     tree::Columns::default().align(&lines)
 }
 
 /// The plan if there is one, and otherwise what would make the volume larger.
 fn next(detail: &v1::InspectResponse, report: Option<&Report>) -> String {
-    let (phase, mode) = report.map_or((Phase::Refused, Mode::Off), |report| (report.phase, report.mode));
+    let (phase, mode) = report.map_or((Phase::Refused, Mode::Off), |report| {
+        (report.phase, report.mode)
+    });
     if detail.steps.is_empty() {
         return match next_move(detail.volume.as_ref()) {
             Some(advice) if phase == Phase::Ready => format!("Next: {advice}\n"),
-            None if phase == Phase::Ready && report.is_some_and(|report| report.findings.first().is_none()) => {
+            None if phase == Phase::Ready
+                && report.is_some_and(|report| report.findings.first().is_none()) =>
+            {
                 "Next: nothing to do.\n".to_owned()
             }
             _ => "Next: nothing, for the reason above.\n".to_owned(),
@@ -143,8 +197,13 @@ fn next(detail: &v1::InspectResponse, report: Option<&Report>) -> String {
     }
     let steps = steps(&detail.steps);
     match mode {
-        _ if phase == Phase::Disabled || mode == Mode::Off => format!("Next, but for the reason above:\n{steps}"),
-        Mode::Manual => format!("Next, once you approve plan {}:\n{steps}", printable(&detail.plan_id, 64)),
+        _ if phase == Phase::Disabled || mode == Mode::Off => {
+            format!("Next, but for the reason above:\n{steps}")
+        }
+        Mode::Manual => format!(
+            "Next, once you approve plan {}:\n{steps}",
+            printable(&detail.plan_id, 64)
+        ),
         Mode::Auto | Mode::Off => format!("Next:\n{steps}"),
     }
 }
@@ -158,7 +217,12 @@ fn next_move(volume: Option<&v1::Volume>) -> Option<String> {
 
 pub async fn rescan(arguments: Arguments) -> Result<Exit, Stop> {
     let (client, entry) = arguments.look_up().await?;
-    conclude(Live::connect(&arguments.cluster, &client).await?.grow(&entry.volume, "").await?)
+    conclude(
+        Live::connect(&arguments.cluster, &client)
+            .await?
+            .grow(&entry.volume, "")
+            .await?,
+    )
 }
 
 pub async fn approve(arguments: ApproveArguments) -> Result<Exit, Stop> {
@@ -168,13 +232,15 @@ pub async fn approve(arguments: ApproveArguments) -> Result<Exit, Stop> {
         return conclude(live.grow(&entry.volume, plan).await?);
     }
     let detail = live.inspect(&entry.volume).await?;
-    let is_barred = detail
-        .volume
-        .as_ref()
-        .is_some_and(|volume| volume.mode() == v1::Mode::Off || volume.phase() == v1::Phase::Disabled);
+    let is_barred = detail.volume.as_ref().is_some_and(|volume| {
+        volume.mode() == v1::Mode::Off || volume.phase() == v1::Phase::Disabled
+    });
     // An approval that is given anyway goes to the agent, so that its refusal is recorded.
     if detail.steps.is_empty() || (is_barred && !arguments.yes) {
-        return conclude(v1::GrowResponse { volume: detail.volume, steps: Vec::new() });
+        return conclude(v1::GrowResponse {
+            volume: detail.volume,
+            steps: Vec::new(),
+        });
     }
     print(&format!(
         "{} on {}:\n{}\nPlan:\n{}\n",
@@ -190,12 +256,18 @@ pub async fn approve(arguments: ApproveArguments) -> Result<Exit, Stop> {
 /// Prints what a pass did and where that leaves the volume.
 fn conclude(answer: v1::GrowResponse) -> Result<Exit, Stop> {
     let advice = next_move(answer.volume.as_ref());
-    let report = report(answer.volume)?
-        .ok_or_else(|| Stop(Exit::Failed, "the agent has not measured the volume yet".to_owned()))?;
+    let report = report(answer.volume)?.ok_or_else(|| {
+        Stop(
+            Exit::Failed,
+            "the agent has not measured the volume yet".to_owned(),
+        )
+    })?;
     if !answer.steps.is_empty() {
         print(&format!("Done:\n{}", steps(&answer.steps)))?;
     }
-    let size = report.sizes.map(|sizes| sizes.filesystem.map_or(sizes.device, |(_, size)| size));
+    let size = report
+        .sizes
+        .map(|sizes| sizes.filesystem.map_or(sizes.device, |(_, size)| size));
     let exit = match (report.phase, answer.steps.is_empty()) {
         (Phase::Failed, _) => Exit::Failed,
         (Phase::Refused | Phase::Disabled | Phase::AwaitingApproval, true) => Exit::Refused,
@@ -209,6 +281,9 @@ fn conclude(answer: v1::GrowResponse) -> Result<Exit, Stop> {
             None => format!("Nothing to do: {name} has {size}.\n"),
         })?;
     }
-    report.findings.iter().try_for_each(|finding| print(&format!("{finding}\n")))?;
+    report
+        .findings
+        .iter()
+        .try_for_each(|finding| print(&format!("{finding}\n")))?;
     Ok(exit)
 }

@@ -32,13 +32,28 @@ pub struct Arguments {
     #[arg(long, env = "VOLGROW_COORDINATOR", conflicts_with = "watch", value_name = "URL", value_parser = url)]
     coordinator: Option<Uri>,
     /// The ServiceAccount token that proves this node to the coordinator
-    #[arg(long, env = "VOLGROW_TOKEN_FILE", default_value = "/var/run/secrets/volgrow/token", value_name = "FILE")]
+    #[arg(
+        long,
+        env = "VOLGROW_TOKEN_FILE",
+        default_value = "/var/run/secrets/volgrow/token",
+        value_name = "FILE"
+    )]
     token_file: PathBuf,
     /// The mode of a PV for which neither it nor its class sets one: auto, manual or off
-    #[arg(long, env = "VOLGROW_DEFAULT_MODE", default_value = "manual", value_name = "MODE")]
+    #[arg(
+        long,
+        env = "VOLGROW_DEFAULT_MODE",
+        default_value = "manual",
+        value_name = "MODE"
+    )]
     default_mode: Mode,
     /// A cap on the mode of every volume
-    #[arg(long, env = "VOLGROW_MAX_MODE", default_value = "auto", value_name = "MODE")]
+    #[arg(
+        long,
+        env = "VOLGROW_MAX_MODE",
+        default_value = "auto",
+        value_name = "MODE"
+    )]
     max_mode: Mode,
     /// Briefly mount a bound device volume that no pod has mounted, to grow it
     #[arg(long, env = "VOLGROW_GROW_IDLE", value_parser = BoolishValueParser::new())]
@@ -56,7 +71,12 @@ pub struct Arguments {
     #[arg(long, env = "VOLGROW_RESCAN_INTERVAL", default_value = "30s", value_name = "DURATION", value_parser = period_or_never)]
     rescan_interval: Duration,
     /// How many volumes are worked on at once, not counting those that are stuck
-    #[arg(long, env = "VOLGROW_MAX_PARALLEL", default_value = "8", value_name = "COUNT")]
+    #[arg(
+        long,
+        env = "VOLGROW_MAX_PARALLEL",
+        default_value = "8",
+        value_name = "COUNT"
+    )]
     max_parallel: NonZeroU16,
     #[command(flatten)]
     server: ServerOptions,
@@ -66,16 +86,28 @@ pub struct Arguments {
 
 fn node_name(text: &str) -> Result<String, &'static str> {
     let is_valid = (1..=253).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    is_valid.then(|| text.to_owned()).ok_or("not a Kubernetes node name")
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    is_valid
+        .then(|| text.to_owned())
+        .ok_or("not a Kubernetes node name")
 }
 
 fn size_or_none(text: &str) -> Result<Bytes, String> {
-    if quantity::parse(text) == Some(Bytes(0)) { Ok(Bytes(0)) } else { values::size(text) }
+    if quantity::parse(text) == Some(Bytes(0)) {
+        Ok(Bytes(0))
+    } else {
+        values::size(text)
+    }
 }
 
 fn period_or_never(text: &str) -> Result<Duration, String> {
-    if matches!(text, "0" | "0s" | "off") { Ok(Duration::ZERO) } else { period(text) }
+    if matches!(text, "0" | "0s" | "off") {
+        Ok(Duration::ZERO)
+    } else {
+        period(text)
+    }
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
@@ -89,10 +121,14 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
         Some(coordinator) => {
             match (server.insecure_loopback, coordinator.scheme_str()) {
                 (true, _) if !rpc::is_loopback(&coordinator) => {
-                    return Err(Stop::usage(rpc::Error::NotLoopback(coordinator.to_string())));
+                    return Err(Stop::usage(rpc::Error::NotLoopback(
+                        coordinator.to_string(),
+                    )));
                 }
                 (true, Some("https")) => {
-                    return Err(Stop::usage("with --insecure-loopback, --coordinator must start with http://"));
+                    return Err(Stop::usage(
+                        "with --insecure-loopback, --coordinator must start with http://",
+                    ));
                 }
                 (false, Some("http")) => {
                     return Err(Stop::usage(
@@ -101,8 +137,10 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
                 }
                 _ => {}
             }
-            let tls =
-                agent::TlsSettings { namespace: server.install_namespace.clone(), token_file: arguments.token_file };
+            let tls = agent::TlsSettings {
+                namespace: server.install_namespace.clone(),
+                token_file: arguments.token_file,
+            };
             (
                 VolumeSource::Cluster { coordinator },
                 Some(server.grpc_address(0)?),
@@ -115,15 +153,26 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
             ));
         }
         None => {
-            let paths =
-                arguments.watch.iter().map(std::path::absolute).collect::<Result<_, _>>().map_err(Stop::usage)?;
-            (VolumeSource::Paths(paths), server.listen.map(|_| server.grpc_address(0)).transpose()?, None)
+            let paths = arguments
+                .watch
+                .iter()
+                .map(std::path::absolute)
+                .collect::<Result<_, _>>()
+                .map_err(Stop::usage)?;
+            (
+                VolumeSource::Paths(paths),
+                server.listen.map(|_| server.grpc_address(0)).transpose()?,
+                None,
+            )
         }
     };
     let settings = agent::Settings {
         node,
         flags: Flags {
-            modes: ModeLimits { default: arguments.default_mode, max: arguments.max_mode },
+            modes: ModeLimits {
+                default: arguments.default_mode,
+                max: arguments.max_mode,
+            },
             node_name: arguments.node_name.unwrap_or_default(),
             lvm_reserve: arguments.lvm_reserve,
             autoresizer_annotations: arguments.pvc_autoresizer_annotations,
@@ -133,8 +182,17 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
         rescan_interval: Some(arguments.rescan_interval).filter(|interval| !interval.is_zero()),
         max_parallel: arguments.max_parallel.get().into(),
     };
-    let config = agent::Config { source, settings, listen, tls, health_listen: server.health_listen };
+    let config = agent::Config {
+        source,
+        settings,
+        listen,
+        tls,
+        health_listen: server.health_listen,
+    };
     // Every volume may be stuck at once, each on a thread.
     let mut runtime = Builder::new_current_thread();
-    until_signalled(runtime.max_blocking_threads(MAX_VOLUMES_PER_NODE), |shutdown| agent::run(host, config, shutdown))
+    until_signalled(
+        runtime.max_blocking_threads(MAX_VOLUMES_PER_NODE),
+        |shutdown| agent::run(host, config, shutdown),
+    )
 }

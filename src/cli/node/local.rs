@@ -26,7 +26,13 @@ pub struct Arguments {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Output format
-    #[arg(short, long, env = "VOLGROW_OUTPUT", default_value = "text", value_name = "FORMAT")]
+    #[arg(
+        short,
+        long,
+        env = "VOLGROW_OUTPUT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
     output: Output,
     #[command(flatten)]
     node: NodeOptions,
@@ -56,35 +62,62 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
             let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             let paths = indices.map_while(|index| Some((index, arguments.paths.get(index)?)));
             let outcome = |path| {
-                one(&host, &rules, path, verb, progress).unwrap_or_else(|finding| Outcome::unmeasured(path, finding))
+                one(&host, &rules, path, verb, progress)
+                    .unwrap_or_else(|finding| Outcome::unmeasured(path, finding))
             };
-            paths.map(|(index, path)| (index, outcome(path))).collect::<Vec<_>>()
+            paths
+                .map(|(index, path)| (index, outcome(path)))
+                .collect::<Vec<_>>()
         };
         thread::scope(|scope| {
-            let workers: Vec<_> = (0..arguments.paths.len().min(MAX_AT_ONCE)).map(|_| scope.spawn(work)).collect();
-            let results = workers
-                .into_iter()
-                .map(|worker| worker.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause)));
+            let workers: Vec<_> = (0..arguments.paths.len().min(MAX_AT_ONCE))
+                .map(|_| scope.spawn(work))
+                .collect();
+            let results = workers.into_iter().map(|worker| {
+                worker
+                    .join()
+                    .unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+            });
             results.flatten().collect::<Vec<_>>()
         })
     });
     outcomes.sort_by_key(|(index, _)| *index);
     let outcomes: Vec<_> = outcomes.into_iter().map(|(_, outcome)| outcome).collect();
     print(&match arguments.output {
-        Output::Text => outcomes.iter().map(Outcome::text).collect::<Vec<_>>().join("\n"),
+        Output::Text => outcomes
+            .iter()
+            .map(Outcome::text)
+            .collect::<Vec<_>>()
+            .join("\n"),
         Output::Json => serde_json::to_string_pretty(&outcomes).map_err(Stop::failed)? + "\n",
     })?;
-    Ok(outcomes.iter().map(Outcome::exit).max().unwrap_or(Exit::Success))
+    Ok(outcomes
+        .iter()
+        .map(Outcome::exit)
+        .max()
+        .unwrap_or(Exit::Success))
 }
 
-fn one(host: &Arc<Host>, rules: &NodeRules, path: &Path, verb: Verb, progress: &Progress) -> Result<Outcome, Finding> {
-    let absolute =
-        std::path::absolute(path).map_err(|error| Finding::new(Reason::NotMounted, format!("{path:?}: {error}")))?;
+fn one(
+    host: &Arc<Host>,
+    rules: &NodeRules,
+    path: &Path,
+    verb: Verb,
+    progress: &Progress,
+) -> Result<Outcome, Finding> {
+    let absolute = std::path::absolute(path)
+        .map_err(|error| Finding::new(Reason::NotMounted, format!("{path:?}: {error}")))?;
     let location = Locator::new(host, rules)?.filesystem(&absolute, Trust::Everything)?;
-    let target = location.require_formatted(host, path)?.require_direct(host, path)?.target;
+    let target = location
+        .require_formatted(host, path)?
+        .require_direct(host, path)?
+        .target;
     let constraints = Constraints::default();
     if verb == Verb::Plan {
-        return Ok(Outcome::planned(path, Pass::measured(grow::discover(host, &target, &constraints)?, &constraints)));
+        return Ok(Outcome::planned(
+            path,
+            Pass::measured(grow::discover(host, &target, &constraints)?, &constraints),
+        ));
     }
     // A disk that has lost its size cannot be measured until it has been rescanned.
     let before = grow::discover_to_grow(host, &target, &constraints);
@@ -96,6 +129,13 @@ fn one(host: &Arc<Host>, rules: &NodeRules, path: &Path, verb: Verb, progress: &
         grow::discover(host, &target, &constraints)?
     };
     let before = before.unwrap_or_else(|_| stack.clone());
-    let pass = grow::run(host, &target, &constraints, Pass::measured(stack, &constraints), Scope::Everything, progress);
+    let pass = grow::run(
+        host,
+        &target,
+        &constraints,
+        Pass::measured(stack, &constraints),
+        Scope::Everything,
+        progress,
+    );
     Ok(Outcome::ran(path, &before, pass))
 }

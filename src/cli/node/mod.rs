@@ -11,7 +11,9 @@ use super::{Exit, Stop};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show a volume's layers, and the steps that would grow it. Writes nothing
-    #[command(after_help = "Examples:\n  volgrow plan /mnt/data\n  volgrow plan -o json /dev/sdb1 /mnt/logs")]
+    #[command(
+        after_help = "Examples:\n  volgrow plan /mnt/data\n  volgrow plan -o json /dev/sdb1 /mnt/logs"
+    )]
     Plan(local::Arguments),
     /// Rescan a volume's disks and grow every layer above them, online
     #[command(after_help = "Example:\n  volgrow grow /mnt/data")]

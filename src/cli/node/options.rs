@@ -10,10 +10,20 @@ use crate::{cli::Stop, grow::NodeRules, host::Host};
 #[command(next_help_heading = "Node")]
 pub struct NodeOptions {
     /// Where the node's root directory is mounted, when volgrow runs in a container
-    #[arg(long, env = "VOLGROW_HOST_ROOT", default_value = "/", value_name = "DIR")]
+    #[arg(
+        long,
+        env = "VOLGROW_HOST_ROOT",
+        default_value = "/",
+        value_name = "DIR"
+    )]
     host_root: PathBuf,
     /// The kubelet's directory on the node
-    #[arg(long, env = "VOLGROW_KUBELET_DIR", default_value = "/var/lib/kubelet", value_name = "DIR")]
+    #[arg(
+        long,
+        env = "VOLGROW_KUBELET_DIR",
+        default_value = "/var/lib/kubelet",
+        value_name = "DIR"
+    )]
     kubelet_dir: PathBuf,
     /// Also grow the filesystems that hold the node's root and the kubelet's directory
     #[arg(long, env = "VOLGROW_ALLOW_NODE_FILESYSTEM", value_parser = BoolishValueParser::new())]
@@ -26,15 +36,22 @@ pub struct NodeOptions {
 impl NodeOptions {
     /// Says why, if `--luks-key-file` names nothing that exists.
     pub fn check_keys(&self) -> Result<(), String> {
-        let Some(path) = &self.luks_key_file else { return Ok(()) };
-        path.metadata().map(drop).map_err(|error| format!("--luks-key-file {}: {error}", path.display()))
+        let Some(path) = &self.luks_key_file else {
+            return Ok(());
+        };
+        path.metadata()
+            .map(drop)
+            .map_err(|error| format!("--luks-key-file {}: {error}", path.display()))
     }
 
     pub fn open(&self) -> Result<(Arc<Host>, NodeRules), Stop> {
         let host = Host::new(&self.host_root, self.luks_key_file.clone()).map_err(Stop::usage)?;
         Ok((
             Arc::new(host),
-            NodeRules { kubelet_dir: self.kubelet_dir.clone(), allow_node_filesystem: self.allow_node_filesystem },
+            NodeRules {
+                kubelet_dir: self.kubelet_dir.clone(),
+                allow_node_filesystem: self.allow_node_filesystem,
+            },
         ))
     }
 }

@@ -7,7 +7,8 @@ use serde::Serialize;
 use crate::{
     cli::{Exit, tree},
     model::{
-        Action, Bytes, Finding, FindingText, Findings, LogicalVolume, LvLayout, Row, Stack, Step, Want, text::printable,
+        Action, Bytes, Finding, FindingText, Findings, LogicalVolume, LvLayout, Row, Stack, Step,
+        Want, text::printable,
     },
     plan::Pass,
 };
@@ -62,14 +63,22 @@ impl From<&Step> for StepView {
 }
 
 fn stopped(finding: &Finding) -> Kind {
-    if finding.reason.is_failure() { Kind::Failed } else { Kind::Refused }
+    if finding.reason.is_failure() {
+        Kind::Failed
+    } else {
+        Kind::Refused
+    }
 }
 
 /// The LV under the filesystem, if its group has free extents, or gains some by `steps`.
 fn spare_extents<'a>(stack: &'a Stack, steps: &[Step]) -> Option<&'a LogicalVolume> {
-    let gains = steps.iter().any(|step| matches!(step.action, Action::PhysicalVolume(_)));
+    let gains = steps
+        .iter()
+        .any(|step| matches!(step.action, Action::PhysicalVolume(_)));
     let is_thick = |volume: &LogicalVolume| matches!(volume.layout, LvLayout::Striped(_));
-    stack.logical_volumes().find(|volume| is_thick(volume) && (gains || volume.group_free() > Bytes(0)))
+    stack
+        .logical_volumes()
+        .find(|volume| is_thick(volume) && (gains || volume.group_free() > Bytes(0)))
 }
 
 impl Outcome {
@@ -89,12 +98,21 @@ impl Outcome {
     }
 
     pub fn planned(path: &Path, Pass { stack, plan, .. }: Pass) -> Self {
-        let kind = match (plan.projected > stack.size(), plan.refused, plan.steps.is_empty()) {
+        let kind = match (
+            plan.projected > stack.size(),
+            plan.refused,
+            plan.steps.is_empty(),
+        ) {
             (false, true, _) => Kind::Refused,
             (false, false, true) => Kind::Unchanged,
             _ => Kind::Growable,
         };
-        let resizes = |step: &&Step| !matches!(step.action, Action::Filesystem(_) | Action::PhysicalVolume(_));
+        let resizes = |step: &&Step| {
+            !matches!(
+                step.action,
+                Action::Filesystem(_) | Action::PhysicalVolume(_)
+            )
+        };
         let devices = stack.all_devices().map(|device| {
             plan.steps
                 .iter()
@@ -104,10 +122,22 @@ impl Outcome {
                 .fold(device.size, Ord::max)
         });
         let sizes = [plan.projected].into_iter().chain(devices).collect();
-        Self { wants: plan.wants, ..Self::measured(path, kind, &plan.findings, &stack, sizes, &plan.steps) }
+        Self {
+            wants: plan.wants,
+            ..Self::measured(path, kind, &plan.findings, &stack, sizes, &plan.steps)
+        }
     }
 
-    pub fn ran(path: &Path, before: &Stack, Pass { stack, plan, done, error }: Pass) -> Self {
+    pub fn ran(
+        path: &Path,
+        before: &Stack,
+        Pass {
+            stack,
+            plan,
+            done,
+            error,
+        }: Pass,
+    ) -> Self {
         let kind = match &error {
             Some(error) => stopped(error),
             None if stack.size() > before.size() => Kind::Grown,
@@ -117,7 +147,10 @@ impl Outcome {
         let sizes = stack.rows().into_iter().map(|row| row.size).collect();
         let mut findings = plan.findings;
         findings.extend(error);
-        Self { wants: plan.wants, ..Self::measured(path, kind, &findings, before, sizes, &done) }
+        Self {
+            wants: plan.wants,
+            ..Self::measured(path, kind, &findings, before, sizes, &done)
+        }
     }
 
     /// `after` has a size for each row of `before`.
@@ -133,10 +166,12 @@ impl Outcome {
         let summary = match kind {
             Kind::Grown => format!("Grew from {from} to {to}."),
             Kind::Growable if to > from => format!("Can grow from {from} to {to}."),
-            Kind::Growable | Kind::Unchanged if let Some(volume) = spare_extents(before, steps) => format!(
-                "The filesystem stays at {from}: the free space in its volume group is not handed out unasked. To give it all to this volume, run `lvextend --extents +100%FREE {}`, and grow again.",
-                volume.name
-            ),
+            Kind::Growable | Kind::Unchanged if let Some(volume) = spare_extents(before, steps) => {
+                format!(
+                    "The filesystem stays at {from}: the free space in its volume group is not handed out unasked. To give it all to this volume, run `lvextend --extents +100%FREE {}`, and grow again.",
+                    volume.name
+                )
+            }
             Kind::Growable | Kind::Unchanged if !steps.is_empty() => {
                 format!("The filesystem stays at {from}: only the layers below it gain anything.")
             }
@@ -149,7 +184,12 @@ impl Outcome {
             path: path.to_string_lossy().into_owned(),
             outcome: kind,
             reason: findings.first().map(|finding| finding.reason.as_str()),
-            message: format!("{summary} {}", findings.first().map_or("", |finding| &finding.message)).trim().to_owned(),
+            message: format!(
+                "{summary} {}",
+                findings.first().map_or("", |finding| &finding.message)
+            )
+            .trim()
+            .to_owned(),
             findings: findings.to_text(),
             wants: Vec::new(),
             before_bytes: Some(from),
@@ -169,8 +209,15 @@ impl Outcome {
 
     pub fn text(&self) -> String {
         let kind = format!("{:?}", self.outcome).to_lowercase();
-        let reason = self.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-        let mut text = format!("{}: {kind}{reason}\n  {}\n", printable(&self.path, 4096), self.message);
+        let reason = self
+            .reason
+            .map(|reason| format!(" ({reason})"))
+            .unwrap_or_default();
+        let mut text = format!(
+            "{}: {kind}{reason}\n  {}\n",
+            printable(&self.path, 4096),
+            self.message
+        );
         for FindingText { reason, message } in self.findings.iter().skip(1) {
             text += &format!("  Also {reason}: {message}\n");
         }
@@ -178,7 +225,10 @@ impl Outcome {
             text += &format!("\n{}", tree::draw(&self.layers));
         }
         if !self.steps.is_empty() {
-            text += &format!("\n{}", tree::numbered(self.steps.iter().map(|step| &step.description)));
+            text += &format!(
+                "\n{}",
+                tree::numbered(self.steps.iter().map(|step| &step.description))
+            );
         }
         text
     }

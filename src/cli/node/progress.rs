@@ -37,11 +37,21 @@ impl Progress {
         let mut drawn = false;
         while finished.recv_timeout(REDRAW) == Err(mpsc::RecvTimeoutError::Timeout) {
             let steps = self.steps();
-            let Some((step, started)) = steps.first() else { continue };
-            let more = if steps.len() > 1 { format!(", and {} more", steps.len() - 1) } else { String::new() };
+            let Some((step, started)) = steps.first() else {
+                continue;
+            };
+            let more = if steps.len() > 1 {
+                format!(", and {} more", steps.len() - 1)
+            } else {
+                String::new()
+            };
             // Wrapping is off while it is written, so that the next redraw covers all of it.
             let frame = frames.next().unwrap_or(' ');
-            let _ = write!(stderr(), "\x1b[K\x1b[?7l{frame} {}s  {step}{more}\x1b[?7h\r", started.elapsed().as_secs());
+            let _ = write!(
+                stderr(),
+                "\x1b[K\x1b[?7l{frame} {}s  {step}{more}\x1b[?7h\r",
+                started.elapsed().as_secs()
+            );
             drawn = true;
         }
         if drawn {

@@ -39,37 +39,66 @@ pub(super) enum Verdict {
     Wait,
 }
 
-pub(super) fn judge(volume: &Volume, placement: &Placement, presence: Presence, now: Timestamp) -> Verdict {
-    let instead =
-        |reason, message: &str| Verdict::UseInstead(Box::new(stand_in(volume, Finding::new(reason, message), now)));
+pub(super) fn judge(
+    volume: &Volume,
+    placement: &Placement,
+    presence: Presence,
+    now: Timestamp,
+) -> Verdict {
+    let instead = |reason, message: &str| {
+        Verdict::UseInstead(Box::new(stand_in(
+            volume,
+            Finding::new(reason, message),
+            now,
+        )))
+    };
     match placement {
         Placement::On(node) => judge_on_node(volume, node, presence, now),
         Placement::Several => instead(
             Reason::SharedDevice,
             "The PV is attached to several nodes, or its affinity matches several, and volgrow never grows a volume that they may share. Grow it by hand.",
         ),
-        Placement::Detached if volume.is_csi() => {
-            instead(Reason::NotMounted, "The volume is attached to no node. It can grow once a pod uses it.")
-        }
+        Placement::Detached if volume.is_csi() => instead(
+            Reason::NotMounted,
+            "The volume is attached to no node. It can grow once a pod uses it.",
+        ),
         Placement::Detached => instead(
             Reason::NotMounted,
             "Kubernetes records no attachment for this kind of volume. Give the PV a node affinity that matches one node.",
         ),
         // A PV that never had a node is left unwritten.
         Placement::Nowhere => match &volume.status {
-            Some(stored) => {
-                Verdict::UseInstead(Box::new(without_node(volume, stored, "The PV's node affinity matches no node")))
-            }
+            Some(stored) => Verdict::UseInstead(Box::new(without_node(
+                volume,
+                stored,
+                "The PV's node affinity matches no node",
+            ))),
             None => Verdict::Wait,
         },
     }
 }
 
 fn judge_on_node(volume: &Volume, node: &str, presence: Presence, now: Timestamp) -> Verdict {
-    let Some(stored) = &volume.status else { return Verdict::UseAgentsReport };
-    let with_question = |agent_sought_at| Verdict::Store(Box::new(Status { agent_sought_at, ..stored.clone() }));
-    let Presence::Absent { is_overdue, is_expected, answer_timeout } = presence else {
-        return if stored.agent_sought_at.is_some() { with_question(None) } else { Verdict::UseAgentsReport };
+    let Some(stored) = &volume.status else {
+        return Verdict::UseAgentsReport;
+    };
+    let with_question = |agent_sought_at| {
+        Verdict::Store(Box::new(Status {
+            agent_sought_at,
+            ..stored.clone()
+        }))
+    };
+    let Presence::Absent {
+        is_overdue,
+        is_expected,
+        answer_timeout,
+    } = presence
+    else {
+        return if stored.agent_sought_at.is_some() {
+            with_question(None)
+        } else {
+            Verdict::UseAgentsReport
+        };
     };
     let is_unanswered = stored.agent_sought_at.is_some_and(|asked| {
         Duration::try_from(now.duration_since(asked)).is_ok_and(|waited| waited >= answer_timeout)
@@ -79,7 +108,11 @@ fn judge_on_node(volume: &Volume, node: &str, presence: Presence, now: Timestamp
         let report = if is_expected {
             agent_missing(volume, stored, node)
         } else {
-            without_node(volume, stored, &format!("The node {node} no longer exists, or cannot run an agent"))
+            without_node(
+                volume,
+                stored,
+                &format!("The node {node} no longer exists, or cannot run an agent"),
+            )
         };
         return Verdict::UseInstead(Box::new(report));
     }
@@ -99,20 +132,33 @@ fn agent_missing(volume: &Volume, stored: &Status, node: &str) -> Report {
 }
 
 fn without_node(volume: &Volume, stored: &Status, cause: &str) -> Report {
-    let finding = Finding::new(Reason::NoNode, format!("{cause}, so nothing watches this volume."));
-    Report { phase: Phase::Disabled, ..as_last_measured(volume, stored, finding.with_severity(Severity::Note)) }
+    let finding = Finding::new(
+        Reason::NoNode,
+        format!("{cause}, so nothing watches this volume."),
+    );
+    Report {
+        phase: Phase::Disabled,
+        ..as_last_measured(volume, stored, finding.with_severity(Severity::Note))
+    }
 }
 
 fn as_last_measured(volume: &Volume, stored: &Status, finding: Finding) -> Report {
-    let sizes = stored.disk_bytes.zip(stored.device_bytes).map(|(disk, device)| Sizes {
-        disks: stored.disks.clone(),
-        disk,
-        device,
-        filesystem: stored.filesystem.clone().zip(stored.filesystem_bytes),
-        capacity: stored.capacity_bytes,
-        publish: false,
-    });
-    Report { mode: stored.mode, sizes, ..stand_in(volume, finding, stored.observed_at) }
+    let sizes = stored
+        .disk_bytes
+        .zip(stored.device_bytes)
+        .map(|(disk, device)| Sizes {
+            disks: stored.disks.clone(),
+            disk,
+            device,
+            filesystem: stored.filesystem.clone().zip(stored.filesystem_bytes),
+            capacity: stored.capacity_bytes,
+            publish: false,
+        });
+    Report {
+        mode: stored.mode,
+        sizes,
+        ..stand_in(volume, finding, stored.observed_at)
+    }
 }
 
 /// It keeps the status's date, so that any report by an agent outranks it.
@@ -120,7 +166,11 @@ fn stand_in(volume: &Volume, finding: Finding, now: Timestamp) -> Report {
     Report {
         phase: Phase::Refused,
         findings: finding.into(),
-        observed_at: volume.status.as_ref().map_or(now, |stored| stored.observed_at).into(),
+        observed_at: volume
+            .status
+            .as_ref()
+            .map_or(now, |stored| stored.observed_at)
+            .into(),
         ..Report::new(&volume.name, &volume.uid, Mode::Off)
     }
 }

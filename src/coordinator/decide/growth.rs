@@ -17,19 +17,32 @@ pub fn announce(
 ) -> Option<LastGrowth> {
     let mut last = volume.status.as_ref().and_then(|stored| stored.last_growth);
     let notice = |growth: LastGrowth, reason: &str, message: String| {
-        let id = digest(&format!("{} {} {}", volume.uid, growth.to_bytes.0, growth.at));
-        Notice { id, warning: false, reason: reason.to_owned(), message }
+        let id = digest(&format!(
+            "{} {} {}",
+            volume.uid, growth.to_bytes.0, growth.at
+        ));
+        Notice {
+            id,
+            warning: false,
+            reason: reason.to_owned(),
+            message,
+        }
     };
     let measured = report.sizes.as_ref().and_then(|sizes| sizes.capacity);
     let is_shared = report.sizes.is_some() && measured.is_none();
     let mut is_explained = false;
     for growth in &report.growths {
-        let growth = LastGrowth { from_bytes: growth.from, to_bytes: growth.to, at: timestamp(growth.at) };
+        let growth = LastGrowth {
+            from_bytes: growth.from,
+            to_bytes: growth.to,
+            at: timestamp(growth.at),
+        };
         is_explained |= writes.capacity == Some(figure(growth.to_bytes));
         if last.is_some_and(|last| growth.at <= last.at && growth.to_bytes <= last.to_bytes) {
             continue;
         }
-        let [from, to] = [growth.from_bytes, growth.to_bytes].map(|size| quantity::format(figure(size)));
+        let [from, to] =
+            [growth.from_bytes, growth.to_bytes].map(|size| quantity::format(figure(size)));
         writes.notices.push(if is_shared {
             let message = format!("The filesystem that the volume lies on grew from {from} to {to}, with no restart. The volume's own capacity is unchanged.");
             notice(growth, "FilesystemGrown", message)
@@ -40,15 +53,24 @@ pub fn announce(
     }
 
     if let (Some(from), Some(to), false) = (volume.capacity, writes.capacity, is_explained) {
-        let raise = LastGrowth { from_bytes: from, to_bytes: to, at: timestamp(report.observed_at) };
+        let raise = LastGrowth {
+            from_bytes: from,
+            to_bytes: to,
+            at: timestamp(report.observed_at),
+        };
         let message = format!(
             "Capacity raised from {} to {}, as measured on the node.",
             quantity::format(from),
             quantity::format(to)
         );
-        writes.notices.push(notice(raise, "CapacityRaised", message));
+        writes
+            .notices
+            .push(notice(raise, "CapacityRaised", message));
         // It was grown by hand, or by an agent that died before it could say so. Otherwise the PV merely understated it.
-        let measured_before = volume.status.as_ref().and_then(|stored| stored.capacity_bytes);
+        let measured_before = volume
+            .status
+            .as_ref()
+            .and_then(|stored| stored.capacity_bytes);
         if measured_before.is_some() && measured > measured_before {
             last = Some(raise);
         }

@@ -32,23 +32,49 @@ pub struct Agent<'a> {
 }
 
 pub fn decide(subject: Subject, agent: Agent, rights: Rights, now: Timestamp) -> Writes {
-    let subject = Subject { claim: subject.claim.filter(|claim| subject.volume.is_bound_to(claim)), ..subject };
+    let subject = Subject {
+        claim: subject
+            .claim
+            .filter(|claim| subject.volume.is_bound_to(claim)),
+        ..subject
+    };
     let Subject { volume, claim, .. } = subject;
-    let label = if let Placement::On(node) = agent.placement { Some(cluster::node_label(node)) } else { None };
-    let mut writes = Writes { node_label: (label != volume.node_label).then_some(label), ..Writes::default() };
-    if *agent.placement == Placement::Nowhere && matches!(volume.source, Some(Source::Attached(_))) {
+    let label = if let Placement::On(node) = agent.placement {
+        Some(cluster::node_label(node))
+    } else {
+        None
+    };
+    let mut writes = Writes {
+        node_label: (label != volume.node_label).then_some(label),
+        ..Writes::default()
+    };
+    if *agent.placement == Placement::Nowhere && matches!(volume.source, Some(Source::Attached(_)))
+    {
         // It is no longer volgrow's, so all that was said of it is taken back.
         writes.status = volume.status.as_ref().map(|_| None);
-        writes.condition = claim.and_then(|claim| claim.condition.as_ref()).map(|_| None);
+        writes.condition = claim
+            .and_then(|claim| claim.condition.as_ref())
+            .map(|_| None);
         return writes;
     }
     if let Some(status) = request::confirm(subject, now) {
-        return Writes { status: Some(Some(status)), ..writes };
+        return Writes {
+            status: Some(Some(status)),
+            ..writes
+        };
     }
     let report = match absence::judge(volume, agent.placement, agent.presence, now) {
-        Verdict::UseAgentsReport => agent.report.filter(|report| is_current(subject, report)).cloned(),
+        Verdict::UseAgentsReport => agent
+            .report
+            .filter(|report| is_current(subject, report))
+            .cloned(),
         Verdict::UseInstead(report) => Some(*report),
-        Verdict::Store(status) => return Writes { status: Some(Some(*status)), ..writes },
+        Verdict::Store(status) => {
+            return Writes {
+                status: Some(Some(*status)),
+                ..writes
+            };
+        }
         Verdict::Wait => None,
     };
     if let Some(report) = report {
@@ -63,31 +89,60 @@ fn is_current(Subject { volume, claim, .. }: Subject, report: &Report) -> bool {
     let is_driver_at_work = report.findings.has(Reason::DriverExpanding)
         || (volume.is_csi() && claim.is_some_and(|claim| claim.awaits_driver));
     // The agent has since reported to another coordinator.
-    let is_outdated = volume.status.as_ref().is_some_and(|stored| stored.observed_at > timestamp(report.observed_at));
+    let is_outdated = volume
+        .status
+        .as_ref()
+        .is_some_and(|stored| stored.observed_at > timestamp(report.observed_at));
     report.uid == volume.uid && !is_driver_at_work && !is_outdated
 }
 
 /// Adds the writes that make the PV and its claim say what `report` does.
-fn follow(writes: &mut Writes, subject: Subject, mut report: Report, rights: Rights, now: Timestamp) {
+fn follow(
+    writes: &mut Writes,
+    subject: Subject,
+    mut report: Report,
+    rights: Rights,
+    now: Timestamp,
+) {
     let Subject { volume, claim, .. } = subject;
-    let labels = report.hardware.as_ref().filter(|_| matches!(volume.source, Some(Source::Local(_))));
-    writes.disk_labels = labels.map(cluster::disk_labels).filter(|labels| *labels != volume.disk_labels);
+    let labels = report
+        .hardware
+        .as_ref()
+        .filter(|_| matches!(volume.source, Some(Source::Local(_))));
+    writes.disk_labels = labels
+        .map(cluster::disk_labels)
+        .filter(|labels| *labels != volume.disk_labels);
 
     let figure = |measured| capacity::figure(measured, claim.and_then(|claim| claim.request));
-    let published = report.sizes.as_ref().filter(|sizes| sizes.publish).and_then(|sizes| sizes.capacity).map(figure);
+    let published = report
+        .sizes
+        .as_ref()
+        .filter(|sizes| sizes.publish)
+        .and_then(|sizes| sizes.capacity)
+        .map(figure);
     writes.capacity = published.filter(|published| Some(*published) > volume.capacity);
-    writes.claim_capacity = published.filter(|published| claim.is_some_and(|claim| Some(*published) > claim.capacity));
+    writes.claim_capacity =
+        published.filter(|published| claim.is_some_and(|claim| Some(*published) > claim.capacity));
 
     status::add_overstatement(&mut report, volume.capacity);
     let last_request = raise_request(writes, subject, &mut report, rights, now);
     let last_growth = growth::announce(writes, volume, &report, figure);
     writes.notices.extend(status::new_findings(volume, &report));
-    writes.condition = claim.and_then(|claim| status::condition(claim, &report, now)).map(Some);
+    writes.condition = claim
+        .and_then(|claim| status::condition(claim, &report, now))
+        .map(Some);
 
-    let status = Status { last_growth, last_request, ..status::of(&report) };
+    let status = Status {
+        last_growth,
+        last_request,
+        ..status::of(&report)
+    };
     // New labels bring the date forward too, or a coordinator with an older report would put the old ones back.
-    let is_news =
-        writes.disk_labels.is_some() || volume.status.as_ref().is_none_or(|stored| stored.differs_from(&status));
+    let is_news = writes.disk_labels.is_some()
+        || volume
+            .status
+            .as_ref()
+            .is_none_or(|stored| stored.differs_from(&status));
     writes.status = is_news.then_some(Some(status));
 }
 
@@ -99,8 +154,14 @@ fn raise_request(
     rights: Rights,
     now: Timestamp,
 ) -> Option<LastRequest> {
-    let on_record = subject.volume.status.as_ref().and_then(|stored| stored.last_request);
-    let Some(shortage) = report.shortage else { return on_record };
+    let on_record = subject
+        .volume
+        .status
+        .as_ref()
+        .and_then(|stored| stored.last_request);
+    let Some(shortage) = report.shortage else {
+        return on_record;
+    };
     let obstacle = match request::next(subject, shortage, rights, now) {
         Some(Next::Record(record)) => return Some(record),
         Some(Next::Raise(size, obstacle)) => {
@@ -114,10 +175,14 @@ fn raise_request(
         if report.phase != Phase::Failed {
             report.phase = Phase::Refused;
         }
-        let short =
-            Finding::new(Reason::RunningShort, "The filesystem is running short, but autogrow cannot help right now.");
+        let short = Finding::new(
+            Reason::RunningShort,
+            "The filesystem is running short, but autogrow cannot help right now.",
+        );
         report.findings.extend([obstacle, short]);
-        report.wants.push(Want::Request { to_bytes: shortage.wanted });
+        report.wants.push(Want::Request {
+            to_bytes: shortage.wanted,
+        });
     }
     on_record
 }
@@ -125,13 +190,18 @@ fn raise_request(
 /// A report that has just arrived is the latest word on its volume, whatever its node's clock says.
 pub fn date_on_arrival(report: &mut Report, volume: Option<&Volume>) {
     if let Some(stored) = volume.and_then(|volume| volume.status.as_ref()) {
-        report.observed_at = report.observed_at.max(SystemTime::from(stored.observed_at) + Duration::from_millis(1));
+        report.observed_at = report
+            .observed_at
+            .max(SystemTime::from(stored.observed_at) + Duration::from_millis(1));
     }
 }
 
 /// The reason in the PV's status, if it is a refusal that only the coordinator knows of.
 pub fn own_refusal(volume: &Volume) -> Option<Reason> {
-    let stored = volume.status.as_ref().filter(|status| status.phase == Phase::Refused)?;
+    let stored = volume
+        .status
+        .as_ref()
+        .filter(|status| status.phase == Phase::Refused)?;
     let own: &[Reason] = match volume.node_label {
         None => &[Reason::SharedDevice],
         Some(_) if volume.is_csi() => &[Reason::ExpansionNotAllowed, Reason::WaitingForDisk],

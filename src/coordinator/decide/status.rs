@@ -5,7 +5,9 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use super::subject::timestamp;
 use crate::{
     cluster::{Claim, Condition, Status, Volume, events::Notice},
-    model::{Bytes, Finding, Mode, Phase, Reason, Report, Severity, capacity, quantity, text::digest},
+    model::{
+        Bytes, Finding, Mode, Phase, Reason, Report, Severity, capacity, quantity, text::digest,
+    },
 };
 
 /// The status that says what `report` does. It has no history yet.
@@ -35,31 +37,46 @@ pub fn of(report: &Report) -> Status {
 
 /// Adds to the agent's findings what only the PV shows: that it states more than is there.
 pub fn add_overstatement(report: &mut Report, stated: Option<Bytes>) {
-    let Some((measured, stated)) = report.sizes.as_ref().and_then(|sizes| sizes.capacity).zip(stated) else { return };
+    let Some((measured, stated)) = report
+        .sizes
+        .as_ref()
+        .and_then(|sizes| sizes.capacity)
+        .zip(stated)
+    else {
+        return;
+    };
     if !capacity::is_overstated(measured, stated)
         || report.phase == Phase::Growing
         || report.findings.has(Reason::NoNode)
     {
         return;
     }
-    let fact = format!("The PV states {}, but the volume has {measured}.", quantity::format(stated));
+    let fact = format!(
+        "The PV states {}, but the volume has {measured}.",
+        quantity::format(stated)
+    );
     let mut findings: Vec<_> = report.findings.iter().cloned().collect();
     match findings.first_mut().filter(|worst| worst.is_trouble()) {
         // The claim's condition shows only this one, and clearing it may settle both.
         Some(worst) => *worst = Finding::new(worst.reason, format!("{} {fact}", worst.message)),
         None => report.phase = Phase::Overstated,
     }
-    findings.push(Finding::new(Reason::Overstated, format!("{fact} Enlarge its disk, or lower the PV's capacity.")));
+    findings.push(Finding::new(
+        Reason::Overstated,
+        format!("{fact} Enlarge its disk, or lower the PV's capacity."),
+    ));
     report.findings = findings.into_iter().collect();
 }
 
 /// An event for each finding that the PV's status does not have yet, or that has become more pressing.
 pub fn new_findings(volume: &Volume, report: &Report) -> Vec<Notice> {
     let is_news = |finding: &&Finding| {
-        let Some(stored) = &volume.status else { return true };
+        let Some(stored) = &volume.status else {
+            return true;
+        };
         // A note becomes a trouble when there is something to do, and then often comes first.
-        let is_now_first =
-            report.findings.first() == Some(*finding) && stored.reason.as_deref() != Some(finding.reason.as_str());
+        let is_now_first = report.findings.first() == Some(*finding)
+            && stored.reason.as_deref() != Some(finding.reason.as_str());
         let has_worsened = finding.is_trouble() && (is_now_first || stored.phase == Phase::Ready);
         !stored.has(finding.reason) || has_worsened
     };
@@ -70,34 +87,63 @@ pub fn new_findings(volume: &Volume, report: &Report) -> Vec<Notice> {
         _ => true,
     };
     let notice = |finding: &Finding| {
-        let is_ordinary = matches!(finding.reason, Reason::AwaitingApproval | Reason::NotMounted);
+        let is_ordinary = matches!(
+            finding.reason,
+            Reason::AwaitingApproval | Reason::NotMounted
+        );
         Notice {
-            id: digest(&format!("{} {} {finding}", volume.uid, timestamp(report.observed_at))),
+            id: digest(&format!(
+                "{} {} {finding}",
+                volume.uid,
+                timestamp(report.observed_at)
+            )),
             warning: finding.severity != Severity::Note && !is_ordinary,
             reason: finding.reason.to_string(),
             message: finding.message.clone(),
         }
     };
-    report.findings.iter().filter(needs_event).filter(is_news).map(notice).collect()
+    report
+        .findings
+        .iter()
+        .filter(needs_event)
+        .filter(is_news)
+        .map(notice)
+        .collect()
 }
 
 /// The claim's condition, if it has to change.
 pub fn condition(claim: &Claim, report: &Report, now: Timestamp) -> Option<Condition> {
-    let obstacle = report.findings.iter().find(|finding| !finding.is_advisory());
+    let obstacle = report
+        .findings
+        .iter()
+        .find(|finding| !finding.is_advisory());
     let (reason, message) = match obstacle.or(report.findings.first()) {
         Some(finding) => (finding.reason.to_string(), finding.message.clone()),
         None => ("Ready".to_owned(), how_it_grows(report).to_owned()),
     };
     let status = obstacle.is_none();
-    let unchanged_since =
-        claim.condition.as_ref().filter(|stored| stored.status == status).map(|stored| stored.since.clone());
-    let condition = Condition { status, reason, message, since: unchanged_since.unwrap_or(Some(Time(now))) };
+    let unchanged_since = claim
+        .condition
+        .as_ref()
+        .filter(|stored| stored.status == status)
+        .map(|stored| stored.since.clone());
+    let condition = Condition {
+        status,
+        reason,
+        message,
+        since: unchanged_since.unwrap_or(Some(Time(now))),
+    };
     (claim.condition.as_ref() != Some(&condition)).then_some(condition)
 }
 
 /// A larger disk is not promised to be enough, since that depends on the stack. `describe` says what is.
 fn how_it_grows(report: &Report) -> &'static str {
-    if report.phase == Phase::Ready && report.sizes.as_ref().is_some_and(|sizes| sizes.capacity.is_none()) {
+    if report.phase == Phase::Ready
+        && report
+            .sizes
+            .as_ref()
+            .is_some_and(|sizes| sizes.capacity.is_none())
+    {
         "The volume's driver grows it when its request is raised."
     } else if report.mode == Mode::Auto {
         "The volume grows with no restart, once it is given more space."

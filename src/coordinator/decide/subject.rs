@@ -38,20 +38,26 @@ pub struct Writes {
 
 impl Subject<'_> {
     pub fn sources(self) -> Sources {
-        self.volume.sources(self.class.map(|class| &class.annotations), self.claim)
+        self.volume
+            .sources(self.class.map(|class| &class.annotations), self.claim)
     }
 
     /// Whether an administrator has handed this attachable volume to volgrow.
     pub fn is_opted_in(self, rights: Rights) -> bool {
         let (volume, sources) = (self.volume, self.sources());
         // A class is changed by deleting it and making it again, and a cool-down must outlast that.
-        let was_raised = volume.status.as_ref().is_some_and(|status| status.last_request.is_some());
+        let was_raised = volume
+            .status
+            .as_ref()
+            .is_some_and(|status| status.last_request.is_some());
         let class_is_away = volume.class.is_some() && self.class.is_none() && was_raised;
-        let autogrows =
-            volume.is_csi() && !volume.is_block && sources.mentions_autogrow(rights.autoresizer_annotations);
+        let autogrows = volume.is_csi()
+            && !volume.is_block
+            && sources.mentions_autogrow(rights.autoresizer_annotations);
         // Whoever misspelt a key meant to hand it over, and is told so by its agent.
-        let has_slip =
-            [&sources.class, &sources.volume].iter().any(|annotations| !annotations.unknown_keys().is_empty());
+        let has_slip = [&sources.class, &sources.volume]
+            .iter()
+            .any(|annotations| !annotations.unknown_keys().is_empty());
         sources.mode_is_set() || autogrows || class_is_away || has_slip
     }
 }

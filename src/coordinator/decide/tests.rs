@@ -26,7 +26,10 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let key = ClaimKey { namespace: "ns".into(), name: "data".into() };
+        let key = ClaimKey {
+            namespace: "ns".into(),
+            name: "data".into(),
+        };
         let mut world = Self {
             volume: Volume {
                 name: "pv".into(),
@@ -42,7 +45,10 @@ impl World {
                 capacity: Some(gib(1)),
                 ..Claim::default()
             },
-            class: Class { allows_expansion: true, ..Class::default() },
+            class: Class {
+                allows_expansion: true,
+                ..Class::default()
+            },
             report: Report::new("pv", "pv-uid", Mode::Auto),
             placement: Placement::On("node".into()),
             presence: Presence::Connected,
@@ -66,15 +72,30 @@ impl World {
 
     fn grow(&mut self, from: Bytes, to: Bytes) {
         self.measure(to, true);
-        self.report.growths.push(Growth { from, to, at: self.report.observed_at });
+        self.report.growths.push(Growth {
+            from,
+            to,
+            at: self.report.observed_at,
+        });
     }
 
     fn decide(&self) -> Writes {
-        let subject = Subject { volume: &self.volume, claim: Some(&self.claim), class: Some(&self.class) };
-        let rights = Rights { raise_requests: true, ..Rights::default() };
+        let subject = Subject {
+            volume: &self.volume,
+            claim: Some(&self.claim),
+            class: Some(&self.class),
+        };
+        let rights = Rights {
+            raise_requests: true,
+            ..Rights::default()
+        };
         decide(
             subject,
-            Agent { placement: &self.placement, presence: self.presence, report: Some(&self.report) },
+            Agent {
+                placement: &self.placement,
+                presence: self.presence,
+                report: Some(&self.report),
+            },
             rights,
             Timestamp::try_from(self.report.observed_at).unwrap(),
         )
@@ -96,7 +117,11 @@ impl World {
             self.volume.status = self.decide().status.flatten();
         }
         assert_eq!(self.decide(), Writes::default());
-        writes.notices.into_iter().map(|notice| format!("{}: {}", notice.reason, notice.message)).collect()
+        writes
+            .notices
+            .into_iter()
+            .map(|notice| format!("{}: {}", notice.reason, notice.message))
+            .collect()
     }
 }
 
@@ -107,9 +132,15 @@ fn growths_that_arrive_together_each_get_an_event() {
     world.grow(gib(2), gib(3).saturating_sub(Bytes::mib(2)));
     assert_eq!(
         world.settle(),
-        ["VolumeGrown: Grew from 1Gi to 2Gi, with no restart.", "VolumeGrown: Grew from 2Gi to 3Gi, with no restart."]
+        [
+            "VolumeGrown: Grew from 1Gi to 2Gi, with no restart.",
+            "VolumeGrown: Grew from 2Gi to 3Gi, with no restart."
+        ]
     );
-    assert_eq!((world.volume.capacity, world.claim.capacity), (Some(gib(3)), Some(gib(3))));
+    assert_eq!(
+        (world.volume.capacity, world.claim.capacity),
+        (Some(gib(3)), Some(gib(3)))
+    );
 }
 
 #[test]
@@ -142,7 +173,10 @@ fn an_older_report_does_not_put_back_the_labels_of_a_disk_that_was_swapped() {
     let mut world = World::new();
     world.volume.source = Some(Source::Local("/dev/a".into()));
     let [first, _] = ["old", "new"].map(|serial| {
-        world.report.hardware = Some(Hardware { serial: Some(serial.into()), ..Hardware::default() });
+        world.report.hardware = Some(Hardware {
+            serial: Some(serial.into()),
+            ..Hardware::default()
+        });
         world.measure(gib(1), true);
         assert!(world.decide().disk_labels.is_some());
         world.settle();
@@ -158,7 +192,10 @@ fn nothing_is_written_for_another_object_of_the_same_name() {
     world.grow(gib(1), gib(2));
     world.claim.uid = "recreated".into();
     let writes = world.decide();
-    assert_eq!((writes.capacity, writes.claim_capacity, writes.condition), (Some(gib(2)), None, None));
+    assert_eq!(
+        (writes.capacity, writes.claim_capacity, writes.condition),
+        (Some(gib(2)), None, None)
+    );
     world.volume.uid = "recreated".into();
     assert_eq!(world.decide(), Writes::default());
 }
@@ -169,34 +206,61 @@ fn a_volume_on_several_nodes_is_taken_from_its_agent() {
     world.grow(gib(1), gib(2));
     world.placement = Placement::Several;
     assert!(world.settle()[0].starts_with("SharedDevice"));
-    assert_eq!((world.volume.node_label, world.volume.capacity), (None, Some(gib(1))));
+    assert_eq!(
+        (world.volume.node_label, world.volume.capacity),
+        (None, Some(gib(1)))
+    );
 }
 
 #[test]
 fn a_request_is_raised_once_for_a_shortage_and_within_the_ceiling_whatever_the_agent_says() {
     let mut world = World::new();
-    let csi = Attached::Csi { driver: "driver".into(), handle: "handle".into() };
+    let csi = Attached::Csi {
+        driver: "driver".into(),
+        handle: "handle".into(),
+    };
     world.volume.source = Some(Source::Attached(Box::new(csi)));
     let short = |world: &mut World, at_size, wanted, seconds| {
-        world.report.shortage = Some(Shortage { at_size: gib(at_size), wanted: gib(wanted) });
+        world.report.shortage = Some(Shortage {
+            at_size: gib(at_size),
+            wanted: gib(wanted),
+        });
         world.report.observed_at += Duration::from_secs(seconds);
         world.settle();
-        (world.claim.request, world.volume.status.clone().unwrap().reason)
+        (
+            world.claim.request,
+            world.volume.status.clone().unwrap().reason,
+        )
     };
     assert_eq!(short(&mut world, 1, 2, 0), (None, None), "autogrow is off");
-    world.class.annotations = [(AUTOGROW, "true"), (MAX_SIZE, "5Gi")].into_iter().collect();
+    world.class.annotations = [(AUTOGROW, "true"), (MAX_SIZE, "5Gi")]
+        .into_iter()
+        .collect();
     assert_eq!(short(&mut world, 1, 2, 0), (Some(gib(2)), None));
-    assert_eq!(short(&mut world, 2, 3, 299), (Some(gib(2)), Some("CoolingDown".into())));
-    assert_eq!(short(&mut world, 1, 3, 1), (Some(gib(2)), Some("WaitingForDisk".into())));
+    assert_eq!(
+        short(&mut world, 2, 3, 299),
+        (Some(gib(2)), Some("CoolingDown".into()))
+    );
+    assert_eq!(
+        short(&mut world, 1, 3, 1),
+        (Some(gib(2)), Some("WaitingForDisk".into()))
+    );
     assert_eq!(short(&mut world, 2, 900, 0), (Some(gib(5)), None));
 
     // The driver could not meet it, and someone lowered it.
     (world.claim.request, world.claim.capacity) = (Some(gib(3)), Some(gib(3)));
-    assert_eq!(short(&mut world, 2, 900, 999), (Some(gib(3)), Some("WaitingForDisk".into())));
+    assert_eq!(
+        short(&mut world, 2, 900, 999),
+        (Some(gib(3)), Some("WaitingForDisk".into()))
+    );
 }
 
 fn absent(is_overdue: bool, is_expected: bool) -> Presence {
-    Presence::Absent { is_overdue, is_expected, answer_timeout: Duration::from_secs(60) }
+    Presence::Absent {
+        is_overdue,
+        is_expected,
+        answer_timeout: Duration::from_secs(60),
+    }
 }
 
 impl World {
@@ -216,13 +280,19 @@ fn an_agent_is_missing_once_no_coordinator_has_answered_for_it() {
     assert_eq!(world.decide(), Writes::default());
 
     world.presence = absent(true, true);
-    assert_eq!((world.settle(), world.status().phase), (vec![], Phase::Ready));
+    assert_eq!(
+        (world.settle(), world.status().phase),
+        (vec![], Phase::Ready)
+    );
 
     // Any coordinator concludes it, also one that had no doubt of its own.
     world.presence = absent(false, true);
     world.wait(60);
     assert!(world.settle()[0].starts_with("AgentMissing"));
-    assert_eq!((world.status().phase, world.status().capacity_bytes), (Phase::Refused, Some(gib(1))));
+    assert_eq!(
+        (world.status().phase, world.status().capacity_bytes),
+        (Phase::Refused, Some(gib(1)))
+    );
     assert!(!world.claim.condition.as_ref().unwrap().status);
 
     world.presence = absent(false, false);
@@ -230,7 +300,10 @@ fn an_agent_is_missing_once_no_coordinator_has_answered_for_it() {
 
     world.presence = Presence::Connected;
     world.settle();
-    assert_eq!((world.status().phase, world.status().reason.clone()), (Phase::Ready, None));
+    assert_eq!(
+        (world.status().phase, world.status().reason.clone()),
+        (Phase::Ready, None)
+    );
 }
 
 #[test]
@@ -263,10 +336,16 @@ fn a_corrected_pv_records_no_growth_but_one_grown_by_hand_does() {
 fn each_new_finding_has_one_event_whichever_is_first() {
     let mut world = World::new();
     world.report.phase = Phase::Refused;
-    world.report.findings.push(Finding::new(Reason::FilesystemErrors, "a"));
+    world
+        .report
+        .findings
+        .push(Finding::new(Reason::FilesystemErrors, "a"));
     assert_eq!(world.settle(), ["FilesystemErrors: a"]);
 
-    world.report.findings.push(Finding::new(Reason::InvalidPolicy, "b"));
+    world
+        .report
+        .findings
+        .push(Finding::new(Reason::InvalidPolicy, "b"));
 
     assert_eq!(world.settle(), ["InvalidPolicy: b"]);
     assert_eq!(world.status().reason.as_deref(), Some("FilesystemErrors"));

@@ -40,7 +40,8 @@ pub fn volume(
     view: View,
 ) -> Result<Result<LogicalVolume, Unsupported>> {
     let ids: Vec<_> = physical.iter().map(|block| block.id).collect();
-    let volume = group(host, group_uuid, physical, view).and_then(|group| group.volume(volume_uuid, &ids));
+    let volume =
+        group(host, group_uuid, physical, view).and_then(|group| group.volume(volume_uuid, &ids));
     if volume.is_err() {
         forget(host, group_uuid);
     }
@@ -48,11 +49,21 @@ pub fn volume(
 }
 
 /// Whether `pvresize` would find new extents on any of `physical`.
-pub fn has_new_extents(host: &Host, group_uuid: &str, physical: &[Block], view: View) -> Result<bool> {
+pub fn has_new_extents(
+    host: &Host,
+    group_uuid: &str,
+    physical: &[Block],
+    view: View,
+) -> Result<bool> {
     let group = group(host, group_uuid, physical, view)?;
     for block in physical {
         let volume = group.physical(block.id)?;
-        if block.size()?.saturating_sub(volume.overhead).count(group.extent_size()) > volume.extents {
+        if block
+            .size()?
+            .saturating_sub(volume.overhead)
+            .count(group.extent_size())
+            > volume.extents
+        {
             return Ok(true);
         }
     }
@@ -66,16 +77,32 @@ pub fn forget(host: &Host, group_uuid: &str) {
 
 fn group(host: &Host, uuid: &str, physical: &[Block], view: View) -> Result<Arc<Group>> {
     // The stamps are read first, so that a report is never older than they are.
-    let stamps = physical.iter().map(|block| Ok((block.id, stamp(host, block)?))).collect::<Result<HashMap<_, _>>>()?;
-    let slot = host.groups.0.lock().entry(uuid.to_owned()).or_default().clone();
+    let stamps = physical
+        .iter()
+        .map(|block| Ok((block.id, stamp(host, block)?)))
+        .collect::<Result<HashMap<_, _>>>()?;
+    let slot = host
+        .groups
+        .0
+        .lock()
+        .entry(uuid.to_owned())
+        .or_default()
+        .clone();
     let mut cached = slot.lock();
-    if let Some(current) = cached.as_ref().filter(|cached| cached.view >= view && cached.is_current(&stamps)) {
+    if let Some(current) = cached
+        .as_ref()
+        .filter(|cached| cached.view >= view && cached.is_current(&stamps))
+    {
         return Ok(current.group.clone());
     }
-    let known =
-        cached.iter().flat_map(|cached| cached.group.members()).filter_map(|member| Block::new(member.device).ok());
-    let mut devices: Vec<_> =
-        known.chain(physical.iter().cloned()).map(|block| format!("/dev/{}", block.node_name())).collect();
+    let known = cached
+        .iter()
+        .flat_map(|cached| cached.group.members())
+        .filter_map(|member| Block::new(member.device).ok());
+    let mut devices: Vec<_> = known
+        .chain(physical.iter().cloned())
+        .map(|block| format!("/dev/{}", block.node_name()))
+        .collect();
     devices.sort_unstable();
     devices.dedup();
     let read = || match read_group(host, uuid, &devices, view) {
@@ -90,9 +117,18 @@ fn group(host: &Host, uuid: &str, physical: &[Block], view: View) -> Result<Arc<
     });
 
     // Volumes on different physical volumes share the report, for as long as it says the same.
-    let mut all_stamps = cached.take().filter(|old| old.group == group).map(|old| old.stamps).unwrap_or_default();
+    let mut all_stamps = cached
+        .take()
+        .filter(|old| old.group == group)
+        .map(|old| old.stamps)
+        .unwrap_or_default();
     all_stamps.extend(stamps);
-    *cached = Some(Cached { identities: identities(&group), group: group.clone(), view, stamps: all_stamps });
+    *cached = Some(Cached {
+        identities: identities(&group),
+        group: group.clone(),
+        view,
+        stamps: all_stamps,
+    });
     Ok(group)
 }
 
@@ -101,28 +137,51 @@ impl Cached {
         // A missing physical volume can come back with no change to the metadata.
         self.group.is_whole()
             && stamps.values().any(|stamp| !stamp.is_empty())
-            && stamps.iter().all(|(id, stamp)| self.stamps.get(id) == Some(stamp))
+            && stamps
+                .iter()
+                .all(|(id, stamp)| self.stamps.get(id) == Some(stamp))
             && self.identities == identities(&self.group)
     }
 }
 
 fn identities(group: &Group) -> Vec<Option<Identity>> {
-    let identity = |block: Block| Identity { name: block.display_name(), incarnation: block.incarnation() };
-    group.members().map(|member| Block::new(member.device).ok().map(identity)).collect()
+    let identity = |block: Block| Identity {
+        name: block.display_name(),
+        incarnation: block.incarnation(),
+    };
+    group
+        .members()
+        .map(|member| Block::new(member.device).ok().map(identity))
+        .collect()
 }
 
 /// Where a physical volume's current metadata is, and its checksum. Empty if it keeps none.
 fn stamp(host: &Host, block: &Block) -> Result<Vec<u8>> {
     const IGNORED: u32 = 1;
     let device = OpenDevice::direct(host, block)?;
-    let Some(offset) = metadata_offset(&device.read(Bytes(0), 2048)?) else { return Ok(Vec::new()) };
+    let Some(offset) = metadata_offset(&device.read(Bytes(0), 2048)?) else {
+        return Ok(Vec::new());
+    };
     let header = device.read(offset, 64)?;
-    Ok(if header.le32(60) & IGNORED == 0 { header } else { Vec::new() })
+    Ok(if header.le32(60) & IGNORED == 0 {
+        header
+    } else {
+        Vec::new()
+    })
 }
 
 pub fn metadata_offset(start: &[u8]) -> Option<Bytes> {
-    let label = start.chunks_exact(512).find(|sector| sector.starts_with(b"LABELONE"))?;
+    let label = start
+        .chunks_exact(512)
+        .find(|sector| sector.starts_with(b"LABELONE"))?;
     // After the UUID and size come two lists of (offset, size), each ended by zeros: data, then metadata.
-    let areas = label.get(label.le32(20) as usize + 40..)?.chunks_exact(16).map(|area| area.le64(0));
-    areas.skip_while(|offset| *offset != 0).nth(1).filter(|offset| *offset != 0).map(Bytes)
+    let areas = label
+        .get(label.le32(20) as usize + 40..)?
+        .chunks_exact(16)
+        .map(|area| area.le64(0));
+    areas
+        .skip_while(|offset| *offset != 0)
+        .nth(1)
+        .filter(|offset| *offset != 0)
+        .map(Bytes)
 }

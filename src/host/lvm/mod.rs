@@ -44,12 +44,20 @@ pub enum View {
 ///
 /// LVM closes every descriptor but the standard three. So it gets `note` as its input, and keeps that
 /// locked for as long as it lives.
-pub fn change(host: &Host, devices: &[String], note: Option<&Note>, arguments: &[impl AsRef<OsStr>]) -> Result<()> {
+pub fn change(
+    host: &Host,
+    devices: &[String],
+    note: Option<&Note>,
+    arguments: &[impl AsRef<OsStr>],
+) -> Result<()> {
     match run(host, devices, note, arguments, "") {
         // LVM archives the old metadata before it writes anything, and gives up if it cannot.
         // A full root filesystem is a common reason to grow, so it must not prevent growth.
         Err(Error::Tool { stderr, .. }) if is_archive_failure(&stderr) => {
-            tracing::warn!(error = stderr, "LVM cannot archive its metadata, so it runs without doing that");
+            tracing::warn!(
+                error = stderr,
+                "LVM cannot archive its metadata, so it runs without doing that"
+            );
             run(host, devices, note, arguments, "backup { archive=0 }").map(drop)
         }
         result => result.map(drop),
@@ -57,19 +65,42 @@ pub fn change(host: &Host, devices: &[String], note: Option<&Note>, arguments: &
 }
 
 fn is_archive_failure(stderr: &str) -> bool {
-    ["archive", "No space left on device", "Disk quota exceeded", "Read-only file system"]
-        .into_iter()
-        .any(|words| stderr.contains(words))
+    [
+        "archive",
+        "No space left on device",
+        "Disk quota exceeded",
+        "Read-only file system",
+    ]
+    .into_iter()
+    .any(|words| stderr.contains(words))
 }
 
 /// The group with this UUID. With no `devices`, LVM scans every disk for it.
 fn read_group(host: &Host, uuid: &str, devices: &[String], view: View) -> Result<report::Group> {
-    let mut arguments = vec!["fullreport", "--reportformat=json", "--units=b", "--nosuffix"];
+    let mut arguments = vec![
+        "fullreport",
+        "--reportformat=json",
+        "--units=b",
+        "--nosuffix",
+    ];
     if view == View::Unlocked {
         arguments.extend(["--readonly", "--foreign", "--shared"]);
     }
-    arguments.extend(report::COLUMNS.into_iter().flat_map(|(part, columns)| ["--configreport", part, "-o", columns]));
-    report::parse(&run(host, devices, None, &arguments, "backup { archive=0 backup=0 }")?, uuid)
+    arguments.extend(
+        report::COLUMNS
+            .into_iter()
+            .flat_map(|(part, columns)| ["--configreport", part, "-o", columns]),
+    );
+    report::parse(
+        &run(
+            host,
+            devices,
+            None,
+            &arguments,
+            "backup { archive=0 backup=0 }",
+        )?,
+        uuid,
+    )
 }
 
 /// Runs a command that reads only `devices`, so that a dead disk elsewhere cannot hang it.
@@ -81,8 +112,14 @@ fn run(
     settings: &str,
 ) -> Result<String> {
     // LVM records its command line in the metadata, where a line break does not belong.
-    let settings: Vec<_> = PINNED_SETTINGS.split_whitespace().chain(settings.split_whitespace()).collect();
-    let mut command = Run::new(host, Tool::Lvm, &[]).args(arguments).arg("--config").arg(settings.join(" "));
+    let settings: Vec<_> = PINNED_SETTINGS
+        .split_whitespace()
+        .chain(settings.split_whitespace())
+        .collect();
+    let mut command = Run::new(host, Tool::Lvm, &[])
+        .args(arguments)
+        .arg("--config")
+        .arg(settings.join(" "));
     if !devices.is_empty() && tool::version(host, Tool::Lvm, &["version"])? >= HAS_DEVICES_OPTION {
         command = command.arg(format!("--devices={}", devices.join(",")));
     }

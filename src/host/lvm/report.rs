@@ -5,15 +5,25 @@ use serde::{Deserialize, Deserializer, de};
 use crate::{
     host::{Error, Result, sysfs::Block},
     model::{
-        Bytes, DeviceId, GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume, Unsupported, text::printable,
+        Bytes, DeviceId, GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume, Unsupported,
+        text::printable,
     },
 };
 
 /// What to ask for in each part of the report.
 pub const COLUMNS: [(&str, &str); 5] = [
-    ("vg", "vg_uuid,vg_name,vg_extent_size,vg_lock_type,vg_clustered,vg_allocation_policy"),
-    ("pv", "pv_uuid,pv_name,pv_major,pv_minor,pe_start,pv_pe_count,pv_mda_count,pv_mda_size,pv_missing,pv_allocatable"),
-    ("lv", "lv_uuid,lv_name,lv_size,lv_tags,pool_lv,origin,lv_allocation_policy"),
+    (
+        "vg",
+        "vg_uuid,vg_name,vg_extent_size,vg_lock_type,vg_clustered,vg_allocation_policy",
+    ),
+    (
+        "pv",
+        "pv_uuid,pv_name,pv_major,pv_minor,pe_start,pv_pe_count,pv_mda_count,pv_mda_size,pv_missing,pv_allocatable",
+    ),
+    (
+        "lv",
+        "lv_uuid,lv_name,lv_size,lv_tags,pool_lv,origin,lv_allocation_policy",
+    ),
     ("seg", "lv_uuid,segtype,stripes,seg_start_pe"),
     ("pvseg", "pv_uuid,lv_uuid,pvseg_start,pvseg_size"),
 ];
@@ -89,24 +99,35 @@ struct Number(u64);
 
 impl<'de> Deserialize<'de> for Number {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map(Self)
+            .map_err(de::Error::custom)
     }
 }
 
 /// Device-mapper writes LVM's UUIDs without their dashes.
 fn same_uuid(dashed: &str, bare: &str) -> bool {
-    dashed.chars().filter(|character| *character != '-').eq(bare.chars())
+    dashed
+        .chars()
+        .filter(|character| *character != '-')
+        .eq(bare.chars())
 }
 
 /// The group with this UUID.
 pub fn parse(text: &str, uuid: &str) -> Result<Group> {
-    let output: Output =
-        serde_json::from_str(text).map_err(|error| Error::Malformed(format!("cannot read LVM's report: {error}")))?;
-    let wanted =
-        |group: &Group| group.vg.first().is_some_and(|vg| same_uuid(&vg.vg_uuid, uuid) && vg.vg_extent_size.0 > 0);
+    let output: Output = serde_json::from_str(text)
+        .map_err(|error| Error::Malformed(format!("cannot read LVM's report: {error}")))?;
+    let wanted = |group: &Group| {
+        group
+            .vg
+            .first()
+            .is_some_and(|vg| same_uuid(&vg.vg_uuid, uuid) && vg.vg_extent_size.0 > 0)
+    };
     output.report.into_iter().find(wanted).ok_or_else(|| {
         Error::Malformed(
-            "LVM does not show this volume's group; check the node's LVM filter and devices file".to_owned(),
+            "LVM does not show this volume's group; check the node's LVM filter and devices file"
+                .to_owned(),
         )
     })
 }
@@ -127,42 +148,68 @@ impl Group {
     }
 
     pub fn members(&self) -> impl Iterator<Item = GroupMember> {
-        self.pv.iter().filter(|pv| pv.pv_missing.is_empty()).filter_map(|pv| {
-            let allocated = self.allocated(pv).fold(0, |sum, segment| segment.pvseg_size.0.saturating_add(sum));
-            Some(GroupMember {
-                device: pv.device()?,
-                path: pv.pv_name.clone(),
-                allocatable: !pv.pv_allocatable.is_empty(),
-                extents: pv.pv_pe_count.0,
-                free_extents: pv.pv_pe_count.0.saturating_sub(allocated),
+        self.pv
+            .iter()
+            .filter(|pv| pv.pv_missing.is_empty())
+            .filter_map(|pv| {
+                let allocated = self
+                    .allocated(pv)
+                    .fold(0, |sum, segment| segment.pvseg_size.0.saturating_add(sum));
+                Some(GroupMember {
+                    device: pv.device()?,
+                    path: pv.pv_name.clone(),
+                    allocatable: !pv.pv_allocatable.is_empty(),
+                    extents: pv.pv_pe_count.0,
+                    free_extents: pv.pv_pe_count.0.saturating_sub(allocated),
+                })
             })
-        })
     }
 
     fn allocated(&self, pv: &Pv) -> impl Iterator<Item = &PvSegment> {
-        self.pvseg.iter().filter(|segment| segment.pv_uuid == pv.pv_uuid && !segment.lv_uuid.is_empty())
+        self.pvseg
+            .iter()
+            .filter(|segment| segment.pv_uuid == pv.pv_uuid && !segment.lv_uuid.is_empty())
     }
 
     fn size_of(&self, counts: impl Fn(&Lv) -> bool) -> Bytes {
-        self.lv.iter().filter(|lv| counts(lv)).map(|lv| Bytes(lv.lv_size.0)).sum()
+        self.lv
+            .iter()
+            .filter(|lv| counts(lv))
+            .map(|lv| Bytes(lv.lv_size.0))
+            .sum()
     }
 
     /// The volume with this UUID on `physical`. The inner `Err` names a kind that is not supported.
-    pub fn volume(&self, uuid: &str, physical: &[DeviceId]) -> Result<Result<LogicalVolume, Unsupported>> {
+    pub fn volume(
+        &self,
+        uuid: &str,
+        physical: &[DeviceId],
+    ) -> Result<Result<LogicalVolume, Unsupported>> {
         let vg = &self.vg[0];
         let Some(lv) = self.lv.iter().find(|lv| same_uuid(&lv.lv_uuid, uuid)) else {
-            return Ok(Err(Unsupported::Other("an internal or unknown LVM volume".to_owned())));
+            return Ok(Err(Unsupported::Other(
+                "an internal or unknown LVM volume".to_owned(),
+            )));
         };
         let full_name = |lv: &Lv| format!("{}/{}", vg.vg_name, lv.lv_name);
         // The metadata tells this, and not the kernel's tables, so that it is as of the same moment as the rest.
-        let snapshots = self.lv.iter().filter(|other| other.origin == lv.lv_name && other.pool_lv.is_empty());
+        let snapshots = self
+            .lv
+            .iter()
+            .filter(|other| other.origin == lv.lv_name && other.pool_lv.is_empty());
         let snapshots: Vec<_> = snapshots.map(full_name).collect();
         if !snapshots.is_empty() {
             return Ok(Err(Unsupported::SnapshotOrigin(snapshots)));
         }
-        let segments: Vec<_> = self.seg.iter().filter(|segment| segment.lv_uuid == lv.lv_uuid).collect();
+        let segments: Vec<_> = self
+            .seg
+            .iter()
+            .filter(|segment| segment.lv_uuid == lv.lv_uuid)
+            .collect();
         let last = segments.iter().max_by_key(|segment| segment.seg_start_pe.0);
-        let odd = segments.iter().find(|segment| !matches!(segment.segtype.as_str(), "linear" | "striped" | "thin"));
+        let odd = segments
+            .iter()
+            .find(|segment| !matches!(segment.segtype.as_str(), "linear" | "striped" | "thin"));
         let layout = match (last, odd) {
             (Some(last), None) if last.segtype == "thin" => LvLayout::Thin {
                 pool: printable(&lv.pool_lv, 128),
@@ -170,7 +217,9 @@ impl Group {
                 promised: self.size_of(|other| other.pool_lv == lv.pool_lv),
                 status: None,
             },
-            (Some(last), None) => LvLayout::Striped(usize::try_from(last.stripes.0).unwrap_or(usize::MAX).max(1)),
+            (Some(last), None) => {
+                LvLayout::Striped(usize::try_from(last.stripes.0).unwrap_or(usize::MAX).max(1))
+            }
             _ => {
                 let kind = odd.map_or("empty", |segment| &segment.segtype);
                 return Ok(Err(Unsupported::Other(format!("an LVM {kind} volume"))));
@@ -185,15 +234,28 @@ impl Group {
             }
         };
         let inherits = lv.lv_allocation_policy == "inherit";
-        let policy = if inherits { &vg.vg_allocation_policy } else { &lv.lv_allocation_policy };
+        let policy = if inherits {
+            &vg.vg_allocation_policy
+        } else {
+            &lv.lv_allocation_policy
+        };
         Ok(Ok(LogicalVolume {
             name: full_name(lv),
             extent_size: Bytes(vg.vg_extent_size.0),
             size: Bytes(lv.lv_size.0),
             layout,
-            only_volume: self.lv.iter().filter(|other| !other.lv_name.starts_with('[')).count() == 1,
-            shared: !matches!(vg.vg_lock_type.as_str(), "" | "none") || !matches!(vg.vg_clustered.as_str(), "" | "0"),
-            physical: physical.iter().map(|device| self.physical(*device)).collect::<Result<_>>()?,
+            only_volume: self
+                .lv
+                .iter()
+                .filter(|other| !other.lv_name.starts_with('['))
+                .count()
+                == 1,
+            shared: !matches!(vg.vg_lock_type.as_str(), "" | "none")
+                || !matches!(vg.vg_clustered.as_str(), "" | "0"),
+            physical: physical
+                .iter()
+                .map(|device| self.physical(*device))
+                .collect::<Result<_>>()?,
             group: self.members().collect(),
             intent,
             contiguous: policy == "contiguous",
@@ -209,7 +271,11 @@ impl Group {
             ))
         })?;
         // A second copy of the metadata moves to the new end, aligned down to a MiB.
-        let tail = if pv.pv_mda_count.0 > 1 { Bytes(pv.pv_mda_size.0) + Bytes::MIB } else { Bytes(0) };
+        let tail = if pv.pv_mda_count.0 > 1 {
+            Bytes(pv.pv_mda_size.0) + Bytes::MIB
+        } else {
+            Bytes(0)
+        };
         Ok(PhysicalVolume {
             uuid: pv.pv_uuid.clone(),
             device,

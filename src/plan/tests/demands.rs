@@ -31,10 +31,25 @@ pub fn allocate(volume: &mut LogicalVolume, to: Bytes) {
 }
 
 fn spare(stack: &Stack) -> Bytes {
-    let Some((Device { layer: Layer::Lvm(volume), .. }, _)) = supplier(stack) else { return Bytes(0) };
+    let Some((
+        Device {
+            layer: Layer::Lvm(volume),
+            ..
+        },
+        _,
+    )) = supplier(stack)
+    else {
+        return Bytes(0);
+    };
     match &volume.layout {
-        LvLayout::Thin { pool_size, promised, .. } => pool_size.saturating_sub(*promised),
-        LvLayout::Striped(_) => volume.extent_size.times(volume.group.iter().map(|member| member.free_extents).sum()),
+        LvLayout::Thin {
+            pool_size,
+            promised,
+            ..
+        } => pool_size.saturating_sub(*promised),
+        LvLayout::Striped(_) => volume
+            .extent_size
+            .times(volume.group.iter().map(|member| member.free_extents).sum()),
     }
 }
 
@@ -47,11 +62,24 @@ fn run(stack: &mut Stack, constraints: &Constraints) -> Vec<Step> {
 fn constraints(stack: &Stack, seed: u64) -> Constraints {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut some = || Bytes(random.u64(0..1 << 36) >> random.u32(0..10));
-    let (size, ceiling, reserve) = (stack.device_size() + some(), stack.device_size() + some(), some());
+    let (size, ceiling, reserve) = (
+        stack.device_size() + some(),
+        stack.device_size() + some(),
+        some(),
+    );
     let demand = Demand {
         size,
-        cause: if random.bool() { Cause::Shortage } else { Cause::Request { stated: stack.device_size() } },
-        ceiling: random.bool().then(|| Ceiling { size: ceiling, source: String::new() }),
+        cause: if random.bool() {
+            Cause::Shortage
+        } else {
+            Cause::Request {
+                stated: stack.device_size(),
+            }
+        },
+        ceiling: random.bool().then(|| Ceiling {
+            size: ceiling,
+            source: String::new(),
+        }),
         node: "node".into(),
         consent: Consent::Everything,
     };
@@ -104,11 +132,22 @@ proptest! {
 
 #[test]
 fn a_demand_alone_does_not_fill_an_lv_that_is_past_the_ceiling() {
-    let is_plain_lv = |stack: &Stack| matches!(stack.devices[..], [Device { layer: Layer::Lvm(_), .. }]);
+    let is_plain_lv = |stack: &Stack| {
+        matches!(
+            stack.devices[..],
+            [Device {
+                layer: Layer::Lvm(_),
+                ..
+            }]
+        )
+    };
     let mut stack = (0..).map(stacks::random).find(is_plain_lv).unwrap();
     stack.filesystem.as_mut().unwrap().format = Format::Ext(stacks::ext4(Bytes::GIB));
     let steps = |ceiling| {
-        let ceiling = Some(Ceiling { size: ceiling, source: String::new() });
+        let ceiling = Some(Ceiling {
+            size: ceiling,
+            source: String::new(),
+        });
         let demand = Some(Demand {
             size: Bytes::GIB.times(2),
             cause: Cause::Shortage,
@@ -116,9 +155,21 @@ fn a_demand_alone_does_not_fill_an_lv_that_is_past_the_ceiling() {
             node: String::new(),
             consent: Consent::Everything,
         });
-        plan(&stack, &Constraints { demand, demand_only: true, ..Constraints::default() }).steps.len()
+        plan(
+            &stack,
+            &Constraints {
+                demand,
+                demand_only: true,
+                ..Constraints::default()
+            },
+        )
+        .steps
+        .len()
     };
-    assert_eq!((steps(stack.device_size()), steps(Bytes::GIB.times(2))), (1, 0));
+    assert_eq!(
+        (steps(stack.device_size()), steps(Bytes::GIB.times(2))),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -127,8 +178,24 @@ fn the_random_demands_reach_every_outcome() {
         .map(|seed| (stacks::random(seed), seed))
         .map(|(stack, seed)| plan(&stack, &constraints(&stack, seed)))
         .collect();
-    assert!(plans.iter().filter(|plan| plan.steps.iter().any(|step| step.action == Action::Allocation)).count() > 30);
-    for reason in [Reason::NoFreeExtents, Reason::PolicyLimitReached, Reason::WaitingForDisk] {
-        assert!(plans.iter().any(|plan| plan.findings.has(reason)), "{reason}");
+    assert!(
+        plans
+            .iter()
+            .filter(|plan| plan
+                .steps
+                .iter()
+                .any(|step| step.action == Action::Allocation))
+            .count()
+            > 30
+    );
+    for reason in [
+        Reason::NoFreeExtents,
+        Reason::PolicyLimitReached,
+        Reason::WaitingForDisk,
+    ] {
+        assert!(
+            plans.iter().any(|plan| plan.findings.has(reason)),
+            "{reason}"
+        );
     }
 }

@@ -9,14 +9,34 @@ use super::*;
 use crate::model::{Ext, Format, LvLayout, Table};
 
 fn find(devices: &mut [Device], id: DeviceId) -> Option<&mut Device> {
-    devices.iter_mut().find_map(|device| if device.id == id { Some(device) } else { find(&mut device.below, id) })
+    devices.iter_mut().find_map(|device| {
+        if device.id == id {
+            Some(device)
+        } else {
+            find(&mut device.below, id)
+        }
+    })
 }
 
 fn assert_nothing_overlaps(table: &Table) {
-    let data = table.entries.iter().filter(|entry| !entry.extended).map(|entry| (entry.start, entry.end()));
-    let mut used: Vec<_> = data.chain(table.boot_records.iter().map(|sector| (*sector, sector + 1))).collect();
+    let data = table
+        .entries
+        .iter()
+        .filter(|entry| !entry.extended)
+        .map(|entry| (entry.start, entry.end()));
+    let mut used: Vec<_> = data
+        .chain(
+            table
+                .boot_records
+                .iter()
+                .map(|sector| (*sector, sector + 1)),
+        )
+        .collect();
     used.sort_unstable();
-    assert!(used.windows(2).all(|pair| pair[0].1 <= pair[1].0), "{table}");
+    assert!(
+        used.windows(2).all(|pair| pair[0].1 <= pair[1].0),
+        "{table}"
+    );
     assert!(used.last().unwrap().1 <= table.usable_end, "{table}");
     if table.scheme == crate::model::Scheme::Mbr {
         assert!(used.last().unwrap().1 <= u32::MAX.into(), "{table}");
@@ -26,8 +46,14 @@ fn assert_nothing_overlaps(table: &Table) {
 /// Does to the model what the tools would do to the disks, and checks what the kernel might not.
 pub fn simulate(stack: &mut Stack, step: &Step) {
     assert_eq!(step.measure(stack), Some(step.from), "{step}");
-    assert!(step.to > step.from || matches!(step.action, Action::LvmIntent(_)), "{step}");
-    let index = stack.devices.iter().position(|device| device.id == step.device);
+    assert!(
+        step.to > step.from || matches!(step.action, Action::LvmIntent(_)),
+        "{step}"
+    );
+    let index = stack
+        .devices
+        .iter()
+        .position(|device| device.id == step.device);
     let device = find(&mut stack.devices, step.device).unwrap();
     let room = device.below.first().map(|lower| lower.size);
     match (&step.action, &mut device.layer) {
@@ -37,7 +63,10 @@ pub fn simulate(stack: &mut Stack, step: &Step) {
                 Format::Ext(ext) => {
                     ext.blocks = step.to.count(ext.block_size);
                     assert!(ext.is_64bit || ext.blocks <= u32::MAX.into());
-                    assert!(ext.blocks.div_ceil(ext.blocks_per_group) * ext.inodes_per_group <= u32::MAX.into());
+                    assert!(
+                        ext.blocks.div_ceil(ext.blocks_per_group) * ext.inodes_per_group
+                            <= u32::MAX.into()
+                    );
                 }
                 Format::Xfs(xfs) => xfs.blocks = step.to.count(xfs.block_size),
                 Format::Btrfs(btrfs) => btrfs.members[index.unwrap()].size = step.to,
@@ -56,7 +85,8 @@ pub fn simulate(stack: &mut Stack, step: &Step) {
         (Action::PhysicalVolume(index), Layer::Lvm(volume)) => {
             let physical = &mut volume.physical[*index];
             assert!(physical.overhead + step.to <= device.below[*index].size);
-            volume.group[*index].free_extents += step.to.count(volume.extent_size) - physical.extents;
+            volume.group[*index].free_extents +=
+                step.to.count(volume.extent_size) - physical.extents;
             return physical.extents = step.to.count(volume.extent_size);
         }
         (Action::LogicalVolume(ranges), Layer::Lvm(volume)) => {
@@ -66,7 +96,10 @@ pub fn simulate(stack: &mut Stack, step: &Step) {
             );
             for range in ranges {
                 let physical = &mut volume.physical[range.physical];
-                assert!(range.first >= physical.allocated_end && range.first + range.count <= physical.extents);
+                assert!(
+                    range.first >= physical.allocated_end
+                        && range.first + range.count <= physical.extents
+                );
                 physical.allocated_end = range.first + range.count;
                 volume.group[range.physical].free_extents -= range.count;
                 volume.size = volume.size + volume.extent_size.times(range.count);
@@ -83,7 +116,11 @@ pub fn simulate(stack: &mut Stack, step: &Step) {
 fn free_extents(stack: &Stack) -> Vec<(DeviceId, u64)> {
     let free = |device: &Device| match &device.layer {
         Layer::Lvm(volume) if volume.only_volume && volume.layout == LvLayout::Striped(1) => {
-            let total: u64 = volume.physical.iter().map(|physical| physical.extents).sum();
+            let total: u64 = volume
+                .physical
+                .iter()
+                .map(|physical| physical.extents)
+                .sum();
             Some((device.id, total - volume.size.count(volume.extent_size)))
         }
         _ => None,
@@ -133,15 +170,31 @@ proptest! {
 
 #[test]
 fn the_random_stacks_reach_every_kind_of_step_and_limit() {
-    let plans: Vec<_> = (0..3000).map(|seed| plan(&stacks::random(seed), &Constraints::default())).collect();
-    for layer in ["partition", "multipath", "crypt", "lvm-tag", "lvm-pv", "lvm-lv", "filesystem"] {
+    let plans: Vec<_> = (0..3000)
+        .map(|seed| plan(&stacks::random(seed), &Constraints::default()))
+        .collect();
+    for layer in [
+        "partition",
+        "multipath",
+        "crypt",
+        "lvm-tag",
+        "lvm-pv",
+        "lvm-lv",
+        "filesystem",
+    ] {
         assert!(
-            plans.iter().filter(|plan| plan.steps.iter().any(|step| step.layer() == layer)).count() > 50,
+            plans
+                .iter()
+                .filter(|plan| plan.steps.iter().any(|step| step.layer() == layer))
+                .count()
+                > 50,
             "{layer}"
         );
     }
-    let reasons: std::collections::HashSet<_> =
-        plans.iter().flat_map(|plan| plan.findings.iter().map(|finding| finding.reason)).collect();
+    let reasons: std::collections::HashSet<_> = plans
+        .iter()
+        .flat_map(|plan| plan.findings.iter().map(|finding| finding.reason))
+        .collect();
     let expected = [
         Reason::PartitionBlocked,
         Reason::FormatLimitReached,
@@ -155,14 +208,25 @@ fn the_random_stacks_reach_every_kind_of_step_and_limit() {
 
 #[test]
 fn ext4_without_64bit_stops_one_block_short_of_two_to_the_32() {
-    let mut stack =
-        stacks::on_a_disk(Format::Ext(Ext { is_64bit: false, ..stacks::ext4(Bytes::GIB) }), Bytes(20 << 40));
+    let mut stack = stacks::on_a_disk(
+        Format::Ext(Ext {
+            is_64bit: false,
+            ..stacks::ext4(Bytes::GIB)
+        }),
+        Bytes(20 << 40),
+    );
     let planned = plan(&stack, &Constraints::default());
     assert_eq!(
         (planned.projected, planned.findings.first().unwrap().reason),
-        (Bytes(4096).times(u32::MAX.into()), Reason::FormatLimitReached)
+        (
+            Bytes(4096).times(u32::MAX.into()),
+            Reason::FormatLimitReached
+        )
     );
     simulate(&mut stack, &planned.steps[0]);
     let after = plan(&stack, &Constraints::default());
-    assert_eq!((after.capacity, after.settled, after.refused), (planned.projected, true, true));
+    assert_eq!(
+        (after.capacity, after.settled, after.refused),
+        (planned.projected, true, true)
+    );
 }

@@ -22,8 +22,16 @@ fn gib(count: u64) -> Bytes {
 }
 
 fn flags() -> Flags {
-    let modes = ModeLimits { default: Mode::Manual, max: Mode::Auto };
-    Flags { node_name: "node".into(), modes, lvm_reserve: Bytes(0), autoresizer_annotations: false }
+    let modes = ModeLimits {
+        default: Mode::Manual,
+        max: Mode::Auto,
+    };
+    Flags {
+        node_name: "node".into(),
+        modes,
+        lvm_reserve: Bytes(0),
+        autoresizer_annotations: false,
+    }
 }
 
 /// A bound volume of 1 GiB.
@@ -34,7 +42,11 @@ fn volume(kind: Kind, class: Pairs, claim: Pairs) -> Volume {
         uid: "uid".into(),
         kind,
         is_block: false,
-        sources: Some(Sources { class, claim, ..Sources::default() }),
+        sources: Some(Sources {
+            class,
+            claim,
+            ..Sources::default()
+        }),
         request: Some(gib(1)),
         stated: Some(gib(1)),
         driver_at_work: false,
@@ -42,16 +54,30 @@ fn volume(kind: Kind, class: Pairs, claim: Pairs) -> Volume {
 }
 
 fn whole_filesystem() -> Site {
-    let contents = Some(Place { filesystem: FILESYSTEM, path: "/".into() });
-    Site { space: FILESYSTEM, is_whole: true, contents, links: Vec::new() }
+    let contents = Some(Place {
+        filesystem: FILESYSTEM,
+        path: "/".into(),
+    });
+    Site {
+        space: FILESYSTEM,
+        is_whole: true,
+        contents,
+        links: Vec::new(),
+    }
 }
 
 fn directory() -> Site {
-    Site { is_whole: false, ..whole_filesystem() }
+    Site {
+        is_whole: false,
+        ..whole_filesystem()
+    }
 }
 
 fn assigned(volume: &Volume, site: Option<Site>) -> Assignment {
-    assign(&flags(), &[(volume, site)]).remove(0).unwrap().assignment
+    assign(&flags(), &[(volume, site)])
+        .remove(0)
+        .unwrap()
+        .assignment
 }
 
 fn local(class: Pairs) -> Assignment {
@@ -60,7 +86,10 @@ fn local(class: Pairs) -> Assignment {
 
 /// 1 GiB of ext4 on a disk of this size.
 fn on_disk(size: Bytes) -> Observation {
-    Observation { stack: stacks::on_a_disk(Format::Ext(stacks::ext4(gib(1))), size), shortage: None }
+    Observation {
+        stack: stacks::on_a_disk(Format::Ext(stacks::ext4(gib(1))), size),
+        shortage: None,
+    }
 }
 
 /// 1 GiB of ext4 on one of several LVs. Its physical volume has `group` of a disk of size `disk`, and the rest of that is free.
@@ -84,12 +113,24 @@ fn on_lv(group: Bytes, disk: Bytes) -> Observation {
             extents,
             allocated_end: used,
         }],
-        group: vec![GroupMember { device: lower.id, path, allocatable: true, extents, free_extents: extents - used }],
+        group: vec![GroupMember {
+            device: lower.id,
+            path,
+            allocatable: true,
+            extents,
+            free_extents: extents - used,
+        }],
         intent: Intent::default(),
         contiguous: false,
         group_is_whole: true,
     };
-    let (id, name) = (DeviceId { major: 253, minor: 0 }, "/dev/vg/data".into());
+    let (id, name) = (
+        DeviceId {
+            major: 253,
+            minor: 0,
+        },
+        "/dev/vg/data".into(),
+    );
     observation.stack.devices.push(Device {
         id,
         name,
@@ -102,11 +143,22 @@ fn on_lv(group: Bytes, disk: Bytes) -> Observation {
 }
 
 fn short(observation: Observation) -> Observation {
-    Observation { shortage: Some(Shortage { at_size: gib(1), wanted: gib(2) }), ..observation }
+    Observation {
+        shortage: Some(Shortage {
+            at_size: gib(1),
+            wanted: gib(2),
+        }),
+        ..observation
+    }
 }
 
 fn untried(assignment: &Assignment, observation: &Observation) -> Outcome {
-    Outcome { plan: assignment.plan(observation), observation: observation.clone(), done: Vec::new(), error: None }
+    Outcome {
+        plan: assignment.plan(observation),
+        observation: observation.clone(),
+        done: Vec::new(),
+        error: None,
+    }
 }
 
 fn approval(assignment: &Assignment, observation: &Observation) -> Trigger {
@@ -115,7 +167,13 @@ fn approval(assignment: &Assignment, observation: &Observation) -> Trigger {
 
 /// The layers that a first pass would write to, or the reason for its refusal.
 fn decided(assignment: &Assignment, observation: &Observation, trigger: &Trigger) -> String {
-    match decide(assignment, &Memory::default(), observation, trigger, Instant::now()) {
+    match decide(
+        assignment,
+        &Memory::default(),
+        observation,
+        trigger,
+        Instant::now(),
+    ) {
         Decision::Write(order) => {
             let steps = crate::plan::plan(&observation.stack, &order.constraints).steps;
             steps.iter().map(Step::layer).collect::<Vec<_>>().join(" ")

@@ -24,9 +24,26 @@ struct Choices {
 
 impl Choices {
     fn random(random: &mut Rng, size: Bytes) -> Self {
-        let modes = [None, None, None, Some("auto"), Some("auto"), Some("manual"), Some("off"), Some("slip")];
-        let kind =
-            random.choice([Kind::Local, Kind::Local, Kind::Local, Kind::HostPath, Kind::Csi, Kind::InTree]).unwrap();
+        let modes = [
+            None,
+            None,
+            None,
+            Some("auto"),
+            Some("auto"),
+            Some("manual"),
+            Some("off"),
+            Some("slip"),
+        ];
+        let kind = random
+            .choice([
+                Kind::Local,
+                Kind::Local,
+                Kind::Local,
+                Kind::HostPath,
+                Kind::Csi,
+                Kind::InTree,
+            ])
+            .unwrap();
         Self {
             kind,
             is_block: random.u8(0..8) == 0 && kind != Kind::HostPath,
@@ -36,7 +53,11 @@ impl Choices {
             claim_mode: random.choice(modes).unwrap().filter(|_| random.bool()),
             autogrow: random.bool(),
             ceiling: size.ceil(Bytes::MIB) + Bytes::mib(random.u64(0..3000)),
-            request: if random.bool() { size } else { size + Bytes::mib(random.u64(0..3000)) },
+            request: if random.bool() {
+                size
+            } else {
+                size + Bytes::mib(random.u64(0..3000))
+            },
         }
     }
 
@@ -45,7 +66,11 @@ impl Choices {
         let mut class = vec![(MAX_SIZE, ceiling.as_str())];
         class.extend(self.class_mode.map(|mode| (MODE, mode)));
         class.extend(self.autogrow.then_some((AUTOGROW, "true")));
-        let claim: Vec<_> = self.claim_mode.map(|mode| (MODE, mode)).into_iter().collect();
+        let claim: Vec<_> = self
+            .claim_mode
+            .map(|mode| (MODE, mode))
+            .into_iter()
+            .collect();
         let volume = Volume {
             is_block: self.is_block,
             driver_at_work: self.driver_at_work,
@@ -53,7 +78,14 @@ impl Choices {
             stated: Some(size),
             ..volume(self.kind, &class, &claim)
         };
-        assigned(&volume, Some(if self.is_directory { directory() } else { whole_filesystem() }))
+        assigned(
+            &volume,
+            Some(if self.is_directory {
+                directory()
+            } else {
+                whole_filesystem()
+            }),
+        )
     }
 
     fn has(&self, mode: &str) -> bool {
@@ -62,19 +94,30 @@ impl Choices {
 
     fn consents_to(&self, steps: &[Step], is_approved: bool) -> bool {
         let needs_mode = self.kind != Kind::Local || self.is_block || self.is_directory;
-        if self.has("off") || self.has("slip") || self.driver_at_work || (needs_mode && self.class_mode.is_none()) {
+        if self.has("off")
+            || self.has("slip")
+            || self.driver_at_work
+            || (needs_mode && self.class_mode.is_none())
+        {
             return false;
         }
         let is_auto = self.class_mode == Some("auto") && !self.has("manual");
-        let is_on_or_above_lv = |step: &Step| matches!(step.layer(), "lvm-lv" | "lvm-tag" | "crypt" | "filesystem");
-        is_auto || is_approved || (self.autogrow && !self.has("manual") && steps.iter().all(is_on_or_above_lv))
+        let is_on_or_above_lv =
+            |step: &Step| matches!(step.layer(), "lvm-lv" | "lvm-tag" | "crypt" | "filesystem");
+        is_auto
+            || is_approved
+            || (self.autogrow && !self.has("manual") && steps.iter().all(is_on_or_above_lv))
     }
 }
 
 /// Lives through a few dozen passes, checks each, and returns the steps that were taken.
 fn live(seed: u64) -> Vec<Step> {
     let mut random = Rng::with_seed(seed);
-    let mut stack = if random.bool() { stacks::random(seed) } else { on_lv(gib(random.u64(1..5)), gib(6)).stack };
+    let mut stack = if random.bool() {
+        stacks::random(seed)
+    } else {
+        on_lv(gib(random.u64(1..5)), gib(6)).stack
+    };
     let (mut memory, mut now, mut taken) = (Memory::default(), Instant::now(), Vec::new());
     let mut choices = Choices::random(&mut random, stack.device_size());
     for _ in 0..24 {
@@ -86,8 +129,11 @@ fn live(seed: u64) -> Vec<Step> {
         }
         let assignment = choices.assignment(stack.device_size());
         let wanted = (stack.device_size() + Bytes::mib(random.u64(1..2000))).min(choices.ceiling);
-        let shortage =
-            Some(Shortage { at_size: stack.size(), wanted }).filter(|_| assignment.autogrow.is_some() && random.bool());
+        let shortage = Some(Shortage {
+            at_size: stack.size(),
+            wanted,
+        })
+        .filter(|_| assignment.autogrow.is_some() && random.bool());
         let mut observation = Observation { stack, shortage };
         let triggers = [
             Trigger::Event,
@@ -104,16 +150,29 @@ fn live(seed: u64) -> Vec<Step> {
         if let Decision::Write(order) = &decision {
             done = plan(&observation.stack, &order.constraints).steps;
             assert_ne!(trigger, Trigger::Approve("stale".into()));
-            assert!(choices.consents_to(&done, matches!(trigger, Trigger::Approve(_))), "{choices:?} {done:?}");
+            assert!(
+                choices.consents_to(&done, matches!(trigger, Trigger::Approve(_))),
+                "{choices:?} {done:?}"
+            );
             if random.u8(0..3) == 0 {
                 done.truncate(random.usize(..done.len()));
                 error = Some(Finding::new(Reason::StepFailed, "It failed."));
             }
-            done.iter().for_each(|step| take(&mut observation, step, choices.ceiling));
+            done.iter()
+                .for_each(|step| take(&mut observation, step, choices.ceiling));
         }
         taken.extend(done.clone());
-        let mut outcome = Outcome { done, error, ..untried(&assignment, &observation) };
-        let next_pass = memory.record(&assignment, &mut outcome, matches!(decision, Decision::Write(_)), now);
+        let mut outcome = Outcome {
+            done,
+            error,
+            ..untried(&assignment, &observation)
+        };
+        let next_pass = memory.record(
+            &assignment,
+            &mut outcome,
+            matches!(decision, Decision::Write(_)),
+            now,
+        );
         check_report(&assignment, &outcome, next_pass);
         stack = observation.stack;
     }
@@ -122,29 +181,48 @@ fn live(seed: u64) -> Vec<Step> {
 
 fn take(observation: &mut Observation, step: &Step, ceiling: Bytes) {
     if step.action == Action::Allocation {
-        let headers = observation.stack.all_devices().filter_map(|device| match &device.layer {
-            Layer::Crypt(crypt) => Some(crypt.offset),
-            _ => None,
-        });
-        assert!(step.to <= ceiling + headers.sum(), "{step} passes {ceiling}");
+        let headers = observation
+            .stack
+            .all_devices()
+            .filter_map(|device| match &device.layer {
+                Layer::Crypt(crypt) => Some(crypt.offset),
+                _ => None,
+            });
+        assert!(
+            step.to <= ceiling + headers.sum(),
+            "{step} passes {ceiling}"
+        );
     }
     simulate(&mut observation.stack, step);
-    observation.shortage.take_if(|shortage| shortage.at_size != observation.stack.size());
+    observation
+        .shortage
+        .take_if(|shortage| shortage.at_size != observation.stack.size());
 }
 
 fn check_report(assignment: &Assignment, outcome: &Outcome, next_pass: Option<Instant>) {
     let said = report(assignment, Ok(outcome));
     let is_managed = assignment.mode.is_ok() && assignment.role.refusal().is_none();
     let is_short_here = outcome.observation.shortage.is_some() && said.shortage.is_none();
-    let has_bad_setting = assignment.mode.as_ref().is_err_and(|off| off.reason == Reason::InvalidPolicy);
+    let has_bad_setting = assignment
+        .mode
+        .as_ref()
+        .is_err_and(|off| off.reason == Reason::InvalidPolicy);
     let is_held_up = is_managed && (outcome.plan.refused || !outcome.plan.steps.is_empty());
     if outcome.error.is_some() || is_short_here || has_bad_setting || is_held_up {
-        assert_ne!(said.phase, Phase::Ready, "{assignment:?} {:?}", outcome.plan);
+        assert_ne!(
+            said.phase,
+            Phase::Ready,
+            "{assignment:?} {:?}",
+            outcome.plan
+        );
     }
     if said.phase == Phase::Ready {
         assert_eq!(said.findings.troubles().count(), 0);
     }
-    if matches!(said.phase, Phase::Refused | Phase::Failed | Phase::AwaitingApproval) {
+    if matches!(
+        said.phase,
+        Phase::Refused | Phase::Failed | Phase::AwaitingApproval
+    ) {
         assert!(said.findings.first().unwrap().is_trouble());
     }
     if is_managed && !outcome.plan.steps.is_empty() {
@@ -165,6 +243,18 @@ proptest! {
 fn the_random_lives_do_write() {
     let steps: Vec<_> = (0..100).flat_map(live).collect();
 
-    assert!(steps.iter().filter(|step| step.action == Action::Allocation).count() > 30);
-    assert!(steps.iter().filter(|step| step.action == Action::Partition).count() > 5);
+    assert!(
+        steps
+            .iter()
+            .filter(|step| step.action == Action::Allocation)
+            .count()
+            > 30
+    );
+    assert!(
+        steps
+            .iter()
+            .filter(|step| step.action == Action::Partition)
+            .count()
+            > 5
+    );
 }

@@ -16,15 +16,25 @@ impl From<&Finding> for v1::Finding {
             Severity::Warning => v1::Severity::Warning,
             Severity::Note => v1::Severity::Note,
         };
-        Self { reason: finding.reason.to_string(), message: finding.message.clone(), severity: severity.into() }
+        Self {
+            reason: finding.reason.to_string(),
+            message: finding.message.clone(),
+            severity: severity.into(),
+        }
     }
 }
 
 pub(super) fn read(volume: &v1::Volume, phase: Phase) -> Findings {
     if volume.findings.is_empty() && !volume.reason.is_empty() {
         // An older agent has one reason at most.
-        let severity = if phase == Phase::Ready { Severity::Note } else { Severity::Trouble };
-        return finding(&volume.reason, &volume.message).with_severity(severity).into();
+        let severity = if phase == Phase::Ready {
+            Severity::Note
+        } else {
+            Severity::Trouble
+        };
+        return finding(&volume.reason, &volume.message)
+            .with_severity(severity)
+            .into();
     }
     let read = |sent: &v1::Finding| {
         finding(&sent.reason, &sent.message).with_severity(match sent.severity() {
@@ -33,7 +43,12 @@ pub(super) fn read(volume: &v1::Volume, phase: Phase) -> Findings {
             v1::Severity::Note => Severity::Note,
         })
     };
-    volume.findings.iter().take(MAX_FINDINGS).map(read).collect()
+    volume
+        .findings
+        .iter()
+        .take(MAX_FINDINGS)
+        .map(read)
+        .collect()
 }
 
 fn finding(reason: &str, message: &str) -> Finding {
@@ -45,16 +60,45 @@ fn finding(reason: &str, message: &str) -> Finding {
 
 impl From<&Want> for v1::Want {
     fn from(want: &Want) -> Self {
-        let bare = Self { kind: want.kind().to_owned(), ..Self::default() };
+        let bare = Self {
+            kind: want.kind().to_owned(),
+            ..Self::default()
+        };
         match want.clone() {
-            Want::Disk { disk, from_bytes, to_bytes } => {
-                Self { disk, from_bytes: from_bytes.0, to_bytes: to_bytes.0, ..bare }
+            Want::Disk {
+                disk,
+                from_bytes,
+                to_bytes,
+            } => Self {
+                disk,
+                from_bytes: from_bytes.0,
+                to_bytes: to_bytes.0,
+                ..bare
+            },
+            Want::Extents { group, bytes } => Self {
+                group,
+                bytes: bytes.0,
+                ..bare
+            },
+            Want::Pool {
+                pool,
+                from_bytes,
+                to_bytes,
             }
-            Want::Extents { group, bytes } => Self { group, bytes: bytes.0, ..bare },
-            Want::Pool { pool, from_bytes, to_bytes } | Want::PoolMetadata { pool, from_bytes, to_bytes } => {
-                Self { pool, from_bytes: from_bytes.0, to_bytes: to_bytes.0, ..bare }
-            }
-            Want::Request { to_bytes } => Self { to_bytes: to_bytes.0, ..bare },
+            | Want::PoolMetadata {
+                pool,
+                from_bytes,
+                to_bytes,
+            } => Self {
+                pool,
+                from_bytes: from_bytes.0,
+                to_bytes: to_bytes.0,
+                ..bare
+            },
+            Want::Request { to_bytes } => Self {
+                to_bytes: to_bytes.0,
+                ..bare
+            },
             Want::Unknown => bare,
         }
     }
@@ -66,10 +110,25 @@ pub(super) fn read_wants(wants: &[v1::Want]) -> Vec<Want> {
     let read = |want: &v1::Want| {
         let (from_bytes, to_bytes) = (Bytes(want.from_bytes), Bytes(want.to_bytes));
         match want.kind.as_str() {
-            "disk" => Some(Want::Disk { disk: name(&want.disk), from_bytes, to_bytes }),
-            "extents" => Some(Want::Extents { group: name(&want.group), bytes: Bytes(want.bytes) }),
-            "pool" => Some(Want::Pool { pool: name(&want.pool), from_bytes, to_bytes }),
-            "poolMetadata" => Some(Want::PoolMetadata { pool: name(&want.pool), from_bytes, to_bytes }),
+            "disk" => Some(Want::Disk {
+                disk: name(&want.disk),
+                from_bytes,
+                to_bytes,
+            }),
+            "extents" => Some(Want::Extents {
+                group: name(&want.group),
+                bytes: Bytes(want.bytes),
+            }),
+            "pool" => Some(Want::Pool {
+                pool: name(&want.pool),
+                from_bytes,
+                to_bytes,
+            }),
+            "poolMetadata" => Some(Want::PoolMetadata {
+                pool: name(&want.pool),
+                from_bytes,
+                to_bytes,
+            }),
             "request" => Some(Want::Request { to_bytes }),
             _ => None,
         }

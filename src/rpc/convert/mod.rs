@@ -5,7 +5,10 @@ mod findings;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::v1;
-use crate::model::{Bytes, Growth, Hardware, Mode, Phase, Report, Row, Shortage, Sizes, Step, Usage, text::printable};
+use crate::model::{
+    Bytes, Growth, Hardware, Mode, Phase, Report, Row, Shortage, Sizes, Step, Usage,
+    text::printable,
+};
 
 const LONGEST_NAME: usize = 253;
 const MAX_DISKS: usize = 16;
@@ -19,7 +22,9 @@ pub struct InvalidMessage {
 }
 
 fn unix_ms(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| u64::try_from(since.as_millis()).unwrap_or(u64::MAX))
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| {
+        u64::try_from(since.as_millis()).unwrap_or(u64::MAX)
+    })
 }
 
 impl From<&Report> for v1::Volume {
@@ -74,9 +79,10 @@ impl From<&Report> for v1::Volume {
             next: String::new(),
             findings: report.findings.iter().map(Into::into).collect(),
             wants: report.wants.iter().map(Into::into).collect(),
-            shortage: report
-                .shortage
-                .map(|short| v1::Shortage { statfs_bytes: short.at_size.0, wanted_bytes: short.wanted.0 }),
+            shortage: report.shortage.map(|short| v1::Shortage {
+                statfs_bytes: short.at_size.0,
+                wanted_bytes: short.wanted.0,
+            }),
             hardware: report.hardware.clone().map(|hardware| v1::Hardware {
                 transport: hardware.transport.unwrap_or_default(),
                 rotational: hardware.rotational,
@@ -91,13 +97,25 @@ impl TryFrom<v1::Volume> for Report {
     type Error = InvalidMessage;
 
     fn try_from(volume: v1::Volume) -> Result<Self, InvalidMessage> {
-        let invalid = |field| InvalidMessage { name: printable(&volume.name, 64), field };
-        // Kubernetes holds quantities in an i64, and RFC 3339 ends with the year 9999.
-        let size = |bytes: u64| i64::try_from(bytes).map(|_| Bytes(bytes)).map_err(|_| invalid("size"));
-        let time = |ms: u64| {
-            (ms < 200_000_000_000_000).then(|| UNIX_EPOCH + Duration::from_millis(ms)).ok_or_else(|| invalid("time"))
+        let invalid = |field| InvalidMessage {
+            name: printable(&volume.name, 64),
+            field,
         };
-        if volume.name.is_empty() || volume.name.len() > LONGEST_NAME || volume.uid.len() > LONGEST_NAME {
+        // Kubernetes holds quantities in an i64, and RFC 3339 ends with the year 9999.
+        let size = |bytes: u64| {
+            i64::try_from(bytes)
+                .map(|_| Bytes(bytes))
+                .map_err(|_| invalid("size"))
+        };
+        let time = |ms: u64| {
+            (ms < 200_000_000_000_000)
+                .then(|| UNIX_EPOCH + Duration::from_millis(ms))
+                .ok_or_else(|| invalid("time"))
+        };
+        if volume.name.is_empty()
+            || volume.name.len() > LONGEST_NAME
+            || volume.uid.len() > LONGEST_NAME
+        {
             return Err(invalid("name or UID"));
         }
         if volume.growths.len() > MAX_GROWTHS {
@@ -119,9 +137,17 @@ impl TryFrom<v1::Volume> for Report {
             v1::Phase::Refused | v1::Phase::Unspecified => Phase::Refused,
         };
         let sizes = |sizes: &v1::Sizes| {
-            let filesystem = (printable(&sizes.filesystem, 16), size(sizes.filesystem_bytes)?);
+            let filesystem = (
+                printable(&sizes.filesystem, 16),
+                size(sizes.filesystem_bytes)?,
+            );
             Ok(Sizes {
-                disks: sizes.disks.iter().take(MAX_DISKS).map(|disk| printable(disk, 128)).collect(),
+                disks: sizes
+                    .disks
+                    .iter()
+                    .take(MAX_DISKS)
+                    .map(|disk| printable(disk, 128))
+                    .collect(),
                 disk: size(sizes.disk_bytes)?,
                 device: size(sizes.device_bytes)?,
                 filesystem: (!sizes.filesystem.is_empty()).then_some(filesystem),
@@ -130,10 +156,17 @@ impl TryFrom<v1::Volume> for Report {
             })
         };
         let growth = |growth: &v1::Growth| {
-            Ok(Growth { from: size(growth.from_bytes)?, to: size(growth.to_bytes)?, at: time(growth.at_unix_ms)? })
+            Ok(Growth {
+                from: size(growth.from_bytes)?,
+                to: size(growth.to_bytes)?,
+                at: time(growth.at_unix_ms)?,
+            })
         };
         let shortage = |short: v1::Shortage| {
-            Ok(Shortage { at_size: size(short.statfs_bytes)?, wanted: size(short.wanted_bytes)? })
+            Ok(Shortage {
+                at_size: size(short.statfs_bytes)?,
+                wanted: size(short.wanted_bytes)?,
+            })
         };
         let text = |text: &str| Some(printable(text, 128)).filter(|text| !text.is_empty());
         Ok(Self {
@@ -149,7 +182,11 @@ impl TryFrom<v1::Volume> for Report {
             findings: findings::read(&volume, phase),
             wants: findings::read_wants(&volume.wants),
             sizes: volume.sizes.as_ref().map(sizes).transpose()?,
-            growths: volume.growths.iter().map(growth).collect::<Result<_, _>>()?,
+            growths: volume
+                .growths
+                .iter()
+                .map(growth)
+                .collect::<Result<_, _>>()?,
             observed_at: time(volume.observed_at_unix_ms)?,
             path: printable(&volume.path, 256),
             name: volume.name,
@@ -160,7 +197,10 @@ impl TryFrom<v1::Volume> for Report {
 
 impl From<Usage> for v1::Usage {
     fn from(usage: Usage) -> Self {
-        Self { used_bytes: usage.used.0, available_bytes: usage.available.0 }
+        Self {
+            used_bytes: usage.used.0,
+            available_bytes: usage.available.0,
+        }
     }
 }
 
@@ -225,10 +265,25 @@ mod tests {
             .into_iter()
             .collect(),
             wants: vec![
-                Want::Disk { disk: "serial".into(), from_bytes: Bytes(4), to_bytes: Bytes(8) },
-                Want::Extents { group: "vg".into(), bytes: Bytes(4) },
-                Want::Pool { pool: "vg/pool".into(), from_bytes: Bytes(1), to_bytes: Bytes(2) },
-                Want::PoolMetadata { pool: "vg/pool".into(), from_bytes: Bytes(1), to_bytes: Bytes(2) },
+                Want::Disk {
+                    disk: "serial".into(),
+                    from_bytes: Bytes(4),
+                    to_bytes: Bytes(8),
+                },
+                Want::Extents {
+                    group: "vg".into(),
+                    bytes: Bytes(4),
+                },
+                Want::Pool {
+                    pool: "vg/pool".into(),
+                    from_bytes: Bytes(1),
+                    to_bytes: Bytes(2),
+                },
+                Want::PoolMetadata {
+                    pool: "vg/pool".into(),
+                    from_bytes: Bytes(1),
+                    to_bytes: Bytes(2),
+                },
                 Want::Request { to_bytes: Bytes(5) },
             ],
             sizes: Some(Sizes {
@@ -239,26 +294,52 @@ mod tests {
                 capacity: None,
                 publish: false,
             }),
-            shortage: Some(Shortage { at_size: Bytes(1), wanted: Bytes(5) }),
-            hardware: Some(Hardware { rotational: Some(false), model: Some("model".into()), ..Hardware::default() }),
-            growths: vec![Growth { from: Bytes(1), to: Bytes(2), at }],
+            shortage: Some(Shortage {
+                at_size: Bytes(1),
+                wanted: Bytes(5),
+            }),
+            hardware: Some(Hardware {
+                rotational: Some(false),
+                model: Some("model".into()),
+                ..Hardware::default()
+            }),
+            growths: vec![Growth {
+                from: Bytes(1),
+                to: Bytes(2),
+                at,
+            }],
             observed_at: at,
         }
     }
 
     #[test]
     fn a_report_survives_the_wire() {
-        assert_eq!(Report::try_from(v1::Volume::from(&report())).unwrap(), report());
+        assert_eq!(
+            Report::try_from(v1::Volume::from(&report())).unwrap(),
+            report()
+        );
     }
 
     #[test]
     fn what_the_api_could_not_hold_is_rejected() {
         let good = v1::Volume::from(&report());
-        let huge = v1::Sizes { capacity_bytes: Some(u64::MAX), ..Default::default() };
+        let huge = v1::Sizes {
+            capacity_bytes: Some(u64::MAX),
+            ..Default::default()
+        };
         for bad in [
-            v1::Volume { name: "x".repeat(300), ..good.clone() },
-            v1::Volume { sizes: Some(huge), ..good.clone() },
-            v1::Volume { observed_at_unix_ms: u64::MAX, ..good.clone() },
+            v1::Volume {
+                name: "x".repeat(300),
+                ..good.clone()
+            },
+            v1::Volume {
+                sizes: Some(huge),
+                ..good.clone()
+            },
+            v1::Volume {
+                observed_at_unix_ms: u64::MAX,
+                ..good.clone()
+            },
             v1::Volume { mode: 0, ..good },
         ] {
             assert!(Report::try_from(bad).is_err());
@@ -267,17 +348,34 @@ mod tests {
 
     #[test]
     fn a_newer_agents_reason_is_kept_as_text() {
-        let novel = v1::Finding { reason: "Novel".into(), message: "a\x1bb".into(), severity: 99 };
+        let novel = v1::Finding {
+            reason: "Novel".into(),
+            message: "a\x1bb".into(),
+            severity: 99,
+        };
 
-        let read = Report::try_from(v1::Volume { findings: vec![novel], ..v1::Volume::from(&report()) }).unwrap();
+        let read = Report::try_from(v1::Volume {
+            findings: vec![novel],
+            ..v1::Volume::from(&report())
+        })
+        .unwrap();
 
-        assert_eq!(read.findings.troubles().next().unwrap().to_string(), "Unknown: Novel: a\\u{1b}b");
+        assert_eq!(
+            read.findings.troubles().next().unwrap().to_string(),
+            "Unknown: Novel: a\\u{1b}b"
+        );
     }
 
     #[test]
     fn an_older_agents_one_reason_becomes_its_finding() {
-        let older = v1::Volume { findings: Vec::new(), ..v1::Volume::from(&report()) };
+        let older = v1::Volume {
+            findings: Vec::new(),
+            ..v1::Volume::from(&report())
+        };
 
-        assert_eq!(Report::try_from(older).unwrap().findings, Finding::new(Reason::ReadOnly, "Remount it.").into());
+        assert_eq!(
+            Report::try_from(older).unwrap().findings,
+            Finding::new(Reason::ReadOnly, "Remount it.").into()
+        );
     }
 }

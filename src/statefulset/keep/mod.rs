@@ -48,29 +48,57 @@ struct Case<'a> {
 }
 
 pub fn decide(snapshot: &Snapshot, volume: &Pv, now: Now) -> Decision {
-    let case = Case { snapshot, volume, now };
-    let on_class = volume.class.as_ref().and_then(|class| snapshot.classes.get(class)?.keep.as_deref());
-    let setting = volume.keep.as_deref().map(|text| (text, "PV")).or(on_class.map(|text| (text, "StorageClass")));
+    let case = Case {
+        snapshot,
+        volume,
+        now,
+    };
+    let on_class = volume
+        .class
+        .as_ref()
+        .and_then(|class| snapshot.classes.get(class)?.keep.as_deref());
+    let setting = volume
+        .keep
+        .as_deref()
+        .map(|text| (text, "PV"))
+        .or(on_class.map(|text| (text, "StorageClass")));
     let wanted = setting.map(|(text, place)| {
-        values::switch(text)
-            .map_err(|advice| format!("{KEEP} on the {place} is \"{text}\", which cannot be read. {advice}"))
+        values::switch(text).map_err(|advice| {
+            format!("{KEEP} on the {place} is \"{text}\", which cannot be read. {advice}")
+        })
     });
     let invalid = |message: String| Some(case.notice(true, "InvalidPolicy", message));
     match (wanted, &volume.kept) {
         _ if volume.is_deleting => Decision::default(),
         (_, Some(Err(()))) => Decision {
             patch: None,
-            notice: invalid(format!("This version cannot read {KEPT}, and leaves the volume alone.")),
+            notice: invalid(format!(
+                "This version cannot read {KEPT}, and leaves the volume alone."
+            )),
         },
         (Some(Ok(false)), Some(Ok(record))) => {
-            let message = format!("{KEEP} is false, so the reclaim policy is {} again.", record.former_policy);
-            case.decided(record.clone().give_back(volume, now.time), false, "NoLongerKept", message)
+            let message = format!(
+                "{KEEP} is false, so the reclaim policy is {} again.",
+                record.former_policy
+            );
+            case.decided(
+                record.clone().give_back(volume, now.time),
+                false,
+                "NoLongerKept",
+                message,
+            )
         }
         (None | Some(Ok(false)), None) => Decision::default(),
-        (Some(Err(message)), None) => Decision { patch: None, notice: invalid(message) },
+        (Some(Err(message)), None) => Decision {
+            patch: None,
+            notice: invalid(message),
+        },
         (Some(Err(message)), Some(_)) => {
             let decision = case.keep();
-            Decision { notice: decision.notice.or_else(|| invalid(message)), ..decision }
+            Decision {
+                notice: decision.notice.or_else(|| invalid(message)),
+                ..decision
+            }
         }
         _ => case.keep(),
     }
@@ -78,18 +106,32 @@ pub fn decide(snapshot: &Snapshot, volume: &Pv, now: Now) -> Decision {
 
 impl Case<'_> {
     fn notice(&self, warning: bool, reason: &str, message: String) -> Notice {
-        let id =
-            digest(&format!("{} {:?} {message}", self.volume.uid, self.volume.record().map(|record| record.since)));
-        Notice { id, warning, reason: reason.to_owned(), message }
+        let id = digest(&format!(
+            "{} {:?} {message}",
+            self.volume.uid,
+            self.volume.record().map(|record| record.since)
+        ));
+        Notice {
+            id,
+            warning,
+            reason: reason.to_owned(),
+            message,
+        }
     }
 
     fn decided(&self, patch: Value, warning: bool, reason: &str, message: String) -> Decision {
-        Decision { patch: Some(patch), notice: Some(self.notice(warning, reason, message)) }
+        Decision {
+            patch: Some(patch),
+            notice: Some(self.notice(warning, reason, message)),
+        }
     }
 
     fn store(&self, record: &Record) -> Decision {
         let is_stored = self.volume.record() == Some(record) && self.volume.policy == "Retain";
-        Decision { patch: (!is_stored).then(|| record.store(self.volume)), notice: None }
+        Decision {
+            patch: (!is_stored).then(|| record.store(self.volume)),
+            notice: None,
+        }
     }
 
     fn leave_released(&self, record: Record, cause: &str) -> Decision {
@@ -97,7 +139,12 @@ impl Case<'_> {
         let message = format!(
             "The volume stays Released, with its data: {cause}. To use it again, see `kubectl volgrow reattach pv/{name}`."
         );
-        self.decided(record.leave_released(self.volume, self.now.time), true, "NotReserved", message)
+        self.decided(
+            record.leave_released(self.volume, self.now.time),
+            true,
+            "NotReserved",
+            message,
+        )
     }
 
     fn keep(&self) -> Decision {
@@ -108,10 +155,12 @@ impl Case<'_> {
             return self.store(&record.in_state(Standing::Retained, self.now.time));
         };
         match record.state {
-            Standing::Reserved if volume.reserved_for().is_some() => match self.obstacle(&record, key) {
-                Some(cause) => self.leave_released(record, cause),
-                None => self.store(&record),
-            },
+            Standing::Reserved if volume.reserved_for().is_some() => {
+                match self.obstacle(&record, key) {
+                    Some(cause) => self.leave_released(record, cause),
+                    None => self.store(&record),
+                }
+            }
             // By `pin`, or by hand.
             _ if volume.reserved_for().is_some() => self.store(&record),
             // A PV's phase lags behind its binding, and the watch on claims may lag behind both.
@@ -125,7 +174,12 @@ impl Case<'_> {
 
     /// The very claim that the volume was bound to, while that exists.
     fn claim(&self, record: &Record, key: &ClaimKey) -> Option<&Pvc> {
-        self.snapshot.claims.get(key).filter(|claim| record.claim.as_ref().is_some_and(|owner| owner.uid == claim.uid))
+        self.snapshot.claims.get(key).filter(|claim| {
+            record
+                .claim
+                .as_ref()
+                .is_some_and(|owner| owner.uid == claim.uid)
+        })
     }
 
     fn with_its_claim(&self, mut record: Record, key: &ClaimKey) -> Record {
@@ -135,16 +189,28 @@ impl Case<'_> {
             let is_own = record.set.as_ref().is_none_or(|own| own.uid == set.uid);
             claim.is_some_and(|claim| is_own || !claim.is_deleting)
         });
-        let gone = record.set.as_ref().and_then(|own| self.snapshot.gone_sets.get(&own.uid));
+        let gone = record
+            .set
+            .as_ref()
+            .and_then(|own| self.snapshot.gone_sets.get(&own.uid));
         let state = match (living, gone) {
             (Some((set, ordinal)), _) => {
-                record.set =
-                    Some(Membership { name: set.name.clone(), uid: set.uid.clone(), replicas: set.replicas() });
-                if set.ordinals.contains(&ordinal) { Standing::Member } else { Standing::Stale }
+                record.set = Some(Membership {
+                    name: set.name.clone(),
+                    uid: set.uid.clone(),
+                    replicas: set.replicas(),
+                });
+                if set.ordinals.contains(&ordinal) {
+                    Standing::Member
+                } else {
+                    Standing::Stale
+                }
             }
             // A released volume shows that its claim has gone too, and word of that is merely late.
             (None, Some((set, _)))
-                if record.state == Standing::Member && claim.is_some() && !self.volume.is_released() =>
+                if record.state == Standing::Member
+                    && claim.is_some()
+                    && !self.volume.is_released() =>
             {
                 if has_replica_for(set, key) {
                     Standing::SetDeleted
@@ -163,19 +229,35 @@ impl Case<'_> {
     fn after_its_claim(&self, record: Record, key: &ClaimKey) -> Decision {
         let verdict = match record.state {
             Standing::Member => self.went_with_its_set(&record, key),
-            Standing::SetDeleted if self.snapshot.set_of(key).is_some() && self.claim_went_at(&record).is_none() => {
-                Some(Err("its StatefulSet was installed again while the controller was away"))
+            Standing::SetDeleted
+                if self.snapshot.set_of(key).is_some() && self.claim_went_at(&record).is_none() =>
+            {
+                Some(Err(
+                    "its StatefulSet was installed again while the controller was away",
+                ))
             }
             Standing::SetDeleted => Some(Ok(())),
-            Standing::Stale => Some(Err("its StatefulSet was scaled down, so that data is stale")),
+            Standing::Stale => Some(Err(
+                "its StatefulSet was scaled down, so that data is stale",
+            )),
             _ => Some(Err("it was not known as a member of a StatefulSet")),
         };
-        match (verdict, self.obstacle(&record, key), record.namespace_uid.clone()) {
+        match (
+            verdict,
+            self.obstacle(&record, key),
+            record.namespace_uid.clone(),
+        ) {
             (Some(Err(cause)), ..) | (_, Some(cause), _) => self.leave_released(record, cause),
             (Some(Ok(())), None, Some(namespace)) => {
-                let message =
-                    format!("Its StatefulSet was deleted, and the volume is reserved for the next claim called {key}.");
-                self.decided(record.reserve(self.volume, key, namespace, self.now.time), false, "Reserved", message)
+                let message = format!(
+                    "Its StatefulSet was deleted, and the volume is reserved for the next claim called {key}."
+                );
+                self.decided(
+                    record.reserve(self.volume, key, namespace, self.now.time),
+                    false,
+                    "Reserved",
+                    message,
+                )
             }
             _ => self.store(&record),
         }
@@ -188,17 +270,28 @@ impl Case<'_> {
             return Some("its namespace was deleted");
         }
         let is_other = |name: &String| *name != self.volume.name;
-        let is_replaced =
-            self.snapshot.claims.get(key).is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
-        let is_pinned_elsewhere =
-            || self.snapshot.volumes.values().any(|other| is_other(&other.name) && other.reserved_for() == Some(key));
+        let is_replaced = self
+            .snapshot
+            .claims
+            .get(key)
+            .is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
+        let is_pinned_elsewhere = || {
+            self.snapshot
+                .volumes
+                .values()
+                .any(|other| is_other(&other.name) && other.reserved_for() == Some(key))
+        };
         if is_replaced || (record.state != Standing::Reserved && is_pinned_elsewhere()) {
             return Some("its claim's name has another volume now");
         }
-        let (set, ordinal) = self.snapshot.set_of(key).filter(|_| record.state == Standing::Reserved)?;
+        let (set, ordinal) = self
+            .snapshot
+            .set_of(key)
+            .filter(|_| record.state == Standing::Reserved)?;
         let is_passed_over = !set.ordinals.contains(&ordinal)
             && self.now.time.duration_since(set.created.max(record.since)) > LONGEST_INSTALL;
-        is_passed_over.then_some("its StatefulSet came back with fewer replicas, so that data is now stale")
+        is_passed_over
+            .then_some("its StatefulSet came back with fewer replicas, so that data is now stale")
     }
 
     fn claim_went_at(&self, record: &Record) -> Option<Instant> {
@@ -210,28 +303,46 @@ impl Case<'_> {
     ///
     /// A set has no such record. If word of it comes late it seems to have outlived its claims, which reserves nothing.
     fn went_at(&self, claim: &Pvc, heard_at: Instant) -> Instant {
-        let Some(&released_at) = self.snapshot.releases.get(&claim.uid) else { return heard_at };
+        let Some(&released_at) = self.snapshot.releases.get(&claim.uid) else {
+            return heard_at;
+        };
         // Kubernetes cuts its times down to whole seconds.
         let age = self.now.time.duration_since(released_at) - SignedDuration::from_secs(1);
-        match self.now.instant.checked_sub(age.try_into().unwrap_or_default()) {
+        match self
+            .now
+            .instant
+            .checked_sub(age.try_into().unwrap_or_default())
+        {
             Some(released) => released.min(heard_at),
             None => heard_at,
         }
     }
 
     /// For a member whose claim is gone. `None` while it is too early to tell.
-    fn went_with_its_set(&self, record: &Record, key: &ClaimKey) -> Option<Result<(), &'static str>> {
+    fn went_with_its_set(
+        &self,
+        record: &Record,
+        key: &ClaimKey,
+    ) -> Option<Result<(), &'static str>> {
         let unseen = Some(Err("the controller did not see it go with its StatefulSet"));
         let uid = &record.set.as_ref()?.uid;
-        let living = self.snapshot.set_of(key).map(|(set, _)| set).filter(|set| set.uid == *uid);
+        let living = self
+            .snapshot
+            .set_of(key)
+            .map(|(set, _)| set)
+            .filter(|set| set.uid == *uid);
         let (set, set_went_at) = match (self.snapshot.gone_sets.get(uid), living) {
             (Some((set, at)), _) => (set, Some(*at)),
             (None, Some(set)) => (set, None),
             (None, None) => return unseen,
         };
-        let Some(went_at) = self.claim_went_at(record) else { return unseen };
+        let Some(went_at) = self.claim_went_at(record) else {
+            return unseen;
+        };
         if !has_replica_for(set, key) {
-            return Some(Err("its StatefulSet was scaled down, so that data is stale"));
+            return Some(Err(
+                "its StatefulSet was scaled down, so that data is stale",
+            ));
         }
 
         let gone = self
@@ -239,20 +350,43 @@ impl Case<'_> {
             .gone_claims
             .values()
             .filter(|(claim, _)| claim.volume.is_some() && has_replica_for(set, &claim.key));
-        let mut later: Vec<_> = gone.map(|(claim, at)| self.went_at(claim, *at)).filter(|at| *at > went_at).collect();
+        let mut later: Vec<_> = gone
+            .map(|(claim, at)| self.went_at(claim, *at))
+            .filter(|at| *at > went_at)
+            .collect();
         later.sort_unstable();
-        let burst_end = later.iter().fold(went_at, |end, at| if *at - end <= ONE_DELETION { *at } else { end });
+        let burst_end =
+            later.iter().fold(
+                went_at,
+                |end, at| if *at - end <= ONE_DELETION { *at } else { end },
+            );
         let mut peers = set.first_ordinals().flat_map(|ordinal| set.claims(ordinal));
         let has_survivors = later.last().is_some_and(|last| *last > burst_end)
-            || peers.any(|(peer, _)| self.snapshot.claims.get(&peer).is_some_and(|claim| claim.volume.is_some()));
-        let lived_on = set_went_at.unwrap_or(self.now.instant).saturating_duration_since(burst_end);
-        if lived_on > if has_survivors { ONE_DELETION } else { LONGEST_UNINSTALL } {
-            return Some(Err("its claim was deleted while its StatefulSet lived on, so that data is stale"));
+            || peers.any(|(peer, _)| {
+                self.snapshot
+                    .claims
+                    .get(&peer)
+                    .is_some_and(|claim| claim.volume.is_some())
+            });
+        let lived_on = set_went_at
+            .unwrap_or(self.now.instant)
+            .saturating_duration_since(burst_end);
+        if lived_on
+            > if has_survivors {
+                ONE_DELETION
+            } else {
+                LONGEST_UNINSTALL
+            }
+        {
+            return Some(Err(
+                "its claim was deleted while its StatefulSet lived on, so that data is stale",
+            ));
         }
         set_went_at.map(|_| Ok(()))
     }
 }
 
 fn has_replica_for(set: &Set, claim: &ClaimKey) -> bool {
-    set.ordinal_of(claim).is_some_and(|ordinal| set.ordinals.contains(&ordinal))
+    set.ordinal_of(claim)
+        .is_some_and(|ordinal| set.ordinals.contains(&ordinal))
 }

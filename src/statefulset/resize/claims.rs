@@ -26,12 +26,26 @@ pub struct Raise {
 }
 
 impl Raise {
-    pub async fn check(client: &Client, claims: Vec<PersistentVolumeClaim>, size: Bytes) -> Result<Self, Halt> {
-        let mut raise = Self { api: Api::default_namespaced(client.clone()), claims: Vec::new(), size };
+    pub async fn check(
+        client: &Client,
+        claims: Vec<PersistentVolumeClaim>,
+        size: Bytes,
+    ) -> Result<Self, Halt> {
+        let mut raise = Self {
+            api: Api::default_namespaced(client.clone()),
+            claims: Vec::new(),
+            size,
+        };
         let mut by_quota_key = BTreeMap::<String, Bytes>::new();
         for claim in claims {
-            let (class, claim) = (Requirements::from(&claim).class.unwrap_or_default(), Claim::from(claim));
-            let (name, has) = (&claim.key.name, claim.request.max(claim.capacity).unwrap_or_default());
+            let (class, claim) = (
+                Requirements::from(&claim).class.unwrap_or_default(),
+                Claim::from(claim),
+            );
+            let (name, has) = (
+                &claim.key.name,
+                claim.request.max(claim.capacity).unwrap_or_default(),
+            );
             if size < has && claim.request != Some(size) {
                 return Err(Halt::Refused(format!(
                     "the claim {name} already has or requests {}, and a volume cannot shrink",
@@ -42,12 +56,15 @@ impl Raise {
                 check_policy(client, &claim, &class, size).await?;
                 rehearse(
                     &format!("raise the claim {name}"),
-                    raise.api.patch(name, &patch_options(true), &raise.patch(&claim)),
+                    raise
+                        .api
+                        .patch(name, &patch_options(true), &raise.patch(&claim)),
                 )
                 .await?;
-                for key in
-                    ["requests.storage".to_owned(), format!("{class}.storageclass.storage.k8s.io/requests.storage")]
-                {
+                for key in [
+                    "requests.storage".to_owned(),
+                    format!("{class}.storageclass.storage.k8s.io/requests.storage"),
+                ] {
                     let sum = by_quota_key.entry(key).or_default();
                     *sum = *sum + size.saturating_sub(claim.request.unwrap_or_default());
                 }
@@ -60,69 +77,111 @@ impl Raise {
 
     fn patch(&self, claim: &Claim) -> Patch<Value> {
         let requests = json!({ "storage": quantity::format(self.size) });
-        Patch::Merge(json!({ "metadata": { "uid": claim.uid }, "spec": { "resources": { "requests": requests } } }))
+        Patch::Merge(
+            json!({ "metadata": { "uid": claim.uid }, "spec": { "resources": { "requests": requests } } }),
+        )
     }
 
     fn pending(&self) -> impl Iterator<Item = &Claim> {
-        self.claims.iter().filter(|claim| claim.request < Some(self.size))
+        self.claims
+            .iter()
+            .filter(|claim| claim.request < Some(self.size))
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.claims.iter().map(|claim| claim.key.name.clone()).collect()
+        self.claims
+            .iter()
+            .map(|claim| claim.key.name.clone())
+            .collect()
     }
 
     pub fn steps(&self) -> impl Iterator<Item = String> {
         self.pending().map(|claim| {
             let [from, to] = [claim.request.unwrap_or_default(), self.size].map(quantity::format);
-            format!("raise the request of the claim {} from {from} to {to}", claim.key.name)
+            format!(
+                "raise the request of the claim {} from {from} to {to}",
+                claim.key.name
+            )
         })
     }
 
     pub async fn run(&self) -> Result<(), Halt> {
         for claim in self.pending() {
-            required(self.api.patch(&claim.key.name, &patch_options(false), &self.patch(claim))).await?;
+            required(
+                self.api
+                    .patch(&claim.key.name, &patch_options(false), &self.patch(claim)),
+            )
+            .await?;
         }
         Ok(())
     }
 }
 
 /// As far as the user may read the class and the PV. The dry run speaks for the class in any case.
-async fn check_policy(client: &Client, claim: &Claim, class_name: &str, size: Bytes) -> Result<(), Halt> {
+async fn check_policy(
+    client: &Client,
+    claim: &Claim,
+    class_name: &str,
+    size: Bytes,
+) -> Result<(), Halt> {
     let name = &claim.key.name;
-    let refused = |cause: String| Err(Halt::Refused(format!("the claim {name} cannot be raised: {cause}")));
-    let Some(volume) = &claim.volume else { return refused("it is not bound".to_owned()) };
+    let refused = |cause: String| {
+        Err(Halt::Refused(format!(
+            "the claim {name} cannot be raised: {cause}"
+        )))
+    };
+    let Some(volume) = &claim.volume else {
+        return refused("it is not bound".to_owned());
+    };
     if class_name.is_empty() {
-        return refused("it has no StorageClass, and expansion needs one with allowVolumeExpansion".to_owned());
+        return refused(
+            "it has no StorageClass, and expansion needs one with allowVolumeExpansion".to_owned(),
+        );
     }
     let class = if_allowed(Api::<StorageClass>::all(client.clone()).get_opt(class_name)).await?;
     let class = class.map(|class| class.map(|class| Class::keyed(class).1).unwrap_or_default());
     if class.as_ref().is_some_and(|class| !class.allows_expansion) {
-        return refused(format!("the StorageClass {class_name} does not have allowVolumeExpansion"));
+        return refused(format!(
+            "the StorageClass {class_name} does not have allowVolumeExpansion"
+        ));
     }
-    let Some(volume) = if_allowed(Api::<PersistentVolume>::all(client.clone()).get(volume)).await? else {
+    let Some(volume) = if_allowed(Api::<PersistentVolume>::all(client.clone()).get(volume)).await?
+    else {
         return Ok(());
     };
-    match Volume::from(volume).sources(class.as_ref().map(|class| &class.annotations), Some(claim)).ceiling() {
+    match Volume::from(volume)
+        .sources(class.as_ref().map(|class| &class.annotations), Some(claim))
+        .ceiling()
+    {
         Err(fault) => refused(fault.message),
-        Ok(Some(ceiling)) if size > ceiling.size => {
-            refused(format!("{} is {}", ceiling.source, quantity::format(ceiling.size)))
-        }
+        Ok(Some(ceiling)) if size > ceiling.size => refused(format!(
+            "{} is {}",
+            ceiling.source,
+            quantity::format(ceiling.size)
+        )),
         Ok(_) => Ok(()),
     }
 }
 
 /// Each dry run is checked against the quota alone, so their sum has to be checked here.
 async fn check_quotas(client: &Client, added: &BTreeMap<String, Bytes>) -> Result<(), Halt> {
-    let quotas =
-        if_allowed(Api::<ResourceQuota>::default_namespaced(client.clone()).list(&ListParams::default())).await?;
-    for quota in
-        quotas.iter().flatten().filter(|quota| quota.spec.as_ref().is_none_or(|spec| spec.scope_selector.is_none()))
-    {
+    let quotas = if_allowed(
+        Api::<ResourceQuota>::default_namespaced(client.clone()).list(&ListParams::default()),
+    )
+    .await?;
+    for quota in quotas.iter().flatten().filter(|quota| {
+        quota
+            .spec
+            .as_ref()
+            .is_none_or(|spec| spec.scope_selector.is_none())
+    }) {
         let status = quota.status.clone().unwrap_or_default();
         for (key, more) in added {
-            let [hard, used] = [&status.hard, &status.used].map(|sizes| quantity::parse(&sizes.as_ref()?.get(key)?.0));
-            if let Some(left) =
-                hard.map(|hard| hard.saturating_sub(used.unwrap_or_default())).filter(|left| left < more)
+            let [hard, used] = [&status.hard, &status.used]
+                .map(|sizes| quantity::parse(&sizes.as_ref()?.get(key)?.0));
+            if let Some(left) = hard
+                .map(|hard| hard.saturating_sub(used.unwrap_or_default()))
+                .filter(|left| left < more)
             {
                 let [more, left] = [*more, left].map(quantity::format);
                 return Err(Halt::Refused(format!(

@@ -54,15 +54,26 @@ enum Stage {
 }
 
 fn typed(set: &DynamicObject) -> Result<StatefulSet, Halt> {
-    set.clone()
-        .try_parse()
-        .map_err(|error| Halt::Failed(format!("cannot read the StatefulSet {}: {error}", set.name_any())))
+    set.clone().try_parse().map_err(|error| {
+        Halt::Failed(format!(
+            "cannot read the StatefulSet {}: {error}",
+            set.name_any()
+        ))
+    })
 }
 
 impl Replacement {
-    pub async fn check(client: &Client, name: &str, template: Option<&str>, size: Bytes) -> Result<Self, Halt> {
+    pub async fn check(
+        client: &Client,
+        name: &str,
+        template: Option<&str>,
+        size: Bytes,
+    ) -> Result<Self, Halt> {
         let mut this = Self {
-            sets: Api::default_namespaced_with(client.clone(), &ApiResource::erase::<StatefulSet>(&())),
+            sets: Api::default_namespaced_with(
+                client.clone(),
+                &ApiResource::erase::<StatefulSet>(&()),
+            ),
             saves: Api::default_namespaced(client.clone()),
             name: name.to_owned(),
             template: String::new(),
@@ -71,11 +82,15 @@ impl Replacement {
             uid: String::new(),
             stage: Stage::Standing,
         };
-        let (live, saved) = (required(this.sets.get_opt(name)).await?, this.saved().await?);
+        let (live, saved) = (
+            required(this.sets.get_opt(name)).await?,
+            this.saved().await?,
+        );
         let has_save = saved.is_some();
         let is_going = |uid: &String| {
-            live.as_ref()
-                .is_none_or(|live| live.metadata.deletion_timestamp.is_some() && live.uid().as_ref() == Some(uid))
+            live.as_ref().is_none_or(|live| {
+                live.metadata.deletion_timestamp.is_some() && live.uid().as_ref() == Some(uid)
+            })
         };
         let set = match (saved.filter(|(uid, ..)| is_going(uid)), live) {
             (Some((_, _, at)), _) if Timestamp::now().duration_since(at) > LONGEST_INTERRUPTION => {
@@ -93,11 +108,18 @@ impl Replacement {
                 live
             }
             (None, None) => {
-                return Err(Halt::Failed(format!("there is no StatefulSet {name} in {}", client.default_namespace())));
+                return Err(Halt::Failed(format!(
+                    "there is no StatefulSet {name} in {}",
+                    client.default_namespace()
+                )));
             }
         };
         let parsed = typed(&set)?;
-        if let Some(owner) = set.owner_references().iter().max_by_key(|owner| owner.controller) {
+        if let Some(owner) = set
+            .owner_references()
+            .iter()
+            .max_by_key(|owner| owner.controller)
+        {
             return Err(Halt::Refused(format!(
                 "the StatefulSet {name} belongs to {} {} ({}), which would undo a change to it. Set the size there, or resize each claim",
                 owner.kind, owner.name, owner.api_version
@@ -120,7 +142,11 @@ impl Replacement {
                 check_steady(&parsed)?;
                 rehearse("save the manifest", this.save(&set, true)).await?;
                 rehearse("delete the saved manifest", this.forget(true)).await?;
-                rehearse("delete the StatefulSet", this.sets.delete(name, &DeleteParams::orphan().dry_run())).await?;
+                rehearse(
+                    "delete the StatefulSet",
+                    this.sets.delete(name, &DeleteParams::orphan().dry_run()),
+                )
+                .await?;
             }
             _ => {}
         }
@@ -130,7 +156,10 @@ impl Replacement {
 
     pub fn steps(&self) -> Vec<String> {
         let (name, save, size) = (&self.name, self.save_name(), quantity::format(self.size));
-        let create = format!("create it again, with the template {} at {size}", self.template);
+        let create = format!(
+            "create it again, with the template {} at {size}",
+            self.template
+        );
         let tidy = format!("delete the ConfigMap {save}");
         match self.stage {
             Stage::Standing => vec![
@@ -140,7 +169,9 @@ impl Replacement {
                 tidy,
             ],
             Stage::Deleted(_) => vec![
-                format!("take the StatefulSet {name} from {save}, where an interrupted run saved it"),
+                format!(
+                    "take the StatefulSet {name} from {save}, where an interrupted run saved it"
+                ),
                 create,
                 tidy,
             ],
@@ -175,7 +206,17 @@ impl Replacement {
     }
 
     async fn forget(&self, dry_run: bool) -> kube::Result<()> {
-        match self.saves.delete(&self.save_name(), &DeleteParams { dry_run, ..DeleteParams::default() }).await {
+        match self
+            .saves
+            .delete(
+                &self.save_name(),
+                &DeleteParams {
+                    dry_run,
+                    ..DeleteParams::default()
+                },
+            )
+            .await
+        {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             answer => answer.map(drop),
         }
@@ -190,14 +231,24 @@ impl Replacement {
             }
             check_steady(&typed(&set)?)?;
             required(self.save(&set, false)).await?;
-            let only = Preconditions { uid: set.uid(), resource_version: set.resource_version() };
-            match attempt(self.sets.delete(&self.name, &DeleteParams::orphan().preconditions(only))).await? {
+            let only = Preconditions {
+                uid: set.uid(),
+                resource_version: set.resource_version(),
+            };
+            match attempt(
+                self.sets
+                    .delete(&self.name, &DeleteParams::orphan().preconditions(only)),
+            )
+            .await?
+            {
                 Ok(_) => return Ok(set),
                 Err(status) if status.is_conflict() => {}
                 Err(status) => return Err(Halt::Failed(status.message)),
             }
         }
-        Err(Halt::Failed("someone else is changing the StatefulSet".to_owned()))
+        Err(Halt::Failed(
+            "someone else is changing the StatefulSet".to_owned(),
+        ))
     }
 
     fn save_name(&self) -> String {
@@ -205,61 +256,122 @@ impl Replacement {
     }
 
     async fn saved(&self) -> Result<Option<(String, DynamicObject, Timestamp)>, Halt> {
-        let Some(save) = required(self.saves.get_opt(&self.save_name())).await? else { return Ok(None) };
+        let Some(save) = required(self.saves.get_opt(&self.save_name())).await? else {
+            return Ok(None);
+        };
         let data = save.data.unwrap_or_default();
         let read = || {
             let manifest = serde_json::from_str(data.get(MANIFEST_KEY)?).ok()?;
-            Some((data.get(UID_KEY)?.clone(), manifest, data.get(TIME_KEY)?.parse().ok()?))
+            Some((
+                data.get(UID_KEY)?.clone(),
+                manifest,
+                data.get(TIME_KEY)?.parse().ok()?,
+            ))
         };
-        let foreign = || Halt::Refused(format!("the ConfigMap {} is not one that volgrow saved", self.save_name()));
+        let foreign = || {
+            Halt::Refused(format!(
+                "the ConfigMap {} is not one that volgrow saved",
+                self.save_name()
+            ))
+        };
         read().map(Some).ok_or_else(foreign)
     }
 
     async fn save(&self, set: &DynamicObject, dry_run: bool) -> kube::Result<ConfigMap> {
-        let manifest = serde_json::to_string_pretty(&self.successor(set)).map_err(kube::Error::SerdeError)?;
+        let manifest =
+            serde_json::to_string_pretty(&self.successor(set)).map_err(kube::Error::SerdeError)?;
         let save = json!({
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": self.save_name() },
             "data": { UID_KEY: self.uid, MANIFEST_KEY: manifest, TIME_KEY: Timestamp::now() },
         });
-        self.saves.patch(&self.save_name(), &patch_options(dry_run).force(), &Patch::Apply(save)).await
+        self.saves
+            .patch(
+                &self.save_name(),
+                &patch_options(dry_run).force(),
+                &Patch::Apply(save),
+            )
+            .await
     }
 
     async fn create(&self, set: &DynamicObject, dry_run: bool) -> kube::Result<DynamicObject> {
-        let options = PostParams { dry_run, field_manager: Some(cluster::MANAGER.to_owned()) };
+        let options = PostParams {
+            dry_run,
+            field_manager: Some(cluster::MANAGER.to_owned()),
+        };
         self.sets.create(&options, &self.successor(set)).await
     }
 
     fn successor(&self, set: &DynamicObject) -> DynamicObject {
-        let ObjectMeta { labels, annotations, finalizers, .. } = set.metadata.clone();
+        let ObjectMeta {
+            labels,
+            annotations,
+            finalizers,
+            ..
+        } = set.metadata.clone();
         let mut spec = set.data["spec"].clone();
-        let templates = spec.get_mut("volumeClaimTemplates").and_then(Value::as_array_mut).into_iter().flatten();
-        for template in templates.filter(|template| template["metadata"]["name"] == self.template.as_str()) {
-            template["spec"]["resources"]["requests"]["storage"] = quantity::format(self.size).into();
+        let templates = spec
+            .get_mut("volumeClaimTemplates")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
+        for template in
+            templates.filter(|template| template["metadata"]["name"] == self.template.as_str())
+        {
+            template["spec"]["resources"]["requests"]["storage"] =
+                quantity::format(self.size).into();
         }
-        let metadata =
-            ObjectMeta { name: Some(self.name.clone()), labels, annotations, finalizers, ..ObjectMeta::default() };
-        DynamicObject { types: set.types.clone(), metadata, data: json!({ "spec": spec }) }
+        let metadata = ObjectMeta {
+            name: Some(self.name.clone()),
+            labels,
+            annotations,
+            finalizers,
+            ..ObjectMeta::default()
+        };
+        DynamicObject {
+            types: set.types.clone(),
+            metadata,
+            data: json!({ "spec": spec }),
+        }
     }
 }
 
 fn choose_template(set: &Set, wanted: Option<&str>) -> Result<(String, Bytes), Halt> {
-    let matching: Vec<_> =
-        set.templates.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name)).collect();
-    let names = set.templates.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    let matching: Vec<_> = set
+        .templates
+        .iter()
+        .filter(|(name, _)| wanted.is_none_or(|wanted| wanted == name))
+        .collect();
+    let names = set
+        .templates
+        .iter()
+        .map(|(name, _)| name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ");
     match matching[..] {
         [(name, requirements)] => Ok((name.clone(), requirements.size)),
-        _ if names.is_empty() => {
-            Err(Halt::Refused(format!("the StatefulSet {} has no volumeClaimTemplates", set.name)))
-        }
-        _ => Err(Halt::Refused(format!("choose one of the templates of {} with --template: {names}", set.name))),
+        _ if names.is_empty() => Err(Halt::Refused(format!(
+            "the StatefulSet {} has no volumeClaimTemplates",
+            set.name
+        ))),
+        _ => Err(Halt::Refused(format!(
+            "choose one of the templates of {} with --template: {names}",
+            set.name
+        ))),
     }
 }
 
 /// A new set knows only one revision, so it would replace any pod that has another. Pods need not be ready:
 /// a full volume may be why they are not.
 fn check_steady(set: &StatefulSet) -> Result<(), Halt> {
-    let (spec, status) = (set.spec.clone().unwrap_or_default(), set.status.clone().unwrap_or_default());
-    let is_rolling = spec.update_strategy.and_then(|strategy| strategy.type_).as_deref() != Some("OnDelete");
+    let (spec, status) = (
+        set.spec.clone().unwrap_or_default(),
+        set.status.clone().unwrap_or_default(),
+    );
+    let is_rolling = spec
+        .update_strategy
+        .and_then(|strategy| strategy.type_)
+        .as_deref()
+        != Some("OnDelete");
     let obstacle = if set.metadata.deletion_timestamp.is_some() {
         "is being deleted"
     } else if status.observed_generation < set.metadata.generation
@@ -273,5 +385,8 @@ fn check_steady(set: &StatefulSet) -> Result<(), Halt> {
     } else {
         return Ok(());
     };
-    Err(Halt::Refused(format!("the StatefulSet {} {obstacle}", set.name_any())))
+    Err(Halt::Refused(format!(
+        "the StatefulSet {} {obstacle}",
+        set.name_any()
+    )))
 }

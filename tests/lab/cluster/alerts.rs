@@ -29,24 +29,38 @@ impl<'a> Prometheus<'a> {
             start prometheus exec prometheus --config.file prometheus.yaml --storage.tsdb.path tsdb --web.listen-address {address}"
         ));
         let prometheus = Self { cluster, address };
-        eventually("every target to be up", || (prometheus.query("up==1").len() == targets.len()).then_some(()));
+        eventually("every target to be up", || {
+            (prometheus.query("up==1").len() == targets.len()).then_some(())
+        });
         prometheus
     }
 
     /// The labels of each series.
     fn query(&self, query: &str) -> Vec<Value> {
-        let answer =
-            self.cluster.try_sh(&format!("curl -fs {}/api/v1/query --data-urlencode 'query={query}'", self.address));
+        let answer = self.cluster.try_sh(&format!(
+            "curl -fs {}/api/v1/query --data-urlencode 'query={query}'",
+            self.address
+        ));
         let answer: Value = serde_json::from_str(&answer.stdout).unwrap_or_default();
-        answer["data"]["result"].as_array().into_iter().flatten().map(|series| series["metric"].clone()).collect()
+        answer["data"]["result"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|series| series["metric"].clone())
+            .collect()
     }
 
     /// Each as its name and its claim, if it has one. The control plane has other tests' nodes too.
     fn firing(&self) -> BTreeSet<String> {
         let alerts = self.query(r#"ALERTS{alertstate="firing"}"#);
-        let is_own = |alert: &&Value| alert["node_name"].is_null() || alert["node_name"] == self.cluster.node.as_str();
-        let name =
-            |alert: &Value| [&alert["alertname"], &alert["claim"]].map(|label| label.as_str().unwrap_or("-")).join(" ");
+        let is_own = |alert: &&Value| {
+            alert["node_name"].is_null() || alert["node_name"] == self.cluster.node.as_str()
+        };
+        let name = |alert: &Value| {
+            [&alert["alertname"], &alert["claim"]]
+                .map(|label| label.as_str().unwrap_or("-"))
+                .join(" ")
+        };
         alerts.iter().filter(is_own).map(name).collect()
     }
 
@@ -78,8 +92,10 @@ fn mixed_node(cluster: &Cluster, guest: &Lab) {
         pv["spec"]["local"]["path"] = json!(format!("{}/{path}", guest.dir));
         cluster.apply([pv, cluster.claim_object(name)]);
     }
-    cluster
-        .kubectl(&format!("annotate pv {} volgrow.io/autogrow=true volgrow.io/max-size=4Gi", cluster.pv_name("plain")));
+    cluster.kubectl(&format!(
+        "annotate pv {} volgrow.io/autogrow=true volgrow.io/max-size=4Gi",
+        cluster.pv_name("plain")
+    ));
 }
 
 crate::lab_tests! {

@@ -35,7 +35,10 @@ fn attach(cluster: &Cluster, name: &str, node: &str) {
 /// A staged and attached CSI volume called `data`, on the disk `a`.
 fn with_csi_volume(mode: Option<&str>) -> Cluster {
     let cluster = Cluster::new(mode);
-    cluster.sh(&format!("disk a 1G; format a xfs; mounted a {0}; ln -s {0} data", staging("data")));
+    cluster.sh(&format!(
+        "disk a 1G; format a xfs; mounted a {0}; ln -s {0} data",
+        staging("data")
+    ));
     bound(&cluster, "data", |spec| csi(spec, "data"));
     attach(&cluster, "data", &cluster.node);
     cluster
@@ -52,7 +55,10 @@ fn start_raiser(cluster: &Cluster, flags: &str) {
 }
 
 fn set_status(cluster: &Cluster, status: &Value) {
-    cluster.kubectl(&format!("patch pvc data --subresource status -p '{}'", json!({ "status": status })));
+    cluster.kubectl(&format!(
+        "patch pvc data --subresource status -p '{}'",
+        json!({ "status": status })
+    ));
 }
 
 /// As a driver and the kubelet would, once the request has been raised to `gib`.

@@ -3,7 +3,11 @@
 use crate::harness::{GIB, Lab, MIB, cluster::Cluster, linger};
 
 fn growths(cluster: &Cluster, claim: &str) -> usize {
-    cluster.events(claim).iter().filter(|event| event.starts_with("VolumeGrown")).count()
+    cluster
+        .events(claim)
+        .iter()
+        .filter(|event| event.starts_with("VolumeGrown"))
+        .count()
 }
 
 crate::lab_tests! {

@@ -16,7 +16,10 @@ fn awaiting_approval() -> Cluster {
 
 #[track_caller]
 fn assert_says(output: &Output, code: i32, texts: &[&str]) {
-    let all = format!("{}{}", output.stdout, output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+    let all = format!("{}{}", output.stdout, output.stderr)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     assert!(
         output.code == code && texts.iter().all(|text| all.contains(text)),
         "{texts:?}\n{}{}",

@@ -17,7 +17,9 @@ fn with_set(when_deleted: &str) -> (Cluster, Vec<String>) {
     }));
     cluster.start_controller("");
     let volumes = install(&cluster, "db", 3, when_deleted);
-    volumes.iter().for_each(|volume| until_kept(&cluster, volume, "Member"));
+    volumes
+        .iter()
+        .for_each(|volume| until_kept(&cluster, volume, "Member"));
     (cluster, volumes)
 }
 
@@ -28,8 +30,15 @@ fn install(cluster: &Cluster, name: &str, replicas: u32, when_deleted: &str) -> 
     let volume = |ordinal| {
         let claim = format!("data-{name}-{ordinal}");
         cluster.kubectl(&format!("wait --for create pvc/{claim}"));
-        let volume = cluster.until_claim(&claim, "/status/phase", "Bound")["spec"]["volumeName"].take();
-        volume.as_str().unwrap().rsplit('-').next().unwrap().to_owned()
+        let volume =
+            cluster.until_claim(&claim, "/status/phase", "Bound")["spec"]["volumeName"].take();
+        volume
+            .as_str()
+            .unwrap()
+            .rsplit('-')
+            .next()
+            .unwrap()
+            .to_owned()
     };
     (0..replicas).map(volume).collect()
 }
@@ -43,15 +52,22 @@ fn until_kept(cluster: &Cluster, volume: &str, state: &str) {
     };
     let pv = eventually(&format!("{volume} to be {state}"), || {
         let pv = cluster.pv(volume);
-        let record: Value = serde_json::from_str(pv["metadata"]["annotations"]["volgrow.io/kept"].as_str()?).unwrap();
+        let record: Value =
+            serde_json::from_str(pv["metadata"]["annotations"]["volgrow.io/kept"].as_str()?)
+                .unwrap();
         (record["state"] == state && pv["status"]["phase"] == phase).then_some(pv)
     });
-    assert!(pv.pointer(POLICY).unwrap() == "Retain" && pv["spec"]["claimRef"]["name"].is_string(), "{pv}");
+    assert!(
+        pv.pointer(POLICY).unwrap() == "Retain" && pv["spec"]["claimRef"]["name"].is_string(),
+        "{pv}"
+    );
 }
 
 fn uninstall(cluster: &Cluster, volumes: &[String]) {
     cluster.kubectl("delete statefulset,pvc --all");
-    volumes.iter().for_each(|volume| until_kept(cluster, volume, "Reserved"));
+    volumes
+        .iter()
+        .for_each(|volume| until_kept(cluster, volume, "Reserved"));
 }
 
 crate::lab_tests! {

@@ -8,10 +8,16 @@ use crate::harness::{
 const TIMEOUT: &str = "VOLGROW_AGENT_TIMEOUT=9s";
 
 fn start_coordinator(cluster: &Cluster, process: &str, address: &str, flags: &str) {
-    let command =
-        format!("volgrow coordinator --insecure-loopback --listen {address} --health-listen 127.0.0.1:0 {flags}");
-    cluster.sh(&format!("{TIMEOUT} KUBECONFIG=plane/coordinator.kubeconfig start {process} exec {command}"));
-    cluster.until(&format!("curl -fs {}/readyz", cluster.address(process, "health")));
+    let command = format!(
+        "volgrow coordinator --insecure-loopback --listen {address} --health-listen 127.0.0.1:0 {flags}"
+    );
+    cluster.sh(&format!(
+        "{TIMEOUT} KUBECONFIG=plane/coordinator.kubeconfig start {process} exec {command}"
+    ));
+    cluster.until(&format!(
+        "curl -fs {}/readyz",
+        cluster.address(process, "health")
+    ));
 }
 
 fn with_ready_volume() -> Cluster {

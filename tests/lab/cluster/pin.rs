@@ -19,8 +19,12 @@ fn with_volumes() -> (Cluster, String) {
 }
 
 fn pinned(cluster: &Cluster) -> Vec<String> {
-    let claim =
-        |index: u32| Some(format!("{index} {}", cluster.pv(&index.to_string())["spec"]["claimRef"]["name"].as_str()?));
+    let claim = |index: u32| {
+        Some(format!(
+            "{index} {}",
+            cluster.pv(&index.to_string())["spec"]["claimRef"]["name"].as_str()?
+        ))
+    };
     (0..10).filter_map(claim).collect()
 }
 

@@ -22,7 +22,10 @@ impl Fleet {
 
     fn set_ready(&self, node: u32, ready: &str) {
         let status = json!({ "status": { "conditions": [{ "type": "Ready", "status": ready }] } });
-        self.0.kubectl(&format!("patch node {}-n{node} --subresource status -p '{status}'", self.0.name));
+        self.0.kubectl(&format!(
+            "patch node {}-n{node} --subresource status -p '{status}'",
+            self.0.name
+        ));
     }
 
     fn volume(&self, name: &str, node: u32) -> Value {
@@ -45,12 +48,19 @@ impl Fleet {
     }
 
     fn replicas(&self, set: &str) -> u32 {
-        self.0.kubectl(&format!("get statefulset {set} -o jsonpath={{.spec.replicas}}")).parse().unwrap()
+        self.0
+            .kubectl(&format!(
+                "get statefulset {set} -o jsonpath={{.spec.replicas}}"
+            ))
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]
     fn until_replicas(&self, set: &str, replicas: u32) {
-        eventually(&format!("{set} to have {replicas} replicas"), || (self.replicas(set) == replicas).then_some(()));
+        eventually(&format!("{set} to have {replicas} replicas"), || {
+            (self.replicas(set) == replicas).then_some(())
+        });
     }
 
     /// As a kubelet would.

@@ -12,11 +12,21 @@ fn with_set() -> Cluster {
     let mut set = cluster.set_object("db", 2);
     let mut wal = set["spec"]["volumeClaimTemplates"][0].clone();
     wal["metadata"]["name"] = json!("wal");
-    set["spec"]["volumeClaimTemplates"].as_array_mut().unwrap().push(wal);
+    set["spec"]["volumeClaimTemplates"]
+        .as_array_mut()
+        .unwrap()
+        .push(wal);
     set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({ "whenDeleted": "Delete" });
     set["metadata"]["annotations"] = json!({ "note": "kept" });
-    cluster.apply(["a", "b", "c", "d"].map(|name| cluster.pv_object(name, name)).into_iter().chain([set]));
-    eventually("four bound claims", || (cluster.kubectl("get pvc").matches("Bound").count() == 4).then_some(()));
+    cluster.apply(
+        ["a", "b", "c", "d"]
+            .map(|name| cluster.pv_object(name, name))
+            .into_iter()
+            .chain([set]),
+    );
+    eventually("four bound claims", || {
+        (cluster.kubectl("get pvc").matches("Bound").count() == 4).then_some(())
+    });
     cluster.kubectl("wait statefulset/db --for jsonpath={.status.updatedReplicas}=2");
     cluster
 }
@@ -29,7 +39,10 @@ fn assert_resized(cluster: &Cluster, before: &str) {
     cluster.kubectl("wait statefulset/db --for jsonpath={.status.updatedReplicas}=2");
     linger(2);
     assert_eq!(cluster.kubectl(REQUESTS), "2Gi 2Gi 1Gi 1Gi 2Gi 1Gi");
-    assert_eq!(cluster.kubectl("get statefulset db -o 'jsonpath={..note} {..whenDeleted}'"), "kept Delete");
+    assert_eq!(
+        cluster.kubectl("get statefulset db -o 'jsonpath={..note} {..whenDeleted}'"),
+        "kept Delete"
+    );
     assert!(!cluster.kubectl("get configmaps").contains("volgrow"));
     assert_eq!(identities(cluster), before);
 }

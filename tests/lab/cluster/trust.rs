@@ -19,7 +19,10 @@ fn with_volume(mode: &str) -> Cluster {
 }
 
 fn authority(cluster: &Cluster) -> String {
-    cluster.get("api/v1/namespaces/volgrow/configmaps/volgrow-ca")["data"]["ca.crt"].as_str().unwrap().to_owned()
+    cluster.get("api/v1/namespaces/volgrow/configmaps/volgrow-ca")["data"]["ca.crt"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 /// Makes ./NAME.crt and ./NAME.key for a DNS name, signed by ./ca.key.

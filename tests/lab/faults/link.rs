@@ -24,13 +24,22 @@ pub struct Link(Arc<AtomicU8>);
 
 impl Link {
     pub fn new(address: &str, coordinators: [String; 2]) -> Self {
-        let (listener, state) = (TcpListener::bind(address).unwrap(), Arc::new(AtomicU8::new(State::Open as u8)));
+        let (listener, state) = (
+            TcpListener::bind(address).unwrap(),
+            Arc::new(AtomicU8::new(State::Open as u8)),
+        );
         let shared = state.clone();
         thread::spawn(move || {
             for (agent, turn) in listener.incoming().flatten().zip(0..) {
-                let Ok(coordinator) = TcpStream::connect(&coordinators[turn % 2]) else { continue };
+                let Ok(coordinator) = TcpStream::connect(&coordinators[turn % 2]) else {
+                    continue;
+                };
                 for (from, to) in [(&agent, &coordinator), (&coordinator, &agent)] {
-                    let (from, to, state) = (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
+                    let (from, to, state) = (
+                        from.try_clone().unwrap(),
+                        to.try_clone().unwrap(),
+                        shared.clone(),
+                    );
                     thread::spawn(move || carry(from, to, &state));
                 }
             }

@@ -79,19 +79,28 @@ impl<'a> Campaign<'a> {
         campaign.start_agent();
         let mut round = 0;
         while round < rounds || campaign.counted("power cuts in mid-growth") < power_cuts {
-            assert!(round < rounds + power_cuts * 2 + 2, "the power cuts keep missing the growth");
+            assert!(
+                round < rounds + power_cuts * 2 + 2,
+                "the power cuts keep missing the growth"
+            );
             if round % ROUNDS_PER_STACK[usize::from(guest.is_some())] == 0 {
                 campaign.replace_volumes(round);
             }
             round += 1;
-            if campaign.counted("power cuts in mid-growth") < power_cuts * round / rounds.max(round) {
+            if campaign.counted("power cuts in mid-growth") < power_cuts * round / rounds.max(round)
+            {
                 campaign.cut_power();
             } else {
                 campaign.make_trouble(round);
             }
             campaign.check(round);
         }
-        println!("\nSeed {}, Linux {}: {:#?}", setting("SEED", 1), campaign.node.sh("uname -r"), campaign.counts);
+        println!(
+            "\nSeed {}, Linux {}: {:#?}",
+            setting("SEED", 1),
+            campaign.node.sh("uname -r"),
+            campaign.counts
+        );
     }
 
     fn count(&mut self, what: &str, more: u64) {
@@ -108,18 +117,28 @@ impl<'a> Campaign<'a> {
     }
 
     fn start_agent(&self) {
-        self.node.sh(&self.cluster.agent_command("--luks-key-file key --rescan-interval 2s"));
+        self.node.sh(&self
+            .cluster
+            .agent_command("--luks-key-file key --rescan-interval 2s"));
     }
 
     fn start_coordinator(&self, index: usize) {
-        self.cluster.start_coordinator(&format!("coordinator{index}"), &self.coordinators[index]);
+        self.cluster
+            .start_coordinator(&format!("coordinator{index}"), &self.coordinators[index]);
     }
 
     fn replace_volumes(&mut self, round: u64) {
-        self.volumes.drain(..).for_each(|volume| volume.remove(self.cluster));
+        self.volumes
+            .drain(..)
+            .for_each(|volume| volume.remove(self.cluster));
         for index in 0..VOLUMES {
-            let volume =
-                Volume::new(self.cluster, self.guest, self.node, format!("v{round}x{index}"), &mut self.random);
+            let volume = Volume::new(
+                self.cluster,
+                self.guest,
+                self.node,
+                format!("v{round}x{index}"),
+                &mut self.random,
+            );
             eprintln!("{}: {} {}", volume.name, volume.layers, volume.filesystem);
             self.volumes.push(volume);
             self.count("stacks", 1);
@@ -135,16 +154,25 @@ impl<'a> Campaign<'a> {
     /// About as long as a growth takes, and often much less.
     fn dawdle(&mut self) {
         let most = if self.guest.is_some() { 5000 } else { 120 };
-        thread::sleep(Duration::from_millis(self.random.u64(0..most) >> self.random.u32(0..4)));
+        thread::sleep(Duration::from_millis(
+            self.random.u64(0..most) >> self.random.u32(0..4),
+        ));
     }
 
     fn make_trouble(&mut self, round: u64) {
-        let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| std::iter::repeat_n(*fault, *weight)).collect();
-        let mut faults: Vec<_> =
-            (0..self.random.usize(1..=3)).map(|_| self.random.choice(&weighted).copied().unwrap()).collect();
+        let weighted: Vec<_> = FAULTS
+            .iter()
+            .flat_map(|(fault, weight)| std::iter::repeat_n(*fault, *weight))
+            .collect();
+        let mut faults: Vec<_> = (0..self.random.usize(1..=3))
+            .map(|_| self.random.choice(&weighted).copied().unwrap())
+            .collect();
         // So that even a short campaign has them all.
         faults.extend(
-            FAULTS.get(usize::try_from(round - 1).unwrap()).map(|(fault, _)| *fault).filter(|_| self.guest.is_none()),
+            FAULTS
+                .get(usize::try_from(round - 1).unwrap())
+                .map(|(fault, _)| *fault)
+                .filter(|_| self.guest.is_none()),
         );
         eprintln!("round {round}: {faults:?}");
         for fault in faults {
@@ -164,7 +192,9 @@ impl<'a> Campaign<'a> {
             Fault::KillAgent => assert_eq!(self.node.sh("signal agent KILL; finish agent"), "137"),
             Fault::KillCoordinator => {
                 assert_eq!(
-                    cluster.sh(&format!("signal coordinator{coordinator} KILL; finish coordinator{coordinator}")),
+                    cluster.sh(&format!(
+                        "signal coordinator{coordinator} KILL; finish coordinator{coordinator}"
+                    )),
                     "137"
                 );
             }
@@ -186,7 +216,10 @@ impl<'a> Campaign<'a> {
             Fault::StallNetwork | Fault::SeverNetwork => self.link.set(State::Open),
             Fault::Remount => drop(self.volumes[index].sh("resume")),
             Fault::RecreateClaim => {
-                cluster.kubectl(&format!(r#"patch pv {} -p '{{"spec":{{"claimRef":null}}}}'"#, cluster.pv_name(&name)));
+                cluster.kubectl(&format!(
+                    r#"patch pv {} -p '{{"spec":{{"claimRef":null}}}}'"#,
+                    cluster.pv_name(&name)
+                ));
                 cluster.apply([cluster.claim_object(&name)]);
             }
         }
@@ -194,11 +227,17 @@ impl<'a> Campaign<'a> {
 
     /// Just after one of a growth's steps has begun.
     fn cut_power(&mut self) {
-        let begun = self.node.number("grep -c 'starting step' agent.log || true");
+        let begun = self
+            .node
+            .number("grep -c 'starting step' agent.log || true");
         let index = self.random.usize(..VOLUMES);
         self.enlarge(index);
         let step = begun + self.random.u64(1..=self.volumes[index].steps());
-        let sums: Vec<_> = self.volumes.iter().map(|volume| format!("cat {}/writer.sums", volume.name)).collect();
+        let sums: Vec<_> = self
+            .volumes
+            .iter()
+            .map(|volume| format!("cat {}/writer.sums", volume.name))
+            .collect();
         let output = self.node.sh(&format!(
             "grep -m {step} 'starting step' < <(timeout 120 tail -n +1 -f agent.log) | tail -n 1; sleep 0.{}; echo =; {}",
             self.random.u8(0..3),
@@ -208,9 +247,19 @@ impl<'a> Campaign<'a> {
         let (last_step, sums) = output.split_once("\n=\n").unwrap();
         eprintln!("power cut at: {last_step}");
         self.boot();
-        self.volumes.iter().zip(sums.split("\n=\n")).for_each(|(volume, sums)| volume.reopen(sums));
+        self.volumes
+            .iter()
+            .zip(sums.split("\n=\n"))
+            .for_each(|(volume, sums)| volume.reopen(sums));
         let was_midway = self.volumes[index].is_behind();
-        self.count(if was_midway { "power cuts in mid-growth" } else { "power cuts just after a growth" }, 1);
+        self.count(
+            if was_midway {
+                "power cuts in mid-growth"
+            } else {
+                "power cuts just after a growth"
+            },
+            1,
+        );
         self.start_agent();
     }
 

@@ -29,16 +29,31 @@ fn bytes(quantity: &Value) -> u64 {
 }
 
 impl<'a> Volume<'a> {
-    pub fn new(cluster: &Cluster, guest: Option<&'a Lab>, node: &'a Lab, name: String, random: &mut Rng) -> Self {
-        let mut pick =
-            |choices: &[&'static str]| choices[random.usize(..if guest.is_some() { choices.len() } else { 1 })];
-        let (crypt, lvm) = (pick(&["none", "none", "luks1", "luks2"]), pick(&["none", "lvm"]));
-        let table = random.choice(["none", "gpt", "gpt", "mbr", "logical"]).unwrap();
-        let filesystem = ["xfs", "btrfs", "ext4", "ext4"][random.usize(..if guest.is_some() { 4 } else { 2 })];
+    pub fn new(
+        cluster: &Cluster,
+        guest: Option<&'a Lab>,
+        node: &'a Lab,
+        name: String,
+        random: &mut Rng,
+    ) -> Self {
+        let mut pick = |choices: &[&'static str]| {
+            choices[random.usize(..if guest.is_some() { choices.len() } else { 1 })]
+        };
+        let (crypt, lvm) = (
+            pick(&["none", "none", "luks1", "luks2"]),
+            pick(&["none", "lvm"]),
+        );
+        let table = random
+            .choice(["none", "gpt", "gpt", "mbr", "logical"])
+            .unwrap();
+        let filesystem =
+            ["xfs", "btrfs", "ext4", "ext4"][random.usize(..if guest.is_some() { 4 } else { 2 })];
         node.sh(&format!("mkdir -p {name}/mnt; undo 'cd {name}; teardown'"));
         match guest {
             Some(guest) => {
-                let attachment = random.choice([Attachment::Virtio, Attachment::Scsi, Attachment::Silent]).unwrap();
+                let attachment = random
+                    .choice([Attachment::Virtio, Attachment::Scsi, Attachment::Silent])
+                    .unwrap();
                 guest.plug(&format!("{name}/disk"), FIRST_SIZE, attachment);
             }
             None => drop(node.sh(&format!("cd {name}; disk disk {FIRST_SIZE}"))),
@@ -67,7 +82,8 @@ impl<'a> Volume<'a> {
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        self.node.sh(&format!("{FUNCTIONS}\ncd {}\n{script}", self.name))
+        self.node
+            .sh(&format!("{FUNCTIONS}\ncd {}\n{script}", self.name))
     }
 
     fn device(&self) -> u64 {
@@ -85,7 +101,10 @@ impl<'a> Volume<'a> {
 
     /// After a power cut. `sums` are those of the writes that had been acknowledged.
     pub fn reopen(&self, sums: &str) {
-        self.node.sh(&format!("mkdir -p {0}/mnt; undo 'cd {0}; teardown'", self.name));
+        self.node.sh(&format!(
+            "mkdir -p {0}/mnt; undo 'cd {0}; teardown'",
+            self.name
+        ));
         self.node.link(&format!("{}/disk", self.name), 1);
         self.sh(&format!(
             "layers open {} {}; echo '{sums}' >writer.sums; undo umount mnt; resume",
@@ -105,7 +124,13 @@ impl<'a> Volume<'a> {
 
     /// Whether a layer has yet to follow the disk.
     pub fn is_behind(&self) -> bool {
-        self.node.verdict(&format!("volgrow plan --luks-key-file key {}/mnt", self.name)).json["outcome"] == "growable"
+        self.node
+            .verdict(&format!(
+                "volgrow plan --luks-key-file key {}/mnt",
+                self.name
+            ))
+            .json["outcome"]
+            == "growable"
     }
 
     /// The sizes that the PV and the claim state, which never fall, and never pass the device's but for rounding.
@@ -121,7 +146,11 @@ impl<'a> Volume<'a> {
                 self.name
             );
         }
-        assert!(stated >= std::mem::replace(&mut self.seen[2], stated), "{}: the capacity fell", self.name);
+        assert!(
+            stated >= std::mem::replace(&mut self.seen[2], stated),
+            "{}: the capacity fell",
+            self.name
+        );
         (pv, claim)
     }
 
@@ -141,12 +170,19 @@ impl<'a> Volume<'a> {
     /// Returns how many files it checked.
     pub fn examine(&mut self) -> u64 {
         let output = self.sh(&format!("examine {}", self.filesystem));
-        let [device, filesystem, files] =
-            output.split(' ').map(|number| number.parse().unwrap()).collect::<Vec<u64>>()[..]
+        let [device, filesystem, files] = output
+            .split(' ')
+            .map(|number| number.parse().unwrap())
+            .collect::<Vec<u64>>()[..]
         else {
             panic!("{output}")
         };
-        assert!(device >= self.seen[0] && filesystem >= self.seen[1], "{}: {output} after {:?}", self.name, self.seen);
+        assert!(
+            device >= self.seen[0] && filesystem >= self.seen[1],
+            "{}: {output} after {:?}",
+            self.name,
+            self.seen
+        );
         assert!(
             device + SLACK >= self.disk - self.overhead && filesystem + SLACK >= device,
             "{}: {output} on {}",
@@ -158,7 +194,11 @@ impl<'a> Volume<'a> {
     }
 
     pub fn remove(self, cluster: &Cluster) {
-        cluster.kubectl(&format!("delete pvc/{} pv/{}", self.name, cluster.pv_name(&self.name)));
+        cluster.kubectl(&format!(
+            "delete pvc/{} pv/{}",
+            self.name,
+            cluster.pv_name(&self.name)
+        ));
         self.sh("pause; teardown; rm -f disk.img");
     }
 }

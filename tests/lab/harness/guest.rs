@@ -47,14 +47,22 @@ pub struct Guest {
 
 impl Guest {
     pub fn take(kernel: Kernel) -> Self {
-        let idle = IDLE.lock().unwrap().extract_if(.., |guest| guest.kernel == kernel).next();
+        let idle = IDLE
+            .lock()
+            .unwrap()
+            .extract_if(.., |guest| guest.kernel == kernel)
+            .next();
         idle.unwrap_or_else(|| Self::boot(kernel, "", "-smp 1 -nic user,model=virtio-net-pci"))
     }
 
     /// With the files under `payload`, and a network on which this machine's loopback is 10.0.2.2.
     pub fn node(payload: &str) -> Self {
         let network = "-nic user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:10250-:10250";
-        Self::boot(Kernel::Default, &format!("cp -a {payload}/. payload"), &format!("-smp 2 {network}"))
+        Self::boot(
+            Kernel::Default,
+            &format!("cp -a {payload}/. payload"),
+            &format!("-smp 2 {network}"),
+        )
     }
 
     pub fn give_back(mut self) {
@@ -67,8 +75,13 @@ impl Guest {
     }
 
     fn boot(kernel: Kernel, add_files: &str, hardware: &str) -> Self {
-        let variable = if kernel == Kernel::Newest { "VOLGROW_NEWEST_GUEST" } else { "VOLGROW_GUEST" };
-        let image = std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run tests/run"));
+        let variable = if kernel == Kernel::Newest {
+            "VOLGROW_NEWEST_GUEST"
+        } else {
+            "VOLGROW_GUEST"
+        };
+        let image = std::env::var(variable)
+            .unwrap_or_else(|_| panic!("{variable} is not set: run tests/run"));
         let (dir, binary) = (scratch_directory("volgrow-guest."), binary());
         // With fixed addresses QEMU can reuse its translations, and programs start three times as fast.
         let boot = format!(
@@ -83,8 +96,12 @@ impl Guest {
         );
         let janitor = Janitor::new(&boot, &format!("kill $!; wait; rm -rf {dir}"));
         let connect = |name: &str| {
-            let socket = eventually("QEMU to start", || UnixStream::connect(format!("{dir}/{name}")).ok());
-            socket.set_read_timeout(Some(Duration::from_secs(600))).unwrap();
+            let socket = eventually("QEMU to start", || {
+                UnixStream::connect(format!("{dir}/{name}")).ok()
+            });
+            socket
+                .set_read_timeout(Some(Duration::from_secs(600)))
+                .unwrap();
             BufReader::new(socket)
         };
         let (shell, monitor) = (connect("shell"), connect("monitor"));
@@ -141,26 +158,48 @@ impl Guest {
             script.len()
         );
         self.shell.get_mut().write_all(request.as_bytes()).unwrap();
-        let header: Vec<usize> = self.line().split_whitespace().map(|number| number.parse().unwrap()).collect();
+        let header: Vec<usize> = self
+            .line()
+            .split_whitespace()
+            .map(|number| number.parse().unwrap())
+            .collect();
         let mut text = |length| {
             let mut bytes = vec![0; length];
             self.shell.read_exact(&mut bytes).unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         };
-        Output { code: header[0].try_into().unwrap(), stdout: text(header[1]), stderr: text(header[2]) }
+        Output {
+            code: header[0].try_into().unwrap(),
+            stdout: text(header[1]),
+            stderr: text(header[2]),
+        }
     }
 
     fn command(&mut self, name: &str, arguments: Value) {
-        writeln!(self.monitor.get_mut(), "{}", json!({ "execute": name, "arguments": arguments })).unwrap();
-        let replies = self.monitor.by_ref().lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        let reply = { replies }.find(|reply| reply.get("return").or(reply.get("error")).is_some()).unwrap();
+        writeln!(
+            self.monitor.get_mut(),
+            "{}",
+            json!({ "execute": name, "arguments": arguments })
+        )
+        .unwrap();
+        let replies = self
+            .monitor
+            .by_ref()
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        let reply = { replies }
+            .find(|reply| reply.get("return").or(reply.get("error")).is_some())
+            .unwrap();
         assert!(reply.get("error").is_none(), "{name}: {reply}");
     }
 
     /// Leads an address on this machine's loopback to the same port in the guest.
     pub fn forward(&mut self, address: &str) {
         let port = address.rsplit(':').next().unwrap();
-        self.command("human-monitor-command", json!({ "command-line": format!("hostfwd_add tcp:{address}-:{port}") }));
+        self.command(
+            "human-monitor-command",
+            json!({ "command-line": format!("hostfwd_add tcp:{address}-:{port}") }),
+        );
     }
 
     pub fn plug(&mut self, name: &str, size: u64, attachment: Attachment) {
@@ -168,23 +207,38 @@ impl Guest {
         let serial = format!("volgrow{:04}", self.plugged);
         let path = format!("{}/{serial}", self.dir);
         File::create(&path).unwrap().set_len(size).unwrap();
-        for index in 0..if attachment == Attachment::TwoSilentPaths { 2 } else { 1 } {
+        for index in 0..if attachment == Attachment::TwoSilentPaths {
+            2
+        } else {
+            1
+        } {
             let id = format!("{serial}-{index}");
             let file = json!({ "driver": "file", "filename": path, "locking": "off", "cache": { "no-flush": true } });
-            self.command("blockdev-add", json!({ "driver": "raw", "node-name": id, "file": file }));
+            self.command(
+                "blockdev-add",
+                json!({ "driver": "raw", "node-name": id, "file": file }),
+            );
             let mut device = match attachment {
                 Attachment::Virtio => json!({ "driver": "virtio-blk-pci" }),
                 Attachment::Scsi => json!({ "driver": "scsi-hd", "bus": "loud.0" }),
-                Attachment::Silent | Attachment::TwoSilentPaths => json!({ "driver": "scsi-hd", "bus": "silent.0" }),
+                Attachment::Silent | Attachment::TwoSilentPaths => {
+                    json!({ "driver": "scsi-hd", "bus": "silent.0" })
+                }
             };
-            (device["id"], device["drive"], device["serial"]) = (json!(id), json!(id), json!(serial));
+            (device["id"], device["drive"], device["serial"]) =
+                (json!(id), json!(id), json!(serial));
             self.command("device_add", device);
             self.disks.push((name.to_owned(), id));
         }
     }
 
     pub fn enlarge(&mut self, name: &str, size: u64) {
-        for (_, node) in self.disks.clone().into_iter().filter(|(disk, _)| disk == name) {
+        for (_, node) in self
+            .disks
+            .clone()
+            .into_iter()
+            .filter(|(disk, _)| disk == name)
+        {
             self.command("block_resize", json!({ "node-name": node, "size": size }));
         }
     }

@@ -49,8 +49,15 @@ impl Lab {
     /// With loop devices on this machine.
     pub fn here() -> Self {
         let dir = scratch_directory("volgrow-lab.");
-        let janitor = Janitor::new("", &format!("{PRELUDE}\ncd {dir}; teardown; cd /; rm -rf --one-file-system {dir}"));
-        Self { dir, guest: None, _janitor: Some(janitor) }
+        let janitor = Janitor::new(
+            "",
+            &format!("{PRELUDE}\ncd {dir}; teardown; cd /; rm -rf --one-file-system {dir}"),
+        );
+        Self {
+            dir,
+            guest: None,
+            _janitor: Some(janitor),
+        }
     }
 
     /// For what needs device-mapper, real buses, or ext4's capability.
@@ -69,7 +76,11 @@ impl Lab {
 
     fn within(mut guest: Guest) -> Self {
         let dir = guest.run("mktemp -d").stdout.trim().to_owned();
-        Self { dir, guest: Some(RefCell::new(guest)), _janitor: None }
+        Self {
+            dir,
+            guest: Some(RefCell::new(guest)),
+            _janitor: None,
+        }
     }
 
     pub fn try_sh(&self, script: &str) -> Output {
@@ -77,18 +88,34 @@ impl Lab {
         if let Some(guest) = &self.guest {
             return guest.borrow_mut().run(&script);
         }
-        let path = format!("{}:{}", Path::new(&binary()).parent().unwrap().display(), std::env::var("PATH").unwrap());
-        let output =
-            Command::new("bash").args(["-c", &script]).env("PATH", path).stdin(Stdio::null()).output().unwrap();
+        let path = format!(
+            "{}:{}",
+            Path::new(&binary()).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
+        let output = Command::new("bash")
+            .args(["-c", &script])
+            .env("PATH", path)
+            .stdin(Stdio::null())
+            .output()
+            .unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Output { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Output {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     /// Runs a script that must succeed, and returns what it printed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let output = self.try_sh(script);
-        assert_eq!(output.code, 0, "{script}\n{}{}", output.stdout, output.stderr);
+        assert_eq!(
+            output.code, 0,
+            "{script}\n{}{}",
+            output.stdout, output.stderr
+        );
         output.stdout.trim().to_owned()
     }
 
@@ -111,8 +138,12 @@ impl Lab {
     #[track_caller]
     pub fn verdict(&self, script: &str) -> Verdict {
         let output = self.try_sh(&format!("{script} -o json"));
-        let json: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{script}\n{output:?}"));
-        Verdict { code: output.code, json: json[0].clone() }
+        let json: Value =
+            serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{script}\n{output:?}"));
+        Verdict {
+            code: output.code,
+            json: json[0].clone(),
+        }
     }
 
     /// Waits until a script succeeds.
@@ -129,7 +160,8 @@ impl Lab {
 
     /// The address that a daemon logged last for `what`.
     pub fn address(&self, daemon: &str, what: &str) -> String {
-        let script = format!("grep 'serving {what}' {daemon}.log | tail -n 1 | grep -oE '127.0.0.1:[0-9]+'");
+        let script =
+            format!("grep 'serving {what}' {daemon}.log | tail -n 1 | grep -oE '127.0.0.1:[0-9]+'");
         self.until(&script);
         self.sh(&script)
     }
@@ -137,7 +169,9 @@ impl Lab {
     /// Starts an agent and waits until it has measured a volume. Returns its health address.
     #[track_caller]
     pub fn watch(&self, flags: &str) -> String {
-        self.sh(&format!("rm -f agent.log; agent --health-listen 127.0.0.1:0 {flags}"));
+        self.sh(&format!(
+            "rm -f agent.log; agent --health-listen 127.0.0.1:0 {flags}"
+        ));
         let address = self.address("agent", "health");
         self.until(&format!("metrics {address} | grep volume_state{{"));
         address
@@ -147,15 +181,31 @@ impl Lab {
     #[track_caller]
     pub fn await_passes(&self, count: u64) {
         let address = self.address("agent", "health");
-        let so_far = format!(r#"metrics {address} | sed -n 's/.*trigger="interval". //p' | grep . || echo 0"#);
+        let so_far = format!(
+            r#"metrics {address} | sed -n 's/.*trigger="interval". //p' | grep . || echo 0"#
+        );
         // A pass is counted when it is due, so one more shows that the last of them has had its time.
-        self.until(&format!("[ $({so_far}) -gt {} ]", self.number(&so_far) + count));
+        self.until(&format!(
+            "[ $({so_far}) -gt {} ]",
+            self.number(&so_far) + count
+        ));
     }
 
     /// Gives the guest a disk, and links `name` to it.
     pub fn plug(&self, name: &str, size: u64, attachment: Attachment) {
-        self.guest.as_ref().unwrap().borrow_mut().plug(name, size, attachment);
-        self.link(name, if attachment == Attachment::TwoSilentPaths { 2 } else { 1 });
+        self.guest
+            .as_ref()
+            .unwrap()
+            .borrow_mut()
+            .plug(name, size, attachment);
+        self.link(
+            name,
+            if attachment == Attachment::TwoSilentPaths {
+                2
+            } else {
+                1
+            },
+        );
     }
 
     /// Makes one of the guest's ports reachable at `address`.
@@ -173,8 +223,9 @@ impl Lab {
     /// Waits for the guest to find one of its disks, and links `name` to it.
     pub fn link(&self, name: &str, paths: usize) {
         let serial = self.guest.as_ref().unwrap().borrow().serial(name);
-        let find =
-            format!("grep -la {serial} /sys/block/*/{{serial,device/vpd_pg80}} 2>/dev/null | cut -d/ -f4 || true");
+        let find = format!(
+            "grep -la {serial} /sys/block/*/{{serial,device/vpd_pg80}} 2>/dev/null | cut -d/ -f4 || true"
+        );
         self.until(&format!("[ $({{ {find}; }} | wc -l) = {paths} ]"));
         self.sh(&format!(
             "udevadm settle; suffix=; for disk in $({find}); do ln -s /dev/$disk {name}$suffix; suffix=.other; done"
@@ -183,14 +234,21 @@ impl Lab {
 
     /// Enlarges a disk from outside the guest.
     pub fn enlarge(&self, name: &str, size: u64) {
-        self.guest.as_ref().unwrap().borrow_mut().enlarge(name, size);
+        self.guest
+            .as_ref()
+            .unwrap()
+            .borrow_mut()
+            .enlarge(name, size);
     }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
         if thread::panicking() {
-            let logs = self.guest.as_ref().is_none_or(|guest| guest.borrow().answers());
+            let logs = self
+                .guest
+                .as_ref()
+                .is_none_or(|guest| guest.borrow().answers());
             eprintln!(
                 "{}",
                 if logs {
@@ -227,14 +285,22 @@ impl Verdict {
             "refused" => 3,
             _ => 0,
         };
-        let found = (self.json["outcome"].as_str().unwrap(), self.json["reason"].as_str().unwrap_or(""), self.code);
+        let found = (
+            self.json["outcome"].as_str().unwrap(),
+            self.json["reason"].as_str().unwrap_or(""),
+            self.code,
+        );
         assert_eq!(found, (outcome, reason, code), "{:#}", self.json);
         self
     }
 
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
-        assert!(self.json["message"].as_str().unwrap().contains(text), "{:#}", self.json);
+        assert!(
+            self.json["message"].as_str().unwrap().contains(text),
+            "{:#}",
+            self.json
+        );
         self
     }
 
@@ -248,7 +314,12 @@ impl Verdict {
     }
 
     pub fn layers(&self) -> Vec<&str> {
-        self.json["steps"].as_array().unwrap().iter().map(|step| step["layer"].as_str().unwrap()).collect()
+        self.json["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|step| step["layer"].as_str().unwrap())
+            .collect()
     }
 }
 
@@ -260,7 +331,9 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         assert!(started.elapsed() < TIMEOUT, "timed out waiting for: {what}");
-        thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)));
+        thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)),
+        );
     }
 }
 
@@ -280,10 +353,19 @@ pub fn linger(seconds: u64) {
 
 /// The benchmark names the release build.
 fn binary() -> String {
-    std::env::var("VOLGROW_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_volgrow").to_owned())
+    std::env::var("VOLGROW_TEST_BINARY")
+        .unwrap_or_else(|_| env!("CARGO_BIN_EXE_volgrow").to_owned())
 }
 
 fn scratch_directory(prefix: &str) -> String {
-    let directory = tempfile::Builder::new().prefix(prefix).tempdir().unwrap().keep();
-    fs::canonicalize(directory).unwrap().to_str().unwrap().to_owned()
+    let directory = tempfile::Builder::new()
+        .prefix(prefix)
+        .tempdir()
+        .unwrap()
+        .keep();
+    fs::canonicalize(directory)
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned()
 }

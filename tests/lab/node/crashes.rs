@@ -8,16 +8,23 @@ use crate::harness::{Lab, MIB};
 
 /// Each command that writes, in order, and the call at which it has begun to write and not finished.
 const WRITES: [(&str, &str); 6] = [
-    ("cryptsetup resize", "-e trace=semget -e inject=semget:signal=KILL:when=1"),
+    (
+        "cryptsetup resize",
+        "-e trace=semget -e inject=semget:signal=KILL:when=1",
+    ),
     ("lvm lvchange.*addtag", LVM_WRITING),
     ("lvm pvresize", LVM_WRITING),
     ("lvm lvextend", LVM_WRITING),
     ("lvm lvchange.*deltag", LVM_WRITING),
-    ("resize2fs", "-e trace=write -e inject=write:signal=KILL:when=2"),
+    (
+        "resize2fs",
+        "-e trace=write -e inject=write:signal=KILL:when=2",
+    ),
 ];
 
 /// LVM first reads, then writes its new metadata, and commits that with further writes.
-const LVM_WRITING: &str = "-e trace=io_submit -e inject=io_submit:signal=KILL:when=$(($(cat reads) + 2))";
+const LVM_WRITING: &str =
+    "-e trace=io_submit -e inject=io_submit:signal=KILL:when=$(($(cat reads) + 2))";
 
 /// At the chosen moment the shim tells the test, and waits for the pod to be killed.
 const SHIMS: &str = r#"for tool in cryptsetup lvm resize2fs; do shim $tool '

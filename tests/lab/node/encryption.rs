@@ -14,7 +14,9 @@ fn with_volume(open: &str) -> Lab {
 }
 
 fn reopen_and_verify(lab: &Lab, open: &str) {
-    lab.sh(&format!("stop_writer; umount mnt; cryptsetup close secret; {open}; verify {DEVICE} mnt"));
+    lab.sh(&format!(
+        "stop_writer; umount mnt; cryptsetup close secret; {open}; verify {DEVICE} mnt"
+    ));
 }
 
 crate::lab_tests! {

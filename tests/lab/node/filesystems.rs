@@ -9,11 +9,29 @@ fn grows_under_a_writer(lab: &Lab, kind: &str) {
     lab.verdict("volgrow plan a.mnt").is("unchanged", "");
     let before = lab.df("a.mnt");
 
-    assert_eq!(lab.verdict("resize a 3G; volgrow plan a.mnt").is("growable", "").after(), 3 * GIB);
+    assert_eq!(
+        lab.verdict("resize a 3G; volgrow plan a.mnt")
+            .is("growable", "")
+            .after(),
+        3 * GIB
+    );
     assert_eq!(lab.df("a.mnt"), before);
     let grown = lab.verdict("volgrow grow a");
-    assert_eq!((grown.is("grown", "").json["beforeBytes"].as_u64(), grown.after()), (Some(GIB), 3 * GIB));
-    assert_eq!(grown.json["steps"][0]["description"].as_str().unwrap().split(' ').nth(1), Some(kind));
+    assert_eq!(
+        (
+            grown.is("grown", "").json["beforeBytes"].as_u64(),
+            grown.after()
+        ),
+        (Some(GIB), 3 * GIB)
+    );
+    assert_eq!(
+        grown.json["steps"][0]["description"]
+            .as_str()
+            .unwrap()
+            .split(' ')
+            .nth(1),
+        Some(kind)
+    );
 
     lab.verdict("volgrow grow a.mnt").is("unchanged", "");
     lab.sh("stop_writer; verify a a.mnt");

@@ -25,17 +25,29 @@ fn assert_grows_after(lab: &Lab, advice: &str, device: &str, least: u64) {
 }
 
 fn swap_behind_the_root(table: &str, root: &str, swap: &str) {
-    let lab = installed(table, &format!("format {root} ext4; mounted {root} root; swap {swap}"));
+    let lab = installed(
+        table,
+        &format!("format {root} ext4; mounted {root} root; swap {swap}"),
+    );
     let refused = lab.verdict("volgrow grow root");
     let blocker = format!("{} (swap)", lab.sh(&format!("readlink {swap}")));
-    refused.is("refused", "PartitionBlocked").says(&blocker).says("/etc/fstab");
+    refused
+        .is("refused", "PartitionBlocked")
+        .says(&blocker)
+        .says("/etc/fstab");
     assert_grows_after(&lab, &refused.advice(), root, 2000 * MIB);
 }
 
 fn root_among_other_volumes(lab: &Lab, least: u64) {
     let unchanged = lab.verdict("volgrow grow root");
-    assert_eq!(unchanged.is("unchanged", "").layers(), ["partition", "lvm-pv"]);
-    assert_eq!(lab.verdict("volgrow plan root").advice(), unchanged.advice());
+    assert_eq!(
+        unchanged.is("unchanged", "").layers(),
+        ["partition", "lvm-pv"]
+    );
+    assert_eq!(
+        lab.verdict("volgrow plan root").advice(),
+        unchanged.advice()
+    );
     assert_grows_after(lab, &unchanged.advice(), "/dev/vg/root", least);
 }
 

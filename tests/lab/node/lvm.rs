@@ -10,12 +10,16 @@ pub fn free(lab: &Lab) -> u64 {
 
 pub fn with_volume(setup: &str) -> Lab {
     let lab = Lab::guest();
-    lab.sh(&format!("{setup}; format {LV} ext4; mounted {LV} mnt; start_writer mnt"));
+    lab.sh(&format!(
+        "{setup}; format {LV} ext4; mounted {LV} mnt; start_writer mnt"
+    ));
     lab
 }
 
 pub fn reopen_and_verify(lab: &Lab) {
-    lab.sh(&format!("stop_writer; umount mnt; vgchange -qq -an vg; vgchange -qq -ay vg; verify {LV} mnt"));
+    lab.sh(&format!(
+        "stop_writer; umount mnt; vgchange -qq -an vg; vgchange -qq -ay vg; verify {LV} mnt"
+    ));
 }
 
 crate::lab_tests! {

@@ -6,8 +6,9 @@ use crate::harness::{GIB, Lab, MIB};
 
 /// The table as sfdisk reads it, without what growing `grown` may change.
 fn table_apart_from(lab: &Lab, grown: &[usize]) -> Value {
-    let mut table =
-        serde_json::from_str::<Value>(&lab.sh("sfdisk --json $(readlink a)")).unwrap()["partitiontable"].take();
+    let mut table = serde_json::from_str::<Value>(&lab.sh("sfdisk --json $(readlink a)")).unwrap()
+        ["partitiontable"]
+        .take();
     table["lastlba"].take();
     for index in grown {
         table["partitions"][index]["size"].take();
@@ -26,14 +27,25 @@ fn grows(sector: u32, table: &str, own: u32, grown: &[usize]) {
 
     // Not a whole number of MiB, nor even of 8 KiB.
     let output = lab.try_sh("resize a $((3 * 2**30 + 4096)); volgrow grow mnt");
-    assert!(output.code == 0 && output.stderr.contains("partition table before growth"), "{output:?}");
+    assert!(
+        output.code == 0 && output.stderr.contains("partition table before growth"),
+        "{output:?}"
+    );
     let (size, start) = (
         lab.size(&format!("a{own}")),
-        512 * lab.number(&format!("cat /sys/class/block/$(basename $(readlink a{own}))/start")),
+        512 * lab.number(&format!(
+            "cat /sys/class/block/$(basename $(readlink a{own}))/start"
+        )),
     );
-    assert!(size % MIB == 0 && start + size >= 3 * GIB - 2 * MIB, "{start} {size}");
+    assert!(
+        size % MIB == 0 && start + size >= 3 * GIB - 2 * MIB,
+        "{start} {size}"
+    );
     assert_eq!(table_apart_from(&lab, grown), before);
-    assert_eq!(lab.verdict("volgrow grow mnt").is("unchanged", "").after(), size);
+    assert_eq!(
+        lab.verdict("volgrow grow mnt").is("unchanged", "").after(),
+        size
+    );
 
     assert_eq!(lab.try_sh("sfdisk --dump $(readlink a)").stderr, "");
     lab.sh(&format!(

@@ -37,7 +37,13 @@ impl Image {
         random.fill(&mut bytes[..VOLUME_START]);
         random.fill(&mut bytes[VOLUME_START + VOLUME_LENGTH..]);
         let sector = if random.u8(..4) == 0 { 4096 } else { 512 };
-        Self { bytes, sector, own: 0, may_change: Vec::new(), entries: None }
+        Self {
+            bytes,
+            sector,
+            own: 0,
+            may_change: Vec::new(),
+            entries: None,
+        }
     }
 
     /// Empties the four slots of the boot record at byte `at`. They keep stray cylinder numbers.
@@ -50,7 +56,14 @@ impl Image {
     }
 
     /// Fills a slot of the boot record at `at`, and returns where it records its end. `extent` is in bytes.
-    fn slot(&mut self, random: &mut Rng, at: usize, index: usize, kind: u8, extent: Range<usize>) -> [Range<usize>; 2] {
+    fn slot(
+        &mut self,
+        random: &mut Rng,
+        at: usize,
+        index: usize,
+        kind: u8,
+        extent: Range<usize>,
+    ) -> [Range<usize>; 2] {
         let slot = at + 446 + 16 * index;
         (self.bytes[slot], self.bytes[slot + 4]) = (if random.bool() { 0x80 } else { 0 }, kind);
         put(&mut self.bytes, slot + 8, extent.start / self.sector, 4);
@@ -79,7 +92,13 @@ impl Image {
         self.slot(random, first, 0, 0x82, self.sector..mib);
         self.slot(random, first, 1, 0x05, second - first..volume.end - first);
         self.boot_record(second);
-        let end = self.slot(random, second, 0, 0x83, volume.start - second..volume.end - second);
+        let end = self.slot(
+            random,
+            second,
+            0,
+            0x83,
+            volume.start - second..volume.end - second,
+        );
         self.may_change.extend(container_end.into_iter().chain(end));
         Self { own: 6, ..self }
     }
@@ -98,52 +117,90 @@ impl Image {
         let count = [128, 128, 4, 52, 56, 256][random.usize(..6)];
         let mut entries = vec![0; count * 128];
         random.fill(&mut entries);
-        entries.chunks_mut(128).for_each(|entry| entry[..16].fill(0));
+        entries
+            .chunks_mut(128)
+            .for_each(|entry| entry[..16].fill(0));
         let own = random.usize(..count.min(12));
         let other = (own + random.usize(1..count)) % count;
-        for (index, extent) in [(own, VOLUME_START..VOLUME_START + VOLUME_LENGTH), (other, (3 << 20) + sector..4 << 20)]
-        {
+        for (index, extent) in [
+            (own, VOLUME_START..VOLUME_START + VOLUME_LENGTH),
+            (other, (3 << 20) + sector..4 << 20),
+        ] {
             random.fill(&mut entries[index * 128..][..16]);
             put(&mut entries, index * 128 + 32, extent.start / sector, 8);
             put(&mut entries, index * 128 + 40, extent.end / sector - 1, 8);
         }
         // Some boards boot from the sectors behind the header, and have the entries further on.
-        let first_array = if random.u8(..3) == 0 { (2 << 20) / sector } else { 2 };
+        let first_array = if random.u8(..3) == 0 {
+            (2 << 20) / sector
+        } else {
+            2
+        };
         let array_sectors = entries.len().div_ceil(sector);
         let guid = random.u128(..).to_le_bytes();
-        for (own_sector, other_sector, array) in [(1, last, first_array), (last, 1, last - array_sectors)] {
+        for (own_sector, other_sector, array) in
+            [(1, last, first_array), (last, 1, last - array_sectors)]
+        {
             self.bytes[array * sector..][..entries.len()].copy_from_slice(&entries);
             let header = &mut self.bytes[own_sector * sector..][..92];
             header[..24].copy_from_slice(b"EFI PART\0\0\x01\0\x5c\0\0\0\0\0\0\0\0\0\0\0");
             header[56..72].copy_from_slice(&guid);
             let usable = (first_array + array_sectors, last - array_sectors - 1);
-            for (at, value) in [(24, own_sector), (32, other_sector), (40, usable.0), (48, usable.1), (72, array)] {
+            for (at, value) in [
+                (24, own_sector),
+                (32, other_sector),
+                (40, usable.0),
+                (48, usable.1),
+                (72, array),
+            ] {
                 put(header, at, value, 8);
             }
-            for (at, value) in [(80, count), (84, 128), (88, CRC32.checksum(&entries) as usize)] {
+            for (at, value) in [
+                (80, count),
+                (84, 128),
+                (88, CRC32.checksum(&entries) as usize),
+            ] {
                 put(header, at, value, 4);
             }
             put(header, 16, CRC32.checksum(header) as usize, 4);
         }
         // The two checksums, the backup's place, the last usable sector, and the partition's end.
-        let fields = [16..20, 88..92, 32..40, 48..56].map(|field| sector + field.start..sector + field.end);
+        let fields =
+            [16..20, 88..92, 32..40, 48..56].map(|field| sector + field.start..sector + field.end);
         let own_end = first_array * sector + own * 128 + 40;
         self.may_change.extend(fields);
         self.may_change.push(own_end..own_end + 8);
-        Self { own: own + 1, entries: Some(first_array * sector..first_array * sector + entries.len()), ..self }
+        Self {
+            own: own + 1,
+            entries: Some(first_array * sector..first_array * sector + entries.len()),
+            ..self
+        }
     }
 }
 
 /// Checks the new backup of a GPT against the primary copy, and returns where it begins.
 fn check_backup(disk: &[u8], sector: usize, entries: Range<usize>) -> usize {
     let start = disk.len() - sector - entries.len().next_multiple_of(sector);
-    assert!(disk[start..][..entries.len()] == disk[entries.clone()], "the two copies have other entries");
+    assert!(
+        disk[start..][..entries.len()] == disk[entries.clone()],
+        "the two copies have other entries"
+    );
     for at in [sector, disk.len() - sector] {
         let mut header = disk[at..at + 92].to_vec();
         header[16..20].fill(0);
-        assert_eq!(disk[at + 16..at + 20], CRC32.checksum(&header).to_le_bytes());
-        assert_eq!(disk[at + 88..at + 92], CRC32.checksum(&disk[entries.clone()]).to_le_bytes());
-        assert_eq!(disk[at + 48..at + 56], (start / sector - 1).to_le_bytes(), "the last usable sector");
+        assert_eq!(
+            disk[at + 16..at + 20],
+            CRC32.checksum(&header).to_le_bytes()
+        );
+        assert_eq!(
+            disk[at + 88..at + 92],
+            CRC32.checksum(&disk[entries.clone()]).to_le_bytes()
+        );
+        assert_eq!(
+            disk[at + 48..at + 56],
+            (start / sector - 1).to_le_bytes(),
+            "the last usable sector"
+        );
     }
     start
 }
@@ -151,8 +208,17 @@ fn check_backup(disk: &[u8], sector: usize, entries: Range<usize>) -> usize {
 fn only_what_must_change_does(seed: u64) {
     let mut random = Rng::with_seed(seed);
     let blank = Image::new(&mut random);
-    let Image { bytes, sector, own, mut may_change, entries } =
-        if seed.is_multiple_of(3) { blank.mbr(&mut random) } else { blank.gpt(&mut random) };
+    let Image {
+        bytes,
+        sector,
+        own,
+        mut may_change,
+        entries,
+    } = if seed.is_multiple_of(3) {
+        blank.mbr(&mut random)
+    } else {
+        blank.gpt(&mut random)
+    };
     let new_size = OLD_SIZE + (2 << 20) + random.usize(..1024) * 4096;
     let lab = Lab::here();
     let path = format!("{}/a.img", lab.dir);
@@ -165,7 +231,12 @@ fn only_what_must_change_does(seed: u64) {
     ));
     let mut tail = vec![0; new_size - OLD_SIZE];
     random.fill(&mut tail);
-    fs::File::options().write(true).open(&path).unwrap().write_all_at(&tail, OLD_SIZE as u64).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .write_all_at(&tail, OLD_SIZE as u64)
+        .unwrap();
     let before = fs::read(&path).unwrap();
 
     // The kernel resizes no btrfs this small, so the partition's new part holds still for the comparison.
@@ -175,13 +246,29 @@ fn only_what_must_change_does(seed: u64) {
     may_change.push(VOLUME_START..VOLUME_START + VOLUME_LENGTH);
     may_change.extend(entries.map(|entries| check_backup(&after, sector, entries)..new_size));
     let mut masked = after.clone();
-    may_change.into_iter().for_each(|range| masked[range.clone()].copy_from_slice(&before[range]));
-    let stray = || (0..new_size).filter(|at| masked[*at] != before[*at]).take(20).collect::<Vec<_>>();
-    assert!(masked == before, "seed {seed} changed the bytes at {:?}", stray());
+    may_change
+        .into_iter()
+        .for_each(|range| masked[range.clone()].copy_from_slice(&before[range]));
+    let stray = || {
+        (0..new_size)
+            .filter(|at| masked[*at] != before[*at])
+            .take(20)
+            .collect::<Vec<_>>()
+    };
+    assert!(
+        masked == before,
+        "seed {seed} changed the bytes at {:?}",
+        stray()
+    );
 
     let size = lab.size("volume");
     assert!(size + 2 * MIB > (new_size - VOLUME_START) as u64);
-    assert_eq!(lab.number(&format!("partx --noheadings --bytes --output SIZE --nr {own} $(readlink a)")), size);
+    assert_eq!(
+        lab.number(&format!(
+            "partx --noheadings --bytes --output SIZE --nr {own} $(readlink a)"
+        )),
+        size
+    );
 }
 
 crate::lab_tests! {

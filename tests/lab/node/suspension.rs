@@ -19,9 +19,15 @@ enum Moment {
 fn kill_inside_lvextend(lab: &Lab, moment: Moment, flags: &str) {
     let suspended = format!("[ $(<$(sysfs {LV})/dm/suspended) = 1 ]");
     let (delay, reached) = match moment {
-        Moment::Loaded => ("ioctl:delay_enter=300ms", "dmsetup info vg-data | grep -q INACTIVE".to_owned()),
+        Moment::Loaded => (
+            "ioctl:delay_enter=300ms",
+            "dmsetup info vg-data | grep -q INACTIVE".to_owned(),
+        ),
         Moment::BeforeCommit => ("io_submit:delay_enter=1s", suspended),
-        Moment::AfterCommit => ("io_getevents:delay_exit=1500ms", format!("{suspended} && nap 0.7")),
+        Moment::AfterCommit => (
+            "io_getevents:delay_exit=1500ms",
+            format!("{suspended} && nap 0.7"),
+        ),
     };
     lab.sh(&format!(
         "shim lvm '[ $1 != lvextend ] || exec strace -qq -o /dev/null -e inject={delay} /usr/sbin/lvm \"$@\"; real'

@@ -7,18 +7,22 @@ const VOLUME: &str = "disk a 1G; partition a 'label: gpt' ,8MiB ,; format a2 xfs
     wipe() { dd if=/dev/zero of=a bs=512 seek=$1 count=1 conv=fsync status=none; }
     ";
 /// Each place where the disk has, or has had, a table.
-const TABLES: &str =
-    "for mib in 0 1023 2047; do dd if=a bs=1M skip=$mib count=1 iflag=direct status=none; done | md5sum";
+const TABLES: &str = "for mib in 0 1023 2047; do dd if=a bs=1M skip=$mib count=1 iflag=direct status=none; done | md5sum";
 
 fn assert_grown_and_whole(lab: &Lab) {
-    assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 2 * GIB - 10 * MIB);
+    assert_eq!(
+        lab.verdict("volgrow grow mnt").is("grown", "").after(),
+        2 * GIB - 10 * MIB
+    );
     lab.sh("sgdisk --verify a | grep 'No problems found'");
     assert_eq!(lab.try_sh("sfdisk --dump $(readlink a)").stderr, "");
 }
 
 /// A command that grows the volume, with a fault in its writes to the disk.
 fn inject(fault: &str) -> String {
-    format!("strace -f -qq -o /dev/null -P $(readlink a) -e trace=pwrite64 -e inject=pwrite64:{fault} volgrow grow mnt")
+    format!(
+        "strace -f -qq -o /dev/null -P $(readlink a) -e trace=pwrite64 -e inject=pwrite64:{fault} volgrow grow mnt"
+    )
 }
 
 crate::lab_tests! {

@@ -9,7 +9,8 @@ const TUNE_NVME: &str = "for disk in n other; do queue=$(sysfs $disk)/queue; ech
     echo 'write through' >$queue/write_cache; echo 1048576 >$queue/discard_max_bytes; echo 16 >$queue/read_ahead_kb; done";
 
 /// Every sector of `a` and `n` that is outside their filesystems, which take 1 MiB to 33 MiB of each.
-const OUTSIDE: &str = "for disk in a n; do dd if=$disk.backing bs=1M count=1 iflag=direct status=none
+const OUTSIDE: &str =
+    "for disk in a n; do dd if=$disk.backing bs=1M count=1 iflag=direct status=none
     dd if=$disk.backing bs=1M skip=33 iflag=direct status=none; done | md5sum";
 
 /// A tuned SCSI disk `a` and tuned NVMe namespaces `n` and `other`. The first two have a mounted partition.
@@ -26,17 +27,28 @@ fn with_tuned_disks(kernel: Kernel) -> Lab {
 
 /// Waits until the SCSI disk `a` has been sent `count` more commands.
 fn await_commands(lab: &Lab, count: u64) {
-    lab.until(&format!("[ $(commands a) -ge {} ]", lab.number("commands a") + count));
+    lab.until(&format!(
+        "[ $(commands a) -ge {} ]",
+        lab.number("commands a") + count
+    ));
 }
 
 fn an_idle_agent_changes_nothing_through_an_outage(kernel: Kernel) {
     let lab = with_tuned_disks(kernel);
     let record = format!("{{ settings a n other; {OUTSIDE}; }}");
-    lab.sh(&format!("{record} >before; grep -q provisioning_mode:disabled before"));
+    lab.sh(&format!(
+        "{record} >before; grep -q provisioning_mode:disabled before"
+    ));
     assert_eq!(lab.number("grep -c read_ahead_kb:16$ before"), 3);
 
     lab.watch("--watch a.mnt n.mnt --rescan-interval 200ms");
-    for state in ["optimized", "standby", "optimized", "unavailable", "optimized"] {
+    for state in [
+        "optimized",
+        "standby",
+        "optimized",
+        "unavailable",
+        "optimized",
+    ] {
         lab.sh(&format!("access a {state}"));
         await_commands(&lab, 8);
     }

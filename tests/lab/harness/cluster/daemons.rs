@@ -22,8 +22,13 @@ impl Cluster {
     }
 
     pub fn agent_command(&self, flags: &str) -> String {
-        let link = format!("--node-name {} --coordinator http://{} --insecure-loopback", self.node, self.coordinator);
-        format!("KUBECONFIG=plane/agent.kubeconfig agent {link} --health-listen 127.0.0.1:0 {flags}")
+        let link = format!(
+            "--node-name {} --coordinator http://{} --insecure-loopback",
+            self.node, self.coordinator
+        );
+        format!(
+            "KUBECONFIG=plane/agent.kubeconfig agent {link} --health-listen 127.0.0.1:0 {flags}"
+        )
     }
 
     pub fn start_agent(&self, flags: &str) {
@@ -35,40 +40,62 @@ impl Cluster {
     #[track_caller]
     pub fn pass_over(&self, name: &str) -> v1::Volume {
         let address = self.address("agent", "gRPC");
-        eventually("the agent to have the volume", || grpc::grow(&address, &self.pv_name(name), "").ok()?.volume)
+        eventually("the agent to have the volume", || {
+            grpc::grow(&address, &self.pv_name(name), "").ok()?.volume
+        })
     }
 
     /// Makes a pod on `node`, and returns a token that is bound to it.
     pub fn token(&self, pod: &str, account: &str, node: &str, audience: &str) -> String {
-        let (pod, spec) = (self.pv_name(pod), json!({ "spec": { "nodeName": node, "serviceAccountName": account } }));
-        self.kubectl(&format!("-n volgrow run {pod} --image none --overrides '{spec}'"));
+        let (pod, spec) = (
+            self.pv_name(pod),
+            json!({ "spec": { "nodeName": node, "serviceAccountName": account } }),
+        );
+        self.kubectl(&format!(
+            "-n volgrow run {pod} --image none --overrides '{spec}'"
+        ));
         self.kubectl(&format!(
             "-n volgrow create token {account} --audience {audience} --bound-object-kind Pod --bound-object-name {pod}"
         ))
     }
 
     pub fn start_secure_coordinator(&self, flags: &str) {
-        let listen = format!("--listen {} --admin-listen 127.0.0.1:0 --health-listen 127.0.0.1:0", self.coordinator);
+        let listen = format!(
+            "--listen {} --admin-listen 127.0.0.1:0 --health-listen 127.0.0.1:0",
+            self.coordinator
+        );
         self.sh(&format!(
             "KUBECONFIG=plane/coordinator.kubeconfig start coordinator exec volgrow coordinator {listen} {flags}"
         ));
-        self.until(&format!("curl -fs {}/readyz", self.address("coordinator", "health")));
+        self.until(&format!(
+            "curl -fs {}/readyz",
+            self.address("coordinator", "health")
+        ));
     }
 
     /// With TLS and a token, as the chart runs it.
     pub fn start_secure_agent(&self) {
         let token = self.token("agent", "volgrow-agent", &self.node, "volgrow.io");
-        let link = format!("--node-name {} --coordinator https://{} --listen 127.0.0.1:0", self.node, self.coordinator);
-        self.sh(&format!("echo {token} >token; KUBECONFIG=plane/agent.kubeconfig agent {link} --token-file token"));
+        let link = format!(
+            "--node-name {} --coordinator https://{} --listen 127.0.0.1:0",
+            self.node, self.coordinator
+        );
+        self.sh(&format!(
+            "echo {token} >token; KUBECONFIG=plane/agent.kubeconfig agent {link} --token-file token"
+        ));
     }
 
     pub fn start_controller(&self, flags: &str) {
         // A test stops this process, and the kernel hangs up on an orphaned process group with a stopped member.
-        let command = format!("setsid volgrow statefulset-controller --health-listen 127.0.0.1:0 {flags}");
+        let command =
+            format!("setsid volgrow statefulset-controller --health-listen 127.0.0.1:0 {flags}");
         self.sh(&format!(
             "rm -f controller.log; KUBECONFIG=plane/statefulset-controller.kubeconfig start controller exec {command}"
         ));
-        self.until(&format!("curl -fs {}/readyz", self.address("controller", "health")));
+        self.until(&format!(
+            "curl -fs {}/readyz",
+            self.address("controller", "health")
+        ));
     }
 
     /// The coordinator here, and the agent in the guest.
@@ -80,7 +107,10 @@ impl Cluster {
 
     /// Leads the guest's loopback ports of the API server and the coordinator to this machine's.
     pub fn connect(&self, guest: &Lab) {
-        let (config, authority) = (self.sh("cat plane/agent.kubeconfig"), self.sh("cat plane/ca.crt"));
+        let (config, authority) = (
+            self.sh("cat plane/agent.kubeconfig"),
+            self.sh("cat plane/ca.crt"),
+        );
         guest.sh(&format!(
             "mkdir -p plane; echo '{authority}' >plane/ca.crt; sed 's|\"/.*/ca.crt\"|ca.crt|' >plane/agent.kubeconfig <<'END'\n{config}\nEND
             modprobe -a virtio_net iptable_nat; ip link set eth0 up; ip address replace 10.0.2.15/24 dev eth0
@@ -101,6 +131,9 @@ impl Cluster {
 
     /// Runs a cluster command that needs no coordinator.
     pub fn plugin(&self, arguments: &str) -> Output {
-        self.try_sh(&format!("KUBECONFIG=plane/kubeconfig volgrow {arguments} -n {}", self.name))
+        self.try_sh(&format!(
+            "KUBECONFIG=plane/kubeconfig volgrow {arguments} -n {}",
+            self.name
+        ))
     }
 }

@@ -40,7 +40,10 @@ impl ControlPlane {
     fn start() -> Self {
         let dir = scratch_directory("volgrow-plane.");
         let plane = Self {
-            _janitor: Janitor::new("", &format!("{REPOSITORY}/deploy/lib/control-plane stop {dir}; rm -rf {dir}")),
+            _janitor: Janitor::new(
+                "",
+                &format!("{REPOSITORY}/deploy/lib/control-plane stop {dir}; rm -rf {dir}"),
+            ),
             dir,
         };
         plane.control("start");
@@ -49,7 +52,10 @@ impl ControlPlane {
 
     fn with_manifests() -> Self {
         let plane = Self::start();
-        let output = Command::new(format!("{REPOSITORY}/tests/lab/grant-access")).arg(&plane.dir).output().unwrap();
+        let output = Command::new(format!("{REPOSITORY}/tests/lab/grant-access"))
+            .arg(&plane.dir)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
         plane
     }
@@ -77,24 +83,45 @@ impl Cluster {
     pub fn new(class_mode: Option<&str>) -> Self {
         let idle = IDLE.lock().unwrap().pop();
         let name = format!("t{}", NAMES.fetch_add(1, Ordering::Relaxed));
-        Self::on(idle.unwrap_or_else(ControlPlane::with_manifests), format!("{name}.example.com"), name, class_mode)
+        Self::on(
+            idle.unwrap_or_else(ControlPlane::with_manifests),
+            format!("{name}.example.com"),
+            name,
+            class_mode,
+        )
     }
 
     /// On a control plane that no other test gets.
     #[allow(dead_code, reason = "for the benchmark")]
     pub fn disposable() -> Self {
-        Self::on(ControlPlane::with_manifests(), "localhost".to_owned(), "localhost".to_owned(), None)
+        Self::on(
+            ControlPlane::with_manifests(),
+            "localhost".to_owned(),
+            "localhost".to_owned(),
+            None,
+        )
     }
 
     /// With nothing installed. The API server reaches a node called `localhost` through QEMU's forward.
     pub fn for_a_kubelet() -> Self {
-        Self::on(ControlPlane::start(), "localhost".to_owned(), "localhost".to_owned(), None)
+        Self::on(
+            ControlPlane::start(),
+            "localhost".to_owned(),
+            "localhost".to_owned(),
+            None,
+        )
     }
 
     fn on(plane: ControlPlane, node: String, name: String, class_mode: Option<&str>) -> Self {
         let lab = Lab::here();
         lab.sh(&format!("ln -s {} plane", plane.dir));
-        let cluster = Self { lab: Some(lab), plane: Some(plane), node, name, coordinator: free_address() };
+        let cluster = Self {
+            lab: Some(lab),
+            plane: Some(plane),
+            node,
+            name,
+            coordinator: free_address(),
+        };
         let name = &cluster.name;
         cluster.apply([
             json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),
@@ -113,7 +140,10 @@ impl Cluster {
 
     #[track_caller]
     pub fn kubectl(&self, arguments: &str) -> String {
-        self.sh(&format!("kubectl --kubeconfig plane/kubeconfig --cache-dir plane/cache -n {} {arguments}", self.name))
+        self.sh(&format!(
+            "kubectl --kubeconfig plane/kubeconfig --cache-dir plane/cache -n {} {arguments}",
+            self.name
+        ))
     }
 
     pub fn apply(&self, objects: impl IntoIterator<Item = Value>) {

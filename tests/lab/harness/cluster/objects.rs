@@ -11,7 +11,8 @@ impl Cluster {
 
     /// A 1Gi PV on `path`, which is relative to the lab.
     pub fn pv_object(&self, name: &str, path: &str) -> Value {
-        let on_node = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [self.name] });
+        let on_node =
+            json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [self.name] });
         json!({
             "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": self.pv_name(name) },
             "spec": {
@@ -34,7 +35,8 @@ impl Cluster {
 
     /// With one template, `data`, for 1Gi. Its pods are all made at once.
     pub fn set_object(&self, name: &str, replicas: u32) -> Value {
-        let mut template = json!({ "metadata": { "name": "data" }, "spec": self.claim_object("")["spec"] });
+        let mut template =
+            json!({ "metadata": { "name": "data" }, "spec": self.claim_object("")["spec"] });
         template["spec"]["volumeName"].take();
         json!({
             "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": { "name": name, "namespace": self.name },
@@ -70,7 +72,10 @@ impl Cluster {
     /// Makes the API server refuse every update of one object, such as a claim's `persistentvolumeclaims/status`.
     pub fn deny_updates(&self, resource: &str, name: &str) {
         let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [resource], "resourceNames": [name] });
-        let (api, metadata) = ("admissionregistration.k8s.io/v1", json!({ "name": self.name }));
+        let (api, metadata) = (
+            "admissionregistration.k8s.io/v1",
+            json!({ "name": self.name }),
+        );
         self.apply([
             json!({ "apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": metadata,
                 "spec": { "matchConstraints": { "resourceRules": [rule] }, "validations": [{ "expression": "false" }] } }),
@@ -80,11 +85,17 @@ impl Cluster {
     }
 
     pub fn allow_updates(&self) {
-        self.kubectl(&format!("delete validatingadmissionpolicybinding {}", self.name));
+        self.kubectl(&format!(
+            "delete validatingadmissionpolicybinding {}",
+            self.name
+        ));
     }
 
     pub fn annotate_class(&self, annotations: &str) {
-        self.kubectl(&format!("annotate --overwrite storageclass {} {annotations}", self.name));
+        self.kubectl(&format!(
+            "annotate --overwrite storageclass {} {annotations}",
+            self.name
+        ));
     }
 
     pub fn request(&self, claim: &str, size: &str) {

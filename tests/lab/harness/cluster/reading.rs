@@ -7,9 +7,12 @@ use super::{super::eventually, Cluster};
 impl Cluster {
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
-        let curl = "curl -fsS --cacert plane/ca.crt -H \"Authorization: Bearer $(cat plane/token)\"";
-        serde_json::from_str(&self.sh(&format!("{curl} \"https://127.0.0.1:$(cut -d' ' -f2 plane/ports)/{path}\"")))
-            .unwrap()
+        let curl =
+            "curl -fsS --cacert plane/ca.crt -H \"Authorization: Bearer $(cat plane/token)\"";
+        serde_json::from_str(&self.sh(&format!(
+            "{curl} \"https://127.0.0.1:$(cut -d' ' -f2 plane/ports)/{path}\""
+        )))
+        .unwrap()
     }
 
     /// With its status annotation parsed, under `volgrow`.
@@ -23,27 +26,42 @@ impl Cluster {
 
     /// With volgrow's condition under `volgrow`.
     pub fn claim(&self, name: &str) -> Value {
-        let mut claim = self.get(&format!("api/v1/namespaces/{}/persistentvolumeclaims/{name}", self.name));
-        let conditions = claim["status"]["conditions"].as_array().cloned().unwrap_or_default();
-        claim["volgrow"] =
-            conditions.into_iter().find(|condition| condition["type"] == "volgrow.io/OnlineGrowth").unwrap_or_default();
+        let mut claim = self.get(&format!(
+            "api/v1/namespaces/{}/persistentvolumeclaims/{name}",
+            self.name
+        ));
+        let conditions = claim["status"]["conditions"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
+        claim["volgrow"] = conditions
+            .into_iter()
+            .find(|condition| condition["type"] == "volgrow.io/OnlineGrowth")
+            .unwrap_or_default();
         claim
     }
 
     #[track_caller]
     pub fn until_pv(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
-        until_field(&format!("PV {name}"), pointer, &wanted.into(), || self.pv(name))
+        until_field(&format!("PV {name}"), pointer, &wanted.into(), || {
+            self.pv(name)
+        })
     }
 
     #[track_caller]
     pub fn until_claim(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
-        until_field(&format!("claim {name}"), pointer, &wanted.into(), || self.claim(name))
+        until_field(&format!("claim {name}"), pointer, &wanted.into(), || {
+            self.claim(name)
+        })
     }
 
     /// Waits for the claim's condition to give this reason, and returns its message.
     #[track_caller]
     pub fn until_reason(&self, name: &str, reason: &str) -> String {
-        self.until_claim(name, "/volgrow/reason", reason)["volgrow"]["message"].as_str().unwrap().to_owned()
+        self.until_claim(name, "/volgrow/reason", reason)["volgrow"]["message"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Waits for the PV's findings to have exactly these reasons, in this order, and returns its status.
@@ -51,7 +69,11 @@ impl Cluster {
     pub fn until_findings(&self, name: &str, reasons: &[&str]) -> Value {
         eventually(&format!("the findings of {name} to be {reasons:?}"), || {
             let status = self.pv(name)["volgrow"].take();
-            let found = status["findings"].as_array().into_iter().flatten().map(|finding| &finding["reason"]);
+            let found = status["findings"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|finding| &finding["reason"]);
             (status.is_object() && found.eq(reasons)).then_some(status)
         })
     }
@@ -75,13 +97,23 @@ impl Cluster {
 
     /// volgrow's events on an object, as sorted "Reason: message" lines.
     pub fn events(&self, object: &str) -> Vec<String> {
-        let events = self.get(&format!("api/v1/events?fieldSelector=source=volgrow,involvedObject.name={object}"));
+        let events = self.get(&format!(
+            "api/v1/events?fieldSelector=source=volgrow,involvedObject.name={object}"
+        ));
         let ours = events["items"].as_array().unwrap().iter();
         let ours = ours.filter(|event| {
-            event["involvedObject"]["namespace"].as_str().is_none_or(|namespace| namespace == self.name)
+            event["involvedObject"]["namespace"]
+                .as_str()
+                .is_none_or(|namespace| namespace == self.name)
         });
         let mut lines: Vec<_> = ours
-            .map(|event| format!("{}: {}", event["reason"].as_str().unwrap(), event["message"].as_str().unwrap()))
+            .map(|event| {
+                format!(
+                    "{}: {}",
+                    event["reason"].as_str().unwrap(),
+                    event["message"].as_str().unwrap()
+                )
+            })
             .collect();
         lines.sort();
         lines
@@ -90,7 +122,9 @@ impl Cluster {
     #[track_caller]
     pub fn until_event(&self, object: &str, text: &str) -> String {
         eventually(&format!("an event on {object} with {text}"), || {
-            self.events(object).into_iter().find(|event| event.contains(text))
+            self.events(object)
+                .into_iter()
+                .find(|event| event.contains(text))
         })
     }
 
