@@ -38,28 +38,39 @@ fn approve_and_follow(cluster: &Cluster) {
     cluster.until_reason("data", "WaitingForDisk");
 }
 
-crate::lab_tests! {
-    fn the_released_agent_works_with_this_coordinator() {
-        let cluster = with_volume();
-        cluster.sh(&coordinator(&cluster));
-        start_released(&cluster, &cluster.agent_command(""));
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_released_agent_works_with_this_coordinator() {
+    let cluster = with_volume();
+    cluster.sh(&coordinator(&cluster));
+    start_released(&cluster, &cluster.agent_command(""));
 
-        approve_and_follow(&cluster);
+    approve_and_follow(&cluster);
 
-        assert!(cluster.until_findings("data", &["WaitingForDisk"])["wants"].is_null());
-    }
+    assert!(cluster.until_findings("data", &["WaitingForDisk"])["wants"].is_null());
+}
 
-    fn the_released_coordinator_works_with_this_agent_and_each_reads_the_others_status() {
-        let cluster = with_volume();
-        start_released(&cluster, &coordinator(&cluster));
-        cluster.start_agent("");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_released_coordinator_works_with_this_agent_and_each_reads_the_others_status() {
+    let cluster = with_volume();
+    start_released(&cluster, &coordinator(&cluster));
+    cluster.start_agent("");
 
-        approve_and_follow(&cluster);
-        assert!(cluster.pv("data")["volgrow"]["findings"].is_null());
+    approve_and_follow(&cluster);
+    assert!(cluster.pv("data")["volgrow"]["findings"].is_null());
 
-        cluster.sh(&format!("signal coordinator KILL; finish coordinator; {}", coordinator(&cluster)));
-        assert!(cluster.until_findings("data", &["WaitingForDisk"])["lastGrowth"].is_object());
-        assert_eq!(cluster.warnings(), "WaitingForDisk");
-        start_released(&cluster, &format!("KUBECONFIG=plane/kubeconfig volgrow status -n {} | grep 'Refused.*WaitingForDisk'", cluster.name));
-    }
+    cluster.sh(&format!(
+        "signal coordinator KILL; finish coordinator; {}",
+        coordinator(&cluster)
+    ));
+    assert!(cluster.until_findings("data", &["WaitingForDisk"])["lastGrowth"].is_object());
+    assert_eq!(cluster.warnings(), "WaitingForDisk");
+    start_released(
+        &cluster,
+        &format!(
+            "KUBECONFIG=plane/kubeconfig volgrow status -n {} | grep 'Refused.*WaitingForDisk'",
+            cluster.name
+        ),
+    );
 }

@@ -1,4 +1,6 @@
 //! The product as a process, on real devices and a real control plane. Run these with `tests/run`.
+//!
+//! Each test is marked as ignored, so that plain `cargo test` needs no root.
 
 mod cluster;
 mod compatibility;
@@ -7,15 +9,3 @@ mod harness;
 mod kubelet;
 mod node;
 mod usage;
-
-/// Declares tests that plain `cargo test` leaves out, saying why.
-#[macro_export]
-macro_rules! lab_tests {
-    ($(fn $name:ident() $body:block)*) => {
-        $(
-            #[test]
-            #[ignore = "needs root and real devices: run tests/run"]
-            fn $name() $body
-        )*
-    };
-}

@@ -98,35 +98,59 @@ fn mixed_node(cluster: &Cluster, guest: &Lab) {
     ));
 }
 
-crate::lab_tests! {
-    fn a_healthy_mixed_node_fires_no_alert_and_each_kind_of_trouble_fires_one() {
-        let (cluster, guest, agent) = (Cluster::new(None), Lab::guest(), free_address());
-        mixed_node(&cluster, &guest);
-        cluster.start_coordinator("coordinator", &cluster.coordinator);
-        cluster.connect(&guest);
-        guest.forward(&agent);
-        guest.sh(&cluster.agent_command("--interval 4s").replace("127.0.0.1:0", &agent.replace("127.0.0.1", "10.0.2.15")));
-        let healthy = [("plain", ""), ("hung", ""), ("thin", ""), ("raid", "UnsupportedLayer"), ("shared", "SharedFilesystem"), ("k3s", "NodeFilesystem")];
-        for (name, note) in healthy {
-            assert_eq!(cluster.until_findings(name, &Vec::from_iter(note.split_whitespace()))["phase"], "Ready");
-        }
-        assert!(guest.sh("volgrow plan raid").matches("raid1 member").count() == 2);
-        let prometheus = Prometheus::scraping(&cluster, &[&agent, &cluster.address("coordinator", "health")]);
-        linger(14);
-        assert_eq!(prometheus.query("volgrow_volume_info").len(), healthy.len());
-        assert_eq!((prometheus.firing(), cluster.warnings()), (BTreeSet::new(), String::new()));
-
-        guest.sh("fill plain 3; dd if=/dev/zero of=thin/data bs=1M count=50 oflag=direct status=none
-            start filler bash -c 'while fallocate -l 4M raid/$RANDOM; do sleep 1; done'
-            dmsetup message paths 0 fail_path $(readlink p); undo \"dmsetup message paths 0 reinstate_path $(readlink p)\"");
-        prometheus.until_firing("VolgrowVolumeFillingUp raid");
-        prometheus.until_firing("VolgrowRunningShort plain");
-        prometheus.until_firing("VolgrowThinPoolFilling thin");
-        prometheus.until_firing("VolgrowVolumeUnresponsive hung");
-
-        guest.sh("dmsetup message paths 0 reinstate_path $(readlink p)");
-        cluster.until_findings("hung", &[]);
-        guest.sh("signal agent KILL");
-        prometheus.until_firing("VolgrowAgentMissing -");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_healthy_mixed_node_fires_no_alert_and_each_kind_of_trouble_fires_one() {
+    let (cluster, guest, agent) = (Cluster::new(None), Lab::guest(), free_address());
+    mixed_node(&cluster, &guest);
+    cluster.start_coordinator("coordinator", &cluster.coordinator);
+    cluster.connect(&guest);
+    guest.forward(&agent);
+    guest.sh(&cluster
+        .agent_command("--interval 4s")
+        .replace("127.0.0.1:0", &agent.replace("127.0.0.1", "10.0.2.15")));
+    let healthy = [
+        ("plain", ""),
+        ("hung", ""),
+        ("thin", ""),
+        ("raid", "UnsupportedLayer"),
+        ("shared", "SharedFilesystem"),
+        ("k3s", "NodeFilesystem"),
+    ];
+    for (name, note) in healthy {
+        assert_eq!(
+            cluster.until_findings(name, &Vec::from_iter(note.split_whitespace()))["phase"],
+            "Ready"
+        );
     }
+    assert!(
+        guest
+            .sh("volgrow plan raid")
+            .matches("raid1 member")
+            .count()
+            == 2
+    );
+    let prometheus = Prometheus::scraping(
+        &cluster,
+        &[&agent, &cluster.address("coordinator", "health")],
+    );
+    linger(14);
+    assert_eq!(prometheus.query("volgrow_volume_info").len(), healthy.len());
+    assert_eq!(
+        (prometheus.firing(), cluster.warnings()),
+        (BTreeSet::new(), String::new())
+    );
+
+    guest.sh("fill plain 3; dd if=/dev/zero of=thin/data bs=1M count=50 oflag=direct status=none
+        start filler bash -c 'while fallocate -l 4M raid/$RANDOM; do sleep 1; done'
+        dmsetup message paths 0 fail_path $(readlink p); undo \"dmsetup message paths 0 reinstate_path $(readlink p)\"");
+    prometheus.until_firing("VolgrowVolumeFillingUp raid");
+    prometheus.until_firing("VolgrowRunningShort plain");
+    prometheus.until_firing("VolgrowThinPoolFilling thin");
+    prometheus.until_firing("VolgrowVolumeUnresponsive hung");
+
+    guest.sh("dmsetup message paths 0 reinstate_path $(readlink p)");
+    cluster.until_findings("hung", &[]);
+    guest.sh("signal agent KILL");
+    prometheus.until_firing("VolgrowAgentMissing -");
 }

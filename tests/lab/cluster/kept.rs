@@ -70,100 +70,176 @@ fn uninstall(cluster: &Cluster, volumes: &[String]) {
         .for_each(|volume| until_kept(cluster, volume, "Reserved"));
 }
 
-crate::lab_tests! {
-    fn a_reinstall_binds_the_same_data_in_whichever_order_set_and_claims_went() {
-        let (cluster, volumes) = with_set("Delete");
-        let orders = [
-            "delete statefulset db",
-            "delete pvc,statefulset --all",
-            "delete statefulset db --cascade=foreground",
-            "delete statefulset db --cascade=orphan; sleep 5; kubectl --kubeconfig plane/kubeconfig -n NAME delete pods,pvc --all",
-        ];
-        for order in orders {
-            cluster.kubectl(&order.replace("NAME", &cluster.name));
-            volumes.iter().for_each(|volume| until_kept(&cluster, volume, "Reserved"));
-            let status = cluster.plugin("status").is(0, "KEPT VOLUME").stdout.clone();
-            assert_eq!(status.lines().filter(|line| line.contains("/data-db-") && line.contains("Reserved")).count(), 3, "{status}");
-            eventually("the old pods to go", || cluster.kubectl("get pods -o name").is_empty().then_some(()));
-            assert_eq!(install(&cluster, "db", 3, "Delete"), volumes);
-            volumes.iter().for_each(|volume| until_kept(&cluster, volume, "Member"));
-        }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_reinstall_binds_the_same_data_in_whichever_order_set_and_claims_went() {
+    let (cluster, volumes) = with_set("Delete");
+    let orders = [
+        "delete statefulset db",
+        "delete pvc,statefulset --all",
+        "delete statefulset db --cascade=foreground",
+        "delete statefulset db --cascade=orphan; sleep 5; kubectl --kubeconfig plane/kubeconfig -n NAME delete pods,pvc --all",
+    ];
+    for order in orders {
+        cluster.kubectl(&order.replace("NAME", &cluster.name));
+        volumes
+            .iter()
+            .for_each(|volume| until_kept(&cluster, volume, "Reserved"));
+        let status = cluster.plugin("status").is(0, "KEPT VOLUME").stdout.clone();
+        assert_eq!(
+            status
+                .lines()
+                .filter(|line| line.contains("/data-db-") && line.contains("Reserved"))
+                .count(),
+            3,
+            "{status}"
+        );
+        eventually("the old pods to go", || {
+            cluster.kubectl("get pods -o name").is_empty().then_some(())
+        });
+        assert_eq!(install(&cluster, "db", 3, "Delete"), volumes);
+        volumes
+            .iter()
+            .for_each(|volume| until_kept(&cluster, volume, "Member"));
     }
+}
 
-    fn stale_data_is_never_handed_back_by_itself() {
-        let (cluster, volumes) = with_set("Retain");
-        cluster.kubectl("scale statefulset db --replicas 2");
-        until_kept(&cluster, &volumes[2], "Stale");
-        cluster.kubectl("delete pvc data-db-1");
-        until_kept(&cluster, &volumes[1], "Released");
-        uninstall(&cluster, &volumes[..1]);
-        until_kept(&cluster, &volumes[2], "Released");
-        cluster.until_event(&cluster.pv_name(&volumes[1]), "while its StatefulSet lived on");
-        assert!(cluster.until_event(&cluster.pv_name(&volumes[2]), "scaled down").contains("kubectl volgrow reattach"));
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn stale_data_is_never_handed_back_by_itself() {
+    let (cluster, volumes) = with_set("Retain");
+    cluster.kubectl("scale statefulset db --replicas 2");
+    until_kept(&cluster, &volumes[2], "Stale");
+    cluster.kubectl("delete pvc data-db-1");
+    until_kept(&cluster, &volumes[1], "Released");
+    uninstall(&cluster, &volumes[..1]);
+    until_kept(&cluster, &volumes[2], "Released");
+    cluster.until_event(
+        &cluster.pv_name(&volumes[1]),
+        "while its StatefulSet lived on",
+    );
+    assert!(
+        cluster
+            .until_event(&cluster.pv_name(&volumes[2]), "scaled down")
+            .contains("kubectl volgrow reattach")
+    );
 
-        cluster.plugin("pin --undo data-db-0").is(0, "left Released");
-        linger(2);
-        until_kept(&cluster, &volumes[0], "Released");
-    }
+    cluster
+        .plugin("pin --undo data-db-0")
+        .is(0, "left Released");
+    linger(2);
+    until_kept(&cluster, &volumes[0], "Released");
+}
 
-    fn what_went_unseen_stays_released_until_it_is_reattached_under_any_name() {
-        let (cluster, volumes) = with_set("Retain");
-        cluster.sh("signal controller KILL; finish controller");
-        cluster.kubectl("delete statefulset,pvc --all");
-        cluster.start_controller("");
-        volumes.iter().for_each(|volume| until_kept(&cluster, volume, "Released"));
-        cluster.until_event(&cluster.pv_name(&volumes[0]), "did not see it go");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn what_went_unseen_stays_released_until_it_is_reattached_under_any_name() {
+    let (cluster, volumes) = with_set("Retain");
+    cluster.sh("signal controller KILL; finish controller");
+    cluster.kubectl("delete statefulset,pvc --all");
+    cluster.start_controller("");
+    volumes
+        .iter()
+        .for_each(|volume| until_kept(&cluster, volume, "Released"));
+    cluster.until_event(&cluster.pv_name(&volumes[0]), "did not see it go");
 
-        cluster.plugin("reattach statefulset/other --yes").is(3, "no Released volume");
-        cluster.plugin("reattach statefulset/db --to new --replicas 5").is(3, "there are volumes for 3, and new has 5");
-        cluster.plugin("reattach statefulset/db --to new --replicas 3 --yes").is(0, "/data-new-2");
-        cluster.plugin("reattach statefulset/db --to new --replicas 3").is(0, "Nothing to do");
-        cluster.plugin("release statefulset/db --yes").is(3, "no kept volume");
-        assert_eq!(install(&cluster, "new", 3, "Retain"), volumes);
-        cluster.plugin(&format!("reattach pv/{} --yes", cluster.pv_name(&volumes[0]))).is(3, "no Released volume");
-    }
+    cluster
+        .plugin("reattach statefulset/other --yes")
+        .is(3, "no Released volume");
+    cluster
+        .plugin("reattach statefulset/db --to new --replicas 5")
+        .is(3, "there are volumes for 3, and new has 5");
+    cluster
+        .plugin("reattach statefulset/db --to new --replicas 3 --yes")
+        .is(0, "/data-new-2");
+    cluster
+        .plugin("reattach statefulset/db --to new --replicas 3")
+        .is(0, "Nothing to do");
+    cluster
+        .plugin("release statefulset/db --yes")
+        .is(3, "no kept volume");
+    assert_eq!(install(&cluster, "new", 3, "Retain"), volumes);
+    cluster
+        .plugin(&format!(
+            "reattach pv/{} --yes",
+            cluster.pv_name(&volumes[0])
+        ))
+        .is(3, "no Released volume");
+}
 
-    fn a_new_namespace_of_the_same_name_inherits_nothing() {
-        let (cluster, volumes) = with_set("Retain");
-        uninstall(&cluster, &volumes);
-        cluster.kubectl(&format!("delete namespace {}", cluster.name));
-        cluster.kubectl(&format!("create namespace {}", cluster.name));
-        cluster.apply([cluster.set_object("db", 3)]);
-        cluster.kubectl("wait --for create pvc/data-db-2");
-        volumes.iter().for_each(|volume| until_kept(&cluster, volume, "Released"));
-        linger(2);
-        assert_eq!(cluster.kubectl("get pvc -o 'jsonpath={..phase}'"), "Pending Pending Pending");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_new_namespace_of_the_same_name_inherits_nothing() {
+    let (cluster, volumes) = with_set("Retain");
+    uninstall(&cluster, &volumes);
+    cluster.kubectl(&format!("delete namespace {}", cluster.name));
+    cluster.kubectl(&format!("create namespace {}", cluster.name));
+    cluster.apply([cluster.set_object("db", 3)]);
+    cluster.kubectl("wait --for create pvc/data-db-2");
+    volumes
+        .iter()
+        .for_each(|volume| until_kept(&cluster, volume, "Released"));
+    linger(2);
+    assert_eq!(
+        cluster.kubectl("get pvc -o 'jsonpath={..phase}'"),
+        "Pending Pending Pending"
+    );
+}
 
-    fn only_release_or_an_explicit_false_brings_the_former_policy_back() {
-        let (cluster, volumes) = with_set("Retain");
-        let names: Vec<_> = volumes.iter().map(|volume| cluster.pv_name(volume)).collect();
-        cluster.kubectl(&format!("delete storageclass {}", cluster.name));
-        cluster.kubectl(&format!("annotate pv {} volgrow.io/keep=no", names[0]));
-        cluster.until_event(&names[0], "Did you mean \"false\"?");
-        volumes.iter().for_each(|volume| until_kept(&cluster, volume, "Member"));
-        cluster.kubectl(&format!("annotate --overwrite pv {} volgrow.io/keep=False", names[0]));
-        cluster.until_pv(&volumes[0], POLICY, "Delete");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn only_release_or_an_explicit_false_brings_the_former_policy_back() {
+    let (cluster, volumes) = with_set("Retain");
+    let names: Vec<_> = volumes
+        .iter()
+        .map(|volume| cluster.pv_name(volume))
+        .collect();
+    cluster.kubectl(&format!("delete storageclass {}", cluster.name));
+    cluster.kubectl(&format!("annotate pv {} volgrow.io/keep=no", names[0]));
+    cluster.until_event(&names[0], "Did you mean \"false\"?");
+    volumes
+        .iter()
+        .for_each(|volume| until_kept(&cluster, volume, "Member"));
+    cluster.kubectl(&format!(
+        "annotate --overwrite pv {} volgrow.io/keep=False",
+        names[0]
+    ));
+    cluster.until_pv(&volumes[0], POLICY, "Delete");
 
-        uninstall(&cluster, &volumes[1..]);
-        cluster.plugin(&format!("release pv/{}", names[1])).is(3, &format!("DELETES the 1Gi volume and the data of {}/data-db-1", cluster.name));
-        until_kept(&cluster, &volumes[1], "Reserved");
-        cluster.plugin("release pvc/data-db-1 --yes").is(0, "Done");
-        // Kubernetes tries to delete it, and has no deleter for local volumes.
-        assert_eq!(cluster.until_pv(&volumes[1], "/status/phase", "Failed").pointer(POLICY).unwrap(), "Delete");
-        cluster.plugin(&format!("release pv/{} --yes", names[1])).is(3, "no kept volume");
-        until_kept(&cluster, &volumes[2], "Reserved");
-    }
+    uninstall(&cluster, &volumes[1..]);
+    cluster.plugin(&format!("release pv/{}", names[1])).is(
+        3,
+        &format!(
+            "DELETES the 1Gi volume and the data of {}/data-db-1",
+            cluster.name
+        ),
+    );
+    until_kept(&cluster, &volumes[1], "Reserved");
+    cluster.plugin("release pvc/data-db-1 --yes").is(0, "Done");
+    // Kubernetes tries to delete it, and has no deleter for local volumes.
+    assert_eq!(
+        cluster
+            .until_pv(&volumes[1], "/status/phase", "Failed")
+            .pointer(POLICY)
+            .unwrap(),
+        "Delete"
+    );
+    cluster
+        .plugin(&format!("release pv/{} --yes", names[1]))
+        .is(3, "no kept volume");
+    until_kept(&cluster, &volumes[2], "Reserved");
+}
 
-    fn deletions_that_arrive_together_after_a_stall_reserve_no_stale_data() {
-        let (cluster, volumes) = with_set("Retain");
-        cluster.sh("signal controller STOP");
-        cluster.kubectl("delete pvc data-db-1");
-        cluster.until_pv(&volumes[1], "/status/phase", "Released");
-        linger(8);
-        cluster.kubectl("delete statefulset,pvc --all");
-        cluster.sh("signal controller CONT");
-        until_kept(&cluster, &volumes[1], "Released");
-        until_kept(&cluster, &volumes[0], "Reserved");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn deletions_that_arrive_together_after_a_stall_reserve_no_stale_data() {
+    let (cluster, volumes) = with_set("Retain");
+    cluster.sh("signal controller STOP");
+    cluster.kubectl("delete pvc data-db-1");
+    cluster.until_pv(&volumes[1], "/status/phase", "Released");
+    linger(8);
+    cluster.kubectl("delete statefulset,pvc --all");
+    cluster.sh("signal controller CONT");
+    until_kept(&cluster, &volumes[1], "Released");
+    until_kept(&cluster, &volumes[0], "Reserved");
 }

@@ -47,77 +47,128 @@ fn assert_resized(cluster: &Cluster, before: &str) {
     assert_eq!(identities(cluster), before);
 }
 
-crate::lab_tests! {
-    fn a_claim_is_raised_after_asking_and_its_progress_is_shown() {
-        let cluster = Cluster::new(Some("auto"));
-        cluster.sh("volume a xfs");
-        cluster.bound("data", "a.mnt");
-        cluster.start("");
-        cluster.annotate_class("volgrow.io/max-size=5Gi");
-        cluster.plugin("resize pvc/data 2gi").is(2, "Did you mean \"2Gi\"?");
-        cluster.plugin("resize pvc/data 512Mi --yes").is(3, "cannot shrink");
-        cluster.plugin("resize pvc/data 6Gi --yes").is(3, "volgrow.io/max-size on the StorageClass is 5Gi");
-        cluster.plugin("resize pvc/data 2Gi").is(3, "not approved");
-        cluster.plugin("resize pvc/data 2Gi --dry-run --yes").is(0, "from 1Gi to 2Gi");
-        cluster.plugin("resize pvc/data 1Gi").is(0, "Nothing to do");
-        assert_eq!(cluster.kubectl(REQUESTS), "1Gi");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_claim_is_raised_after_asking_and_its_progress_is_shown() {
+    let cluster = Cluster::new(Some("auto"));
+    cluster.sh("volume a xfs");
+    cluster.bound("data", "a.mnt");
+    cluster.start("");
+    cluster.annotate_class("volgrow.io/max-size=5Gi");
+    cluster
+        .plugin("resize pvc/data 2gi")
+        .is(2, "Did you mean \"2Gi\"?");
+    cluster
+        .plugin("resize pvc/data 512Mi --yes")
+        .is(3, "cannot shrink");
+    cluster
+        .plugin("resize pvc/data 6Gi --yes")
+        .is(3, "volgrow.io/max-size on the StorageClass is 5Gi");
+    cluster.plugin("resize pvc/data 2Gi").is(3, "not approved");
+    cluster
+        .plugin("resize pvc/data 2Gi --dry-run --yes")
+        .is(0, "from 1Gi to 2Gi");
+    cluster.plugin("resize pvc/data 1Gi").is(0, "Nothing to do");
+    assert_eq!(cluster.kubectl(REQUESTS), "1Gi");
 
-        cluster.plugin("resize pvc/data 2Gi --yes --wait --timeout 5s").is(1, "data: 1Gi of 2Gi, WaitingForDisk");
-        cluster.sh("resize a 2G");
-        cluster.plugin("resize pvc/data 2Gi --wait").is(0, "data: 2Gi of 2Gi, done");
-        cluster.kubectl(&format!(r#"patch storageclass {} -p '{{"allowVolumeExpansion":false}}'"#, cluster.name));
-        cluster.plugin("resize pvc/data 3Gi --yes").is(3, "allowVolumeExpansion");
-    }
+    cluster
+        .plugin("resize pvc/data 2Gi --yes --wait --timeout 5s")
+        .is(1, "data: 1Gi of 2Gi, WaitingForDisk");
+    cluster.sh("resize a 2G");
+    cluster
+        .plugin("resize pvc/data 2Gi --wait")
+        .is(0, "data: 2Gi of 2Gi, done");
+    cluster.kubectl(&format!(
+        r#"patch storageclass {} -p '{{"allowVolumeExpansion":false}}'"#,
+        cluster.name
+    ));
+    cluster
+        .plugin("resize pvc/data 3Gi --yes")
+        .is(3, "allowVolumeExpansion");
+}
 
-    fn a_set_gets_its_new_template_and_keeps_its_pods_and_claims() {
-        let cluster = with_set();
-        let before = identities(&cluster);
-        cluster.plugin("resize statefulset/db 2Gi --yes").is(3, "--template: data, wal");
-        cluster.plugin("resize statefulset/db 2Gi --template data --dry-run").is(0, "data-db-1 from 1Gi to 2Gi");
-        // Either claim alone would fit.
-        cluster.kubectl("create quota storage --hard requests.storage=5Gi");
-        cluster.kubectl("wait quota/storage --for 'jsonpath={.status.used.requests\\.storage}=4Gi'");
-        cluster.plugin("resize statefulset/db 2Gi --template data --yes").is(3, "has 1Gi left");
-        cluster.kubectl("delete quota storage");
-        assert_eq!(cluster.kubectl(REQUESTS), "1Gi 1Gi 1Gi 1Gi 1Gi 1Gi");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_set_gets_its_new_template_and_keeps_its_pods_and_claims() {
+    let cluster = with_set();
+    let before = identities(&cluster);
+    cluster
+        .plugin("resize statefulset/db 2Gi --yes")
+        .is(3, "--template: data, wal");
+    cluster
+        .plugin("resize statefulset/db 2Gi --template data --dry-run")
+        .is(0, "data-db-1 from 1Gi to 2Gi");
+    // Either claim alone would fit.
+    cluster.kubectl("create quota storage --hard requests.storage=5Gi");
+    cluster.kubectl("wait quota/storage --for 'jsonpath={.status.used.requests\\.storage}=4Gi'");
+    cluster
+        .plugin("resize statefulset/db 2Gi --template data --yes")
+        .is(3, "has 1Gi left");
+    cluster.kubectl("delete quota storage");
+    assert_eq!(cluster.kubectl(REQUESTS), "1Gi 1Gi 1Gi 1Gi 1Gi 1Gi");
 
-        cluster.plugin("resize sts/db 2Gi --template data --yes").is(0, "Done");
-        assert_resized(&cluster, &before);
-        cluster.plugin("resize sts/db 2Gi --template data").is(0, "Nothing to do");
-        cluster.plugin("resize sts/db 1Gi --template data --yes").is(3, "cannot shrink");
-        cluster.kubectl("delete statefulset db");
-        eventually("the claims to go with the new set", || identities(&cluster).is_empty().then_some(()));
-    }
+    cluster
+        .plugin("resize sts/db 2Gi --template data --yes")
+        .is(0, "Done");
+    assert_resized(&cluster, &before);
+    cluster
+        .plugin("resize sts/db 2Gi --template data")
+        .is(0, "Nothing to do");
+    cluster
+        .plugin("resize sts/db 1Gi --template data --yes")
+        .is(3, "cannot shrink");
+    cluster.kubectl("delete statefulset db");
+    eventually("the claims to go with the new set", || {
+        identities(&cluster).is_empty().then_some(())
+    });
+}
 
-    fn a_run_that_is_killed_after_the_delete_is_finished_by_the_next() {
-        let cluster = with_set();
-        let before = identities(&cluster);
-        // A finalizer holds the delete for long enough to kill the command.
-        cluster.sh(&format!(
-            "export KUBECONFIG=plane/kubeconfig; mkfifo answer; exec 9<>answer
-            resize() {{ exec volgrow resize -n {0} sts/db 2Gi --template data <answer; }}; start first resize
-            until grep -q 'Go ahead' first.log; do sleep 0.1; done
-            kubectl -n {0} patch statefulset db -p '{{\"metadata\":{{\"finalizers\":[\"test/hold\"]}}}}'; echo y >&9
-            kubectl -n {0} wait statefulset/db --for 'jsonpath={{.metadata.deletionTimestamp}}'; signal first KILL",
-            cluster.name
-        ));
-        eventually("its dependents to be orphaned", || (!cluster.kubectl("get statefulset db -o yaml").contains("- orphan")).then_some(()));
-        cluster.kubectl(r#"patch statefulset db --type merge -p '{"metadata":{"finalizers":null}}'"#);
-        assert_eq!(cluster.kubectl("get statefulsets -o name"), "");
-        cluster.plugin("resize sts/db 2Gi --template data --yes").is(0, "an interrupted run");
-        assert_resized(&cluster, &before);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_run_that_is_killed_after_the_delete_is_finished_by_the_next() {
+    let cluster = with_set();
+    let before = identities(&cluster);
+    // A finalizer holds the delete for long enough to kill the command.
+    cluster.sh(&format!(
+        "export KUBECONFIG=plane/kubeconfig; mkfifo answer; exec 9<>answer
+        resize() {{ exec volgrow resize -n {0} sts/db 2Gi --template data <answer; }}; start first resize
+        until grep -q 'Go ahead' first.log; do sleep 0.1; done
+        kubectl -n {0} patch statefulset db -p '{{\"metadata\":{{\"finalizers\":[\"test/hold\"]}}}}'; echo y >&9
+        kubectl -n {0} wait statefulset/db --for 'jsonpath={{.metadata.deletionTimestamp}}'; signal first KILL",
+        cluster.name
+    ));
+    eventually("its dependents to be orphaned", || {
+        (!cluster
+            .kubectl("get statefulset db -o yaml")
+            .contains("- orphan"))
+        .then_some(())
+    });
+    cluster.kubectl(r#"patch statefulset db --type merge -p '{"metadata":{"finalizers":null}}'"#);
+    assert_eq!(cluster.kubectl("get statefulsets -o name"), "");
+    cluster
+        .plugin("resize sts/db 2Gi --template data --yes")
+        .is(0, "an interrupted run");
+    assert_resized(&cluster, &before);
+}
 
-    fn a_set_in_a_rollout_or_with_an_owner_is_left_alone() {
-        let cluster = with_set();
-        cluster.kubectl(r#"patch statefulset db -p '{"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}}}}'"#);
-        cluster.kubectl("set image statefulset/db main=other");
-        cluster.plugin("resize sts/db 2Gi --template data --yes").is(3, "in the middle of a rollout");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_set_in_a_rollout_or_with_an_owner_is_left_alone() {
+    let cluster = with_set();
+    cluster.kubectl(r#"patch statefulset db -p '{"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}}}}'"#);
+    cluster.kubectl("set image statefulset/db main=other");
+    cluster
+        .plugin("resize sts/db 2Gi --template data --yes")
+        .is(3, "in the middle of a rollout");
 
-        let owner = cluster.kubectl("create configmap operator -o jsonpath={.metadata.uid}");
-        let owners = json!([{ "apiVersion": "v1", "kind": "ConfigMap", "name": "operator", "uid": owner, "controller": true }]);
-        cluster.kubectl(&format!("patch statefulset db -p '{}'", json!({ "metadata": { "ownerReferences": owners } })));
-        cluster.plugin("resize sts/db 2Gi --template data --yes").is(3, "belongs to ConfigMap operator");
-        assert_eq!(cluster.kubectl(REQUESTS), "1Gi 1Gi 1Gi 1Gi 1Gi 1Gi");
-    }
+    let owner = cluster.kubectl("create configmap operator -o jsonpath={.metadata.uid}");
+    let owners = json!([{ "apiVersion": "v1", "kind": "ConfigMap", "name": "operator", "uid": owner, "controller": true }]);
+    cluster.kubectl(&format!(
+        "patch statefulset db -p '{}'",
+        json!({ "metadata": { "ownerReferences": owners } })
+    ));
+    cluster
+        .plugin("resize sts/db 2Gi --template data --yes")
+        .is(3, "belongs to ConfigMap operator");
+    assert_eq!(cluster.kubectl(REQUESTS), "1Gi 1Gi 1Gi 1Gi 1Gi 1Gi");
 }

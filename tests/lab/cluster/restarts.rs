@@ -15,52 +15,66 @@ fn running() -> Cluster {
     cluster
 }
 
-crate::lab_tests! {
-    fn the_agent_restarts() {
-        let cluster = running();
-        cluster.sh("signal agent KILL; finish agent; resize a 2G");
-        cluster.start_agent("");
-        cluster.until_capacity("data", "2Gi");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_agent_restarts() {
+    let cluster = running();
+    cluster.sh("signal agent KILL; finish agent; resize a 2G");
+    cluster.start_agent("");
+    cluster.until_capacity("data", "2Gi");
+}
 
-    fn the_coordinator_restarts_and_volumes_grow_meanwhile() {
-        let cluster = running();
-        assert_eq!(cluster.sh("signal coordinator TERM; finish coordinator"), "0");
-        for size in [2, 3] {
-            cluster.sh(&format!("resize a {size}G"));
-            cluster.until(&format!("grep 'to {size} GiB.*to=' agent.log"));
-        }
-        let health = cluster.address("agent", "health");
-        cluster.sh(&format!("curl -fs {health}/healthz; curl -fs {health}/metrics | grep 'coordinator_connected 0'"));
-        cluster.start_coordinator("coordinator", &cluster.coordinator);
-        cluster.until_capacity("data", "3Gi");
-        assert_eq!(cluster.events("data").len(), 2);
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_coordinator_restarts_and_volumes_grow_meanwhile() {
+    let cluster = running();
+    assert_eq!(
+        cluster.sh("signal coordinator TERM; finish coordinator"),
+        "0"
+    );
+    for size in [2, 3] {
+        cluster.sh(&format!("resize a {size}G"));
+        cluster.until(&format!("grep 'to {size} GiB.*to=' agent.log"));
     }
+    let health = cluster.address("agent", "health");
+    cluster.sh(&format!(
+        "curl -fs {health}/healthz; curl -fs {health}/metrics | grep 'coordinator_connected 0'"
+    ));
+    cluster.start_coordinator("coordinator", &cluster.coordinator);
+    cluster.until_capacity("data", "3Gi");
+    assert_eq!(cluster.events("data").len(), 2);
+}
 
-    fn the_api_server_restarts_and_volumes_grow_meanwhile() {
-        let cluster = running();
-        cluster.control("stop-api");
-        cluster.sh("resize a 2G");
-        cluster.until_df("a.mnt", 2 * GIB);
-        cluster.until("grep 'cannot write' coordinator.log");
-        cluster.control("start-api");
-        cluster.until_capacity("data", "2Gi");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_api_server_restarts_and_volumes_grow_meanwhile() {
+    let cluster = running();
+    cluster.control("stop-api");
+    cluster.sh("resize a 2G");
+    cluster.until_df("a.mnt", 2 * GIB);
+    cluster.until("grep 'cannot write' coordinator.log");
+    cluster.control("start-api");
+    cluster.until_capacity("data", "2Gi");
 
-        cluster.kubectl("annotate pvc data volgrow.io/mode=off");
-        cluster.until_pv("data", "/volgrow/phase", "Disabled");
-        cluster.sh("stop_writer; verify a a.mnt");
-    }
+    cluster.kubectl("annotate pvc data volgrow.io/mode=off");
+    cluster.until_pv("data", "/volgrow/phase", "Disabled");
+    cluster.sh("stop_writer; verify a a.mnt");
+}
 
-    fn two_coordinators_do_not_fight() {
-        let mut cluster = running();
-        cluster.coordinator = free_address();
-        cluster.start_coordinator("second", &cluster.coordinator);
-        cluster.sh("signal agent KILL; finish agent; resize a 2G");
-        cluster.start_agent("");
-        cluster.until_capacity("data", "2Gi");
-        linger(1);
-        let writes = cluster.writes();
-        linger(3);
-        assert_eq!((cluster.writes(), cluster.events("data").len()), (writes, 1));
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn two_coordinators_do_not_fight() {
+    let mut cluster = running();
+    cluster.coordinator = free_address();
+    cluster.start_coordinator("second", &cluster.coordinator);
+    cluster.sh("signal agent KILL; finish agent; resize a 2G");
+    cluster.start_agent("");
+    cluster.until_capacity("data", "2Gi");
+    linger(1);
+    let writes = cluster.writes();
+    linger(3);
+    assert_eq!(
+        (cluster.writes(), cluster.events("data").len()),
+        (writes, 1)
+    );
 }

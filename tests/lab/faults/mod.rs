@@ -281,12 +281,19 @@ impl<'a> Campaign<'a> {
     }
 }
 
-crate::lab_tests! {
-    fn on_loop_devices() {
-        Campaign::run(&Cluster::new(Some("auto")), None, setting("ROUNDS", 12), 0);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn on_loop_devices() {
+    Campaign::run(&Cluster::new(Some("auto")), None, setting("ROUNDS", 12), 0);
+}
 
-    fn in_the_guest_with_power_cuts() {
-        Campaign::run(&Cluster::new(Some("auto")), Some(&Lab::guest()), setting("GUEST_ROUNDS", 2), setting("POWER_CUTS", 1));
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn in_the_guest_with_power_cuts() {
+    Campaign::run(
+        &Cluster::new(Some("auto")),
+        Some(&Lab::guest()),
+        setting("GUEST_ROUNDS", 2),
+        setting("POWER_CUTS", 1),
+    );
 }

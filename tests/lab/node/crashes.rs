@@ -37,42 +37,59 @@ const SHIMS: &str = r#"for tool in cryptsetup lvm resize2fs; do shim $tool '
     fi 2>/dev/null
     real'; done"#;
 
-crate::lab_tests! {
-    fn the_next_start_finishes_the_job() {
-        let lab = Lab::guest();
-        lab.sh(&format!("disk a 256M; {FULL_STACK}; {SHIMS}
-            strace -qq -o calls -e trace=io_submit lvm vgs --devices /dev/mapper/secret vg >&2; wc -l <calls >reads"));
-        let start = "agent --watch mnt --luks-key-file key";
-        let mut gained = 0;
-        for moment in ["before", "inside", "after"] {
-            // The moment before a command is that after the last one, which the third round covers.
-            for (write, injection) in &WRITES[..if moment == "before" { 1 } else { WRITES.len() }] {
-                gained += 128;
-                lab.sh(&format!("echo '{moment} {write}' >kill-at; echo '{injection}' >injection; resize a {}M
-                    pod --watch mnt --luks-key-file key", 256 + gained));
-                lab.until("[ ! -e kill-at ]");
-                lab.sh("kill_pod");
-                if moment == "inside" {
-                    assert_eq!(lab.sh("cat status; rm status"), "137", "{write} ran to its end");
-                }
-
-                lab.sh(start);
-                lab.until(&format!("dumpe2fs -h /dev/vg/data 2>&1 | grep 'Block count: *{}$'", (208 + gained) * 256));
-                let lvm = lab.sh("signal agent TERM; finish agent >&2; lvs --noheadings --units b --nosuffix -o vg_free,lv_tags vg");
-                assert_eq!(lvm, (20 * MIB).to_string(), "{moment} {write}");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_next_start_finishes_the_job() {
+    let lab = Lab::guest();
+    lab.sh(&format!("disk a 256M; {FULL_STACK}; {SHIMS}
+        strace -qq -o calls -e trace=io_submit lvm vgs --devices /dev/mapper/secret vg >&2; wc -l <calls >reads"));
+    let start = "agent --watch mnt --luks-key-file key";
+    let mut gained = 0;
+    for moment in ["before", "inside", "after"] {
+        // The moment before a command is that after the last one, which the third round covers.
+        for (write, injection) in &WRITES[..if moment == "before" { 1 } else { WRITES.len() }] {
+            gained += 128;
+            lab.sh(&format!(
+                "echo '{moment} {write}' >kill-at; echo '{injection}' >injection; resize a {}M
+                pod --watch mnt --luks-key-file key",
+                256 + gained
+            ));
+            lab.until("[ ! -e kill-at ]");
+            lab.sh("kill_pod");
+            if moment == "inside" {
+                assert_eq!(
+                    lab.sh("cat status; rm status"),
+                    "137",
+                    "{write} ran to its end"
+                );
             }
-        }
-        assert_eq!(lab.try_sh("grep WARN agent.log; dmsetup info | grep -e SUSPENDED -e INACTIVE").stdout, "");
-        lab.sh(REOPEN_AND_VERIFY);
-    }
 
-    fn a_tool_that_outlives_the_agent_keeps_its_lock_and_its_mount() {
-        let lab = Lab::here();
-        lab.sh("volume a xfs; resize a 2G; shim xfs_growfs 'kill -KILL $(cat agent.pid); until [ -e go ]; do sleep 0.05; done; real'
-            agent --watch a.mnt; undo 'touch go; sleep 0.2'; finish agent");
-        lab.try_sh("flock --nonblock --conflict-exit-code 75 a true").is(75, "");
-        lab.try_sh("umount a.mnt").is(32, "target is busy");
-        lab.sh("touch go");
-        lab.until_df("a.mnt", 2048 * MIB);
+            lab.sh(start);
+            lab.until(&format!(
+                "dumpe2fs -h /dev/vg/data 2>&1 | grep 'Block count: *{}$'",
+                (208 + gained) * 256
+            ));
+            let lvm = lab.sh("signal agent TERM; finish agent >&2; lvs --noheadings --units b --nosuffix -o vg_free,lv_tags vg");
+            assert_eq!(lvm, (20 * MIB).to_string(), "{moment} {write}");
+        }
     }
+    assert_eq!(
+        lab.try_sh("grep WARN agent.log; dmsetup info | grep -e SUSPENDED -e INACTIVE")
+            .stdout,
+        ""
+    );
+    lab.sh(REOPEN_AND_VERIFY);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_tool_that_outlives_the_agent_keeps_its_lock_and_its_mount() {
+    let lab = Lab::here();
+    lab.sh("volume a xfs; resize a 2G; shim xfs_growfs 'kill -KILL $(cat agent.pid); until [ -e go ]; do sleep 0.05; done; real'
+        agent --watch a.mnt; undo 'touch go; sleep 0.2'; finish agent");
+    lab.try_sh("flock --nonblock --conflict-exit-code 75 a true")
+        .is(75, "");
+    lab.try_sh("umount a.mnt").is(32, "target is busy");
+    lab.sh("touch go");
+    lab.until_df("a.mnt", 2048 * MIB);
 }

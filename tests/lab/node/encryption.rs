@@ -19,91 +19,141 @@ fn reopen_and_verify(lab: &Lab, open: &str) {
     ));
 }
 
-crate::lab_tests! {
-    fn luks1_needs_no_key() {
-        let lab = with_volume("luks a secret luks1");
-        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB - 2 * MIB);
-        reopen_and_verify(&lab, REOPEN);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn luks1_needs_no_key() {
+    let lab = with_volume("luks a secret luks1");
+    assert_eq!(
+        lab.verdict("volgrow grow mnt").is("grown", "").after(),
+        GIB - 2 * MIB
+    );
+    reopen_and_verify(&lab, REOPEN);
+}
 
-    fn luks2_outside_the_keyring_needs_no_key() {
-        let lab = with_volume("luks a secret luks2 --disable-keyring");
-        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB - 16 * MIB);
-        reopen_and_verify(&lab, REOPEN);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn luks2_outside_the_keyring_needs_no_key() {
+    let lab = with_volume("luks a secret luks2 --disable-keyring");
+    assert_eq!(
+        lab.verdict("volgrow grow mnt").is("grown", "").after(),
+        GIB - 16 * MIB
+    );
+    reopen_and_verify(&lab, REOPEN);
+}
 
-    fn plain_dm_crypt_keeps_its_offset() {
-        let open = "cryptsetup open --type plain -c aes-xts-plain64 -s 256 --offset 6144 --key-file key a secret";
-        let lab = with_volume(&format!("head -c 32 /dev/urandom >key; {open}; undo 'cryptsetup close secret'"));
-        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB - 3 * MIB);
-        reopen_and_verify(&lab, open);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn plain_dm_crypt_keeps_its_offset() {
+    let open = "cryptsetup open --type plain -c aes-xts-plain64 -s 256 --offset 6144 --key-file key a secret";
+    let lab = with_volume(&format!(
+        "head -c 32 /dev/urandom >key; {open}; undo 'cryptsetup close secret'"
+    ));
+    assert_eq!(
+        lab.verdict("volgrow grow mnt").is("grown", "").after(),
+        GIB - 3 * MIB
+    );
+    reopen_and_verify(&lab, open);
+}
 
-    fn luks2_takes_a_key_file_and_never_shows_it() {
-        let lab = with_volume("luks a secret luks2");
-        lab.verdict("volgrow grow mnt").is("refused", "KeyRequired").says("--luks-key-file");
-        lab.verdict("echo wrong >bad; volgrow plan mnt --luks-key-file bad").is("refused", "KeyRequired").says("No key unlocks");
-        assert_eq!(lab.try_sh("volgrow grow mnt --luks-key-file absent").code, 2);
-        lab.sh("agent --watch mnt --luks-key-file absent");
-        lab.until("grep 'WARN.*absent' agent.log && grep KeyRequired agent.log");
-        lab.sh("signal agent TERM; finish agent");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn luks2_takes_a_key_file_and_never_shows_it() {
+    let lab = with_volume("luks a secret luks2");
+    lab.verdict("volgrow grow mnt")
+        .is("refused", "KeyRequired")
+        .says("--luks-key-file");
+    lab.verdict("echo wrong >bad; volgrow plan mnt --luks-key-file bad")
+        .is("refused", "KeyRequired")
+        .says("No key unlocks");
+    assert_eq!(
+        lab.try_sh("volgrow grow mnt --luks-key-file absent").code,
+        2
+    );
+    lab.sh("agent --watch mnt --luks-key-file absent");
+    lab.until("grep 'WARN.*absent' agent.log && grep KeyRequired agent.log");
+    lab.sh("signal agent TERM; finish agent");
 
-        lab.sh("mkdir keys; cp key keys/$(cryptsetup luksUUID a).key; shim cryptsetup '{ echo \"$@\"; env; } >>seen; real'
-            shimmed volgrow grow mnt --luks-key-file keys --log-level trace >>seen 2>&1");
-        let seen = lab.sh("cat seen");
-        assert!(seen.contains("mnt: grown") && seen.contains("--key-file -") && !seen.contains("horse"), "{seen}");
-        reopen_and_verify(&lab, REOPEN);
-    }
+    lab.sh("mkdir keys; cp key keys/$(cryptsetup luksUUID a).key; shim cryptsetup '{ echo \"$@\"; env; } >>seen; real'
+        shimmed volgrow grow mnt --luks-key-file keys --log-level trace >>seen 2>&1");
+    let seen = lab.sh("cat seen");
+    assert!(
+        seen.contains("mnt: grown") && seen.contains("--key-file -") && !seen.contains("horse"),
+        "{seen}"
+    );
+    reopen_and_verify(&lab, REOPEN);
+}
 
-    fn luks2_takes_a_token() {
-        let lab = with_volume("luks a secret luks2");
-        lab.sh("cryptsetup token add --key-description volgrow-test a");
-        lab.verdict("volgrow plan mnt").is("refused", "KeyRequired");
-        lab.verdict("keyctl padd user volgrow-test @u <key >/dev/null; volgrow grow mnt").is("grown", "");
-        reopen_and_verify(&lab, REOPEN);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn luks2_takes_a_token() {
+    let lab = with_volume("luks a secret luks2");
+    lab.sh("cryptsetup token add --key-description volgrow-test a");
+    lab.verdict("volgrow plan mnt").is("refused", "KeyRequired");
+    lab.verdict("keyctl padd user volgrow-test @u <key >/dev/null; volgrow grow mnt")
+        .is("grown", "");
+    reopen_and_verify(&lab, REOPEN);
+}
 
-    fn luks2_with_4k_sectors_opens_again_after_its_partition_grew_on_an_odd_disk() {
-        let lab = Lab::guest();
-        lab.sh(&format!("disk a 256M; partition a 'label: gpt' ,200MiB; printf pass >key
-            cryptsetup luksFormat -q --sector-size 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a1
-            cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
-            format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt"));
-        lab.verdict("resize a $((2**30 + 1536)); volgrow grow mnt --luks-key-file key").is("grown", "");
-        reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn luks2_with_4k_sectors_opens_again_after_its_partition_grew_on_an_odd_disk() {
+    let lab = Lab::guest();
+    lab.sh(&format!("disk a 256M; partition a 'label: gpt' ,200MiB; printf pass >key
+        cryptsetup luksFormat -q --sector-size 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a1
+        cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
+        format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt"));
+    lab.verdict("resize a $((2**30 + 1536)); volgrow grow mnt --luks-key-file key")
+        .is("grown", "");
+    reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
+}
 
-    fn a_token_that_cryptsetup_cannot_use_promises_nothing() {
-        let lab = with_volume("luks a secret luks2");
-        lab.sh(r#"echo '{"type":"clevis","keyslots":["0"],"jwe":{}}' | cryptsetup token import a"#);
-        let refused = lab.verdict("volgrow plan mnt");
-        assert!(refused.is("refused", "KeyRequired").layers().is_empty());
-        lab.sh(&format!("{} --key-file key", refused.advice()));
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_token_that_cryptsetup_cannot_use_promises_nothing() {
+    let lab = with_volume("luks a secret luks2");
+    lab.sh(r#"echo '{"type":"clevis","keyslots":["0"],"jwe":{}}' | cryptsetup token import a"#);
+    let refused = lab.verdict("volgrow plan mnt");
+    assert!(refused.is("refused", "KeyRequired").layers().is_empty());
+    lab.sh(&format!("{} --key-file key", refused.advice()));
+    lab.verdict("volgrow grow mnt").is("grown", "");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_detached_header_promises_nothing() {
+    for format in ["luks1", "luks2"] {
+        let lab = with_volume(&format!("printf pass >key; truncate -s 16M header
+            cryptsetup luksFormat -q --type {format} --header header --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a
+            cryptsetup open --header header --key-file key a secret; undo 'cryptsetup close secret'"));
+        let refused = lab.verdict("volgrow plan mnt --luks-key-file key");
+        assert!(
+            refused
+                .is("refused", "KeyRequired")
+                .says("detached")
+                .layers()
+                .is_empty()
+        );
+        lab.sh(&format!("HEADER=header; echo pass | {}", refused.advice()));
         lab.verdict("volgrow grow mnt").is("grown", "");
     }
+}
 
-    fn a_detached_header_promises_nothing() {
-        for format in ["luks1", "luks2"] {
-            let lab = with_volume(&format!("printf pass >key; truncate -s 16M header
-                cryptsetup luksFormat -q --type {format} --header header --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a
-                cryptsetup open --header header --key-file key a secret; undo 'cryptsetup close secret'"));
-            let refused = lab.verdict("volgrow plan mnt --luks-key-file key");
-            assert!(refused.is("refused", "KeyRequired").says("detached").layers().is_empty());
-            lab.sh(&format!("HEADER=header; echo pass | {}", refused.advice()));
-            lab.verdict("volgrow grow mnt").is("grown", "");
-        }
-    }
-
-    fn luks2_with_4k_sectors_on_a_partition_that_another_tool_made_odd_is_warned_of() {
-        let lab = Lab::guest();
-        lab.sh(&format!("disk a 256M; partition a 'label: gpt' ,200MiB; printf pass >key
-            cryptsetup luksFormat -q --sector-size 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a1
-            cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
-            format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt; resize a 1G; growpart $(readlink a) 1"));
-        lab.verdict("volgrow plan mnt").is("refused", "MisalignedDevice");
-        let grown = lab.verdict("volgrow grow mnt --luks-key-file key");
-        lab.sh(&grown.is("grown", "MisalignedDevice").says("will not open again").advice());
-        lab.verdict("volgrow grow mnt --luks-key-file key").is("unchanged", "");
-        reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn luks2_with_4k_sectors_on_a_partition_that_another_tool_made_odd_is_warned_of() {
+    let lab = Lab::guest();
+    lab.sh(&format!("disk a 256M; partition a 'label: gpt' ,200MiB; printf pass >key
+        cryptsetup luksFormat -q --sector-size 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 --key-file key a1
+        cryptsetup open --key-file key a1 secret; undo 'cryptsetup close secret'
+        format {DEVICE} ext4; mounted {DEVICE} mnt; start_writer mnt; resize a 1G; growpart $(readlink a) 1"));
+    lab.verdict("volgrow plan mnt")
+        .is("refused", "MisalignedDevice");
+    let grown = lab.verdict("volgrow grow mnt --luks-key-file key");
+    lab.sh(&grown
+        .is("grown", "MisalignedDevice")
+        .says("will not open again")
+        .advice());
+    lab.verdict("volgrow grow mnt --luks-key-file key")
+        .is("unchanged", "");
+    reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
 }

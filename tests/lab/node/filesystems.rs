@@ -38,137 +38,276 @@ fn grows_under_a_writer(lab: &Lab, kind: &str) {
     assert!(lab.df("a.mnt") > before + GIB * 19 / 10);
 }
 
-crate::lab_tests! {
-    fn xfs_grows() { grows_under_a_writer(&Lab::here(), "xfs") }
-    fn btrfs_grows() { grows_under_a_writer(&Lab::here(), "btrfs") }
-    fn ext4_grows() { grows_under_a_writer(&Lab::guest(), "ext4") }
-    fn ext3_grows() { grows_under_a_writer(&Lab::guest(), "ext3") }
-    fn ext2_grows() { grows_under_a_writer(&Lab::guest(), "ext2") }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn xfs_grows() {
+    grows_under_a_writer(&Lab::here(), "xfs")
+}
 
-    fn btrfs_is_found_by_its_device_when_the_path_that_it_was_mounted_by_has_gone() {
-        let lab = Lab::guest();
-        lab.sh("disk a 256M; mknod gone b $(stat -L -c '%Hr %Lr' a); format $PWD/gone btrfs
-            mounted $PWD/gone mnt; rm gone; grep 'btrfs /.*/gone' /proc/self/mountinfo; resize a 1G");
-        assert_eq!(lab.verdict("volgrow grow a").is("grown", "").after(), GIB);
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn btrfs_grows() {
+    grows_under_a_writer(&Lab::here(), "btrfs")
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext4_grows() {
+    grows_under_a_writer(&Lab::guest(), "ext4")
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext3_grows() {
+    grows_under_a_writer(&Lab::guest(), "ext3")
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext2_grows() {
+    grows_under_a_writer(&Lab::guest(), "ext2")
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn btrfs_is_found_by_its_device_when_the_path_that_it_was_mounted_by_has_gone() {
+    let lab = Lab::guest();
+    lab.sh(
+        "disk a 256M; mknod gone b $(stat -L -c '%Hr %Lr' a); format $PWD/gone btrfs
+        mounted $PWD/gone mnt; rm gone; grep 'btrfs /.*/gone' /proc/self/mountinfo; resize a 1G",
+    );
+    assert_eq!(lab.verdict("volgrow grow a").is("grown", "").after(), GIB);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn btrfs_grows_on_each_of_its_devices() {
+    let lab = Lab::here();
+    lab.sh("disk a 1G; disk b 1G; disk c 1G; format a btrfs -d raid1 $(realpath c b); mounted a mnt; start_writer mnt");
+    let grown = lab.verdict("resize a 2G; resize c 4G; volgrow grow b");
+    assert_eq!(
+        (grown.is("grown", "").after(), grown.layers().len()),
+        (7 * GIB, 2)
+    );
+    for (device, size) in [("a", 2 * GIB), ("b", GIB), ("c", 4 * GIB)] {
+        lab.sh(&format!(
+            "btrfs filesystem show --raw mnt | grep \"size {size} .*$(readlink {device})$\""
+        ));
     }
+    lab.sh("stop_writer; verify a mnt");
+}
 
-    fn btrfs_grows_on_each_of_its_devices() {
-        let lab = Lab::here();
-        lab.sh("disk a 1G; disk b 1G; disk c 1G; format a btrfs -d raid1 $(realpath c b); mounted a mnt; start_writer mnt");
-        let grown = lab.verdict("resize a 2G; resize c 4G; volgrow grow b");
-        assert_eq!((grown.is("grown", "").after(), grown.layers().len()), (7 * GIB, 2));
-        for (device, size) in [("a", 2 * GIB), ("b", GIB), ("c", 4 * GIB)] {
-            lab.sh(&format!("btrfs filesystem show --raw mnt | grep \"size {size} .*$(readlink {device})$\""));
-        }
-        lab.sh("stop_writer; verify a mnt");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_gain_that_xfs_cannot_use_runs_no_tool() {
+    let lab = Lab::here();
+    lab.sh("volume a xfs; shim xfs_growfs 'exit 1'");
+    lab.verdict("resize a $((2**30 + 63 * 4096)); shimmed volgrow grow a.mnt")
+        .is("unchanged", "");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_smallest_gain_planned_for_ext4_is_the_smallest_that_resize2fs_takes() {
+    let lab = Lab::guest();
+    // Group 8 has no copy of the superblock, and group 9 has one.
+    for (groups, enough) in [(8, 564), (9, 709)] {
+        lab.sh(&format!("volume v{groups} ext4 $(({groups} * 128))M"));
+        let blocks: u64 = groups * 32768;
+        lab.verdict(&format!(
+            "resize v{groups} {}; volgrow grow v{groups}",
+            (blocks + enough - 1) * 4096
+        ))
+        .is("unchanged", "");
+        lab.sh(&format!(
+            "resize2fs $(readlink v{groups}) 2>&1 | grep 'Nothing to do'"
+        ));
+        let grown = lab.verdict(&format!(
+            "resize v{groups} {}; volgrow grow v{groups}",
+            (blocks + enough) * 4096
+        ));
+        assert_eq!(grown.is("grown", "").after(), (blocks + enough) * 4096);
     }
+}
 
-    fn a_gain_that_xfs_cannot_use_runs_no_tool() {
-        let lab = Lab::here();
-        lab.sh("volume a xfs; shim xfs_growfs 'exit 1'");
-        lab.verdict("resize a $((2**30 + 63 * 4096)); shimmed volgrow grow a.mnt").is("unchanged", "");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext4_with_small_blocks_grows() {
+    let lab = Lab::guest();
+    let grown = lab.verdict("disk a 64M; mkfs.ext4 -q -b 1024 a; mounted a mnt; start_writer mnt; resize a 300M; volgrow grow mnt");
+    assert_eq!(grown.is("grown", "").after(), 300 * MIB);
+    lab.sh("stop_writer; verify a mnt");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext4_without_64bit_grows_to_its_limit() {
+    let lab = Lab::guest();
+    lab.sh("disk a 16380G; format a ext4 -O ^64bit -N 2000000 -J size=4 -G 4096 -E nodiscard,lazy_itable_init=1; mounted a mnt -o noinit_itable");
+    let grown = lab.verdict("start_writer mnt; resize a 16400G; volgrow grow mnt");
+    assert_eq!(
+        grown
+            .is("grown", "FormatLimitReached")
+            .says("64bit")
+            .after(),
+        u64::from(u32::MAX) * 4096
+    );
+    let advice = lab
+        .verdict("volgrow grow mnt")
+        .is("refused", "FormatLimitReached")
+        .advice();
+    lab.sh("stop_writer; umount mnt; rm writer.stop writer.sums");
+
+    // Under emulation the cure takes too long at this size, so it is tried on a small filesystem.
+    lab.sh("disk b 1G; format b ext4 -O ^64bit; mounted b mnt; start_writer mnt; stop_writer; umount mnt");
+    lab.sh(&advice.replace(&lab.sh("readlink a"), "b"));
+    lab.sh("dumpe2fs -h b | grep -w 64bit; mount b mnt; resize b 2G");
+    assert_eq!(
+        lab.verdict("volgrow grow mnt").is("grown", "").after(),
+        2 * GIB
+    );
+    lab.sh("(cd mnt && md5sum --check --quiet) <writer.sums");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext4_grows_to_the_last_group_that_its_inode_count_allows() {
+    let lab = Lab::guest();
+    lab.sh("disk a 16380G; format a ext4 -i 4096 -J size=4 -G 4096 -E nodiscard,lazy_itable_init=1; mounted a mnt -o noinit_itable");
+    let grown = lab.verdict("resize a 17T; volgrow grow mnt");
+    assert_eq!(
+        grown
+            .is("grown", "FormatLimitReached")
+            .says("inodes")
+            .after(),
+        131_071 * 128 * MIB
+    );
+    lab.verdict("volgrow grow mnt")
+        .is("refused", "FormatLimitReached");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn several_paths_answer_in_order_and_a_failure_outranks_a_refusal() {
+    let lab = Lab::here();
+    lab.sh("disk a 1G; format a xfs; mounted a 'my disk'; volume b btrfs; resize a 2G; resize b 2G; shim btrfs 'echo no >&2; exit 1'");
+    let output = lab.try_sh("shimmed volgrow grow -o json missing b.mnt 'my disk'");
+    let outcomes: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
+    let outcomes: Vec<_> = outcomes
+        .iter()
+        .map(|one| {
+            (
+                one["path"].as_str().unwrap(),
+                one["outcome"].as_str().unwrap(),
+            )
+        })
+        .collect();
+    assert_eq!(
+        (output.code, outcomes),
+        (
+            1,
+            vec![
+                ("missing", "refused"),
+                ("b.mnt", "failed"),
+                ("my disk", "grown")
+            ]
+        )
+    );
+    assert_eq!(lab.try_sh("volgrow grow missing b.mnt").code, 3);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_terminal_shows_progress_and_the_stack_before_and_after() {
+    let lab = Lab::here();
+    let screen = lab.sh("volume a xfs; resize a 2G; shim xfs_growfs 'sleep 1.5; real'; shimmed script -qec 'volgrow grow a.mnt' /dev/null");
+    for expected in [
+        "1s  grow xfs on /dev/loop",
+        "a.mnt: grown",
+        "1 GiB -> 2 GiB",
+        "└─ disk",
+    ] {
+        assert!(screen.contains(expected), "{screen}");
     }
+    assert_eq!(
+        lab.try_sh("resize a 3G; shimmed volgrow grow a.mnt").stderr,
+        ""
+    );
+}
 
-    fn the_smallest_gain_planned_for_ext4_is_the_smallest_that_resize2fs_takes() {
-        let lab = Lab::guest();
-        // Group 8 has no copy of the superblock, and group 9 has one.
-        for (groups, enough) in [(8, 564), (9, 709)] {
-            lab.sh(&format!("volume v{groups} ext4 $(({groups} * 128))M"));
-            let blocks: u64 = groups * 32768;
-            lab.verdict(&format!("resize v{groups} {}; volgrow grow v{groups}", (blocks + enough - 1) * 4096)).is("unchanged", "");
-            lab.sh(&format!("resize2fs $(readlink v{groups}) 2>&1 | grep 'Nothing to do'"));
-            let grown = lab.verdict(&format!("resize v{groups} {}; volgrow grow v{groups}", (blocks + enough) * 4096));
-            assert_eq!(grown.is("grown", "").after(), (blocks + enough) * 4096);
-        }
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn resize2fs_is_not_misled_by_a_read_only_bind_that_comes_first() {
+    let lab = Lab::guest();
+    lab.sh("volume a ext4 64M; mounted a.mnt first -o bind,ro; mounted a.mnt 'the second' --bind; umount a.mnt; resize a 256M");
+    assert_eq!(
+        lab.verdict("volgrow grow 'the second'")
+            .is("grown", "")
+            .after(),
+        256 * MIB
+    );
+    lab.verdict("resize a 512M; umount first; setpriv --bounding-set -sys_admin volgrow grow a")
+        .is("grown", "");
+}
 
-    fn ext4_with_small_blocks_grows() {
-        let lab = Lab::guest();
-        let grown = lab.verdict("disk a 64M; mkfs.ext4 -q -b 1024 a; mounted a mnt; start_writer mnt; resize a 300M; volgrow grow mnt");
-        assert_eq!(grown.is("grown", "").after(), 300 * MIB);
-        lab.sh("stop_writer; verify a mnt");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext4_stops_where_resize2fs_will_add_no_more_descriptors() {
+    let lab = Lab::guest();
+    lab.sh("disk a 16M; mkfs.ext4 -q -b 1024 -g 512 -O ^resize_inode a; mounted a mnt -o noinit_itable; resize a 8G");
+    lab.verdict("volgrow grow mnt")
+        .is("grown", "FormatLimitReached");
+    assert!(
+        lab.verdict("volgrow grow mnt")
+            .is("refused", "FormatLimitReached")
+            .layers()
+            .is_empty()
+    );
 
-    fn ext4_without_64bit_grows_to_its_limit() {
-        let lab = Lab::guest();
-        lab.sh("disk a 16380G; format a ext4 -O ^64bit -N 2000000 -J size=4 -G 4096 -E nodiscard,lazy_itable_init=1; mounted a mnt -o noinit_itable");
-        let grown = lab.verdict("start_writer mnt; resize a 16400G; volgrow grow mnt");
-        assert_eq!(grown.is("grown", "FormatLimitReached").says("64bit").after(), u64::from(u32::MAX) * 4096);
-        let advice = lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached").advice();
-        lab.sh("stop_writer; umount mnt; rm writer.stop writer.sums");
+    // The kernel has turned meta_bg on by now, which is all that a later resize2fs asks for.
+    lab.sh("shim resize2fs 'echo \"resize2fs 1.47.2 (1-Jan-2025)\" >&2; exit 1'");
+    lab.verdict("shimmed volgrow plan mnt").is("growable", "");
+}
 
-        // Under emulation the cure takes too long at this size, so it is tried on a small filesystem.
-        lab.sh("disk b 1G; format b ext4 -O ^64bit; mounted b mnt; start_writer mnt; stop_writer; umount mnt");
-        lab.sh(&advice.replace(&lab.sh("readlink a"), "b"));
-        lab.sh("dumpe2fs -h b | grep -w 64bit; mount b mnt; resize b 2G");
-        assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), 2 * GIB);
-        lab.sh("(cd mnt && md5sum --check --quiet) <writer.sums");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext4_with_bigalloc_grows_online() {
+    let lab = Lab::guest();
+    lab.sh("disk a 1G; format a ext4 -O bigalloc -C 65536 2>/dev/null; mounted a mnt; start_writer mnt");
+    assert_eq!(
+        lab.verdict("resize a $((5 * 2**30 + 12288)); volgrow grow mnt")
+            .is("grown", "")
+            .after(),
+        5 * GIB
+    );
+    lab.verdict("volgrow grow mnt").is("unchanged", "");
+    lab.sh("stop_writer; verify a mnt");
+}
 
-    fn ext4_grows_to_the_last_group_that_its_inode_count_allows() {
-        let lab = Lab::guest();
-        lab.sh("disk a 16380G; format a ext4 -i 4096 -J size=4 -G 4096 -E nodiscard,lazy_itable_init=1; mounted a mnt -o noinit_itable");
-        let grown = lab.verdict("resize a 17T; volgrow grow mnt");
-        assert_eq!(grown.is("grown", "FormatLimitReached").says("inodes").after(), 131_071 * 128 * MIB);
-        lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn xfs_that_has_grown_a_thousand_times_over_warns_of_its_groups() {
+    let lab = Lab::here();
+    lab.verdict("volume a xfs; resize a 100G; volgrow grow a")
+        .is("grown", "");
+    let grown = lab.verdict("resize a 1000G; volgrow grow a");
+    assert_eq!(
+        grown
+            .is("grown", "ManyAllocationGroups")
+            .says("4000 allocation groups")
+            .after(),
+        1000 * GIB
+    );
+}
 
-    fn several_paths_answer_in_order_and_a_failure_outranks_a_refusal() {
-        let lab = Lab::here();
-        lab.sh("disk a 1G; format a xfs; mounted a 'my disk'; volume b btrfs; resize a 2G; resize b 2G; shim btrfs 'echo no >&2; exit 1'");
-        let output = lab.try_sh("shimmed volgrow grow -o json missing b.mnt 'my disk'");
-        let outcomes: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
-        let outcomes: Vec<_> = outcomes.iter().map(|one| (one["path"].as_str().unwrap(), one["outcome"].as_str().unwrap())).collect();
-        assert_eq!((output.code, outcomes), (1, vec![("missing", "refused"), ("b.mnt", "failed"), ("my disk", "grown")]));
-        assert_eq!(lab.try_sh("volgrow grow missing b.mnt").code, 3);
-    }
-
-    fn a_terminal_shows_progress_and_the_stack_before_and_after() {
-        let lab = Lab::here();
-        let screen = lab.sh("volume a xfs; resize a 2G; shim xfs_growfs 'sleep 1.5; real'; shimmed script -qec 'volgrow grow a.mnt' /dev/null");
-        for expected in ["1s  grow xfs on /dev/loop", "a.mnt: grown", "1 GiB -> 2 GiB", "└─ disk"] {
-            assert!(screen.contains(expected), "{screen}");
-        }
-        assert_eq!(lab.try_sh("resize a 3G; shimmed volgrow grow a.mnt").stderr, "");
-    }
-
-    fn resize2fs_is_not_misled_by_a_read_only_bind_that_comes_first() {
-        let lab = Lab::guest();
-        lab.sh("volume a ext4 64M; mounted a.mnt first -o bind,ro; mounted a.mnt 'the second' --bind; umount a.mnt; resize a 256M");
-        assert_eq!(lab.verdict("volgrow grow 'the second'").is("grown", "").after(), 256 * MIB);
-        lab.verdict("resize a 512M; umount first; setpriv --bounding-set -sys_admin volgrow grow a").is("grown", "");
-    }
-
-    fn ext4_stops_where_resize2fs_will_add_no_more_descriptors() {
-        let lab = Lab::guest();
-        lab.sh("disk a 16M; mkfs.ext4 -q -b 1024 -g 512 -O ^resize_inode a; mounted a mnt -o noinit_itable; resize a 8G");
-        lab.verdict("volgrow grow mnt").is("grown", "FormatLimitReached");
-        assert!(lab.verdict("volgrow grow mnt").is("refused", "FormatLimitReached").layers().is_empty());
-
-        // The kernel has turned meta_bg on by now, which is all that a later resize2fs asks for.
-        lab.sh("shim resize2fs 'echo \"resize2fs 1.47.2 (1-Jan-2025)\" >&2; exit 1'");
-        lab.verdict("shimmed volgrow plan mnt").is("growable", "");
-    }
-
-    fn ext4_with_bigalloc_grows_online() {
-        let lab = Lab::guest();
-        lab.sh("disk a 1G; format a ext4 -O bigalloc -C 65536 2>/dev/null; mounted a mnt; start_writer mnt");
-        assert_eq!(lab.verdict("resize a $((5 * 2**30 + 12288)); volgrow grow mnt").is("grown", "").after(), 5 * GIB);
-        lab.verdict("volgrow grow mnt").is("unchanged", "");
-        lab.sh("stop_writer; verify a mnt");
-    }
-
-    fn xfs_that_has_grown_a_thousand_times_over_warns_of_its_groups() {
-        let lab = Lab::here();
-        lab.verdict("volume a xfs; resize a 100G; volgrow grow a").is("grown", "");
-        let grown = lab.verdict("resize a 1000G; volgrow grow a");
-        assert_eq!(grown.is("grown", "ManyAllocationGroups").says("4000 allocation groups").after(), 1000 * GIB);
-    }
-
-    fn a_btrfs_too_small_for_the_kernel_to_resize_waits_for_a_larger_disk() {
-        let lab = Lab::here();
-        lab.sh("disk a 64M; format a btrfs --mixed; mounted a mnt");
-        lab.verdict("resize a 128M; volgrow plan mnt").is("refused", "FormatLimitReached").says("256 MiB");
-        lab.verdict("resize a 256M; volgrow grow mnt").is("grown", "");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_btrfs_too_small_for_the_kernel_to_resize_waits_for_a_larger_disk() {
+    let lab = Lab::here();
+    lab.sh("disk a 64M; format a btrfs --mixed; mounted a mnt");
+    lab.verdict("resize a 128M; volgrow plan mnt")
+        .is("refused", "FormatLimitReached")
+        .says("256 MiB");
+    lab.verdict("resize a 256M; volgrow grow mnt")
+        .is("grown", "");
 }

@@ -51,32 +51,60 @@ fn root_among_other_volumes(lab: &Lab, least: u64) {
     assert_grows_after(lab, &unchanged.advice(), "/dev/vg/root", least);
 }
 
-crate::lab_tests! {
-    fn debian_with_bios() { swap_behind_the_root("'label: dos' ,447MiB,L,* 919550,,E 919552,,S", "a1", "a5") }
-    fn debian_with_uefi() { swap_behind_the_root("'label: gpt' ,32MiB,U ,400MiB ,,S", "a2", "a3") }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn debian_with_bios() {
+    swap_behind_the_root("'label: dos' ,447MiB,L,* 919550,,E 919552,,S", "a1", "a5")
+}
 
-    fn debian_with_lvm() {
-        let lab = installed("'label: dos' ,47MiB,L,* 100350,,E 100352,,V", "group vg a5; lvcreate -qq -L 400M -n root vg
-            lvcreate -qq -l 100%FREE -n swap_1 vg; swap /dev/vg/swap_1; format /dev/vg/root ext4; mounted /dev/vg/root root");
-        root_among_other_volumes(&lab, 1900 * MIB);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn debian_with_uefi() {
+    swap_behind_the_root("'label: gpt' ,32MiB,U ,400MiB ,,S", "a2", "a3")
+}
 
-    fn rhel() {
-        let lab = installed("'label: gpt' ,16MiB,U ,32MiB ,,V", "group vg a3; lvcreate -qq -L 32M -n swap vg; lvcreate -qq -L 64M -n home vg
-            lvcreate -qq -l 100%FREE -n root vg; swap /dev/vg/swap; format /dev/vg/root xfs; mounted /dev/vg/root root");
-        root_among_other_volumes(&lab, 1880 * MIB);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn debian_with_lvm() {
+    let lab = installed("'label: dos' ,47MiB,L,* 100350,,E 100352,,V", "group vg a5; lvcreate -qq -L 400M -n root vg
+        lvcreate -qq -l 100%FREE -n swap_1 vg; swap /dev/vg/swap_1; format /dev/vg/root ext4; mounted /dev/vg/root root");
+    root_among_other_volumes(&lab, 1900 * MIB);
+}
 
-    fn ubuntu_server_which_leaves_half_of_its_group_free() {
-        let lab = installed("'label: gpt' ,1MiB,21686148-6449-6E6F-744E-656564454649 ,32MiB ,", "group vg a3
-            lvcreate -qq -l 50%VG -n root vg; format /dev/vg/root ext4; mounted /dev/vg/root root");
-        assert_eq!(lab.verdict("volgrow grow root").is("grown", "").after(), (236 + 1536) * MIB);
-        assert_grows_after(&lab, &lab.verdict("volgrow grow root").is("unchanged", "").advice(), "/dev/vg/root", 2000 * MIB);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn rhel() {
+    let lab = installed("'label: gpt' ,16MiB,U ,32MiB ,,V", "group vg a3; lvcreate -qq -L 32M -n swap vg; lvcreate -qq -L 64M -n home vg
+        lvcreate -qq -l 100%FREE -n root vg; swap /dev/vg/swap; format /dev/vg/root xfs; mounted /dev/vg/root root");
+    root_among_other_volumes(&lab, 1880 * MIB);
+}
 
-    fn ubuntus_cloud_image_whose_first_partition_lies_last() {
-        let table = "'label: gpt' 'a1: start=41MiB' 'a14: start=1MiB,size=4MiB' 'a15: start=5MiB,size=36MiB,type=U'";
-        let lab = installed(table, "format a1 ext4; mounted a1 root");
-        assert_grows_after(&lab, "true", "a1", 2000 * MIB);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ubuntu_server_which_leaves_half_of_its_group_free() {
+    let lab = installed(
+        "'label: gpt' ,1MiB,21686148-6449-6E6F-744E-656564454649 ,32MiB ,",
+        "group vg a3
+        lvcreate -qq -l 50%VG -n root vg; format /dev/vg/root ext4; mounted /dev/vg/root root",
+    );
+    assert_eq!(
+        lab.verdict("volgrow grow root").is("grown", "").after(),
+        (236 + 1536) * MIB
+    );
+    assert_grows_after(
+        &lab,
+        &lab.verdict("volgrow grow root")
+            .is("unchanged", "")
+            .advice(),
+        "/dev/vg/root",
+        2000 * MIB,
+    );
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ubuntus_cloud_image_whose_first_partition_lies_last() {
+    let table = "'label: gpt' 'a1: start=41MiB' 'a14: start=1MiB,size=4MiB' 'a15: start=5MiB,size=36MiB,type=U'";
+    let lab = installed(table, "format a1 ext4; mounted a1 root");
+    assert_grows_after(&lab, "true", "a1", 2000 * MIB);
 }

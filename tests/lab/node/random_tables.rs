@@ -271,20 +271,25 @@ fn only_what_must_change_does(seed: u64) {
     );
 }
 
-crate::lab_tests! {
-    fn a_growth_changes_only_the_partitions_end_the_backups_place_and_checksums() {
-        for seed in 0..CASES {
-            eprintln!("seed {seed}");
-            only_what_must_change_does(seed);
-        }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_growth_changes_only_the_partitions_end_the_backups_place_and_checksums() {
+    for seed in 0..CASES {
+        eprintln!("seed {seed}");
+        only_what_must_change_does(seed);
     }
+}
 
-    fn the_boot_flag_of_a_protective_mbr_stays() {
-        let lab = Lab::here();
-        lab.sh("disk a 1G; partition a 'label: gpt' ,; printf '\\200' | dd of=a bs=1 seek=446 conv=fsync status=none
-            format a1 xfs; mounted a1 mnt; resize a 2G; head -c 512 a >before");
-        lab.verdict("volgrow grow mnt").is("grown", "");
-        let differing = lab.sh("dd if=a count=1 iflag=direct status=none | { cmp -l before - || true; } | cut -c1-4 | xargs");
-        assert_eq!(differing, "461", "only the third byte of the protective entry's length, counted from 1");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_boot_flag_of_a_protective_mbr_stays() {
+    let lab = Lab::here();
+    lab.sh("disk a 1G; partition a 'label: gpt' ,; printf '\\200' | dd of=a bs=1 seek=446 conv=fsync status=none
+        format a1 xfs; mounted a1 mnt; resize a 2G; head -c 512 a >before");
+    lab.verdict("volgrow grow mnt").is("grown", "");
+    let differing = lab.sh("dd if=a count=1 iflag=direct status=none | { cmp -l before - || true; } | cut -c1-4 | xargs");
+    assert_eq!(
+        differing, "461",
+        "only the third byte of the protective entry's length, counted from 1"
+    );
 }

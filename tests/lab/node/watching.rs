@@ -81,67 +81,115 @@ fn with_scsi_volume() -> Lab {
     lab
 }
 
-crate::lab_tests! {
-    fn an_idle_agent_changes_nothing_on_the_default_kernel() { an_idle_agent_changes_nothing_through_an_outage(Kernel::Default) }
-    fn an_idle_agent_changes_nothing_on_the_newest_kernel() { an_idle_agent_changes_nothing_through_an_outage(Kernel::Newest) }
-    fn a_needed_rescan_keeps_every_setting_on_the_default_kernel() { a_needed_rescan_keeps_every_setting(Kernel::Default) }
-    fn a_needed_rescan_keeps_every_setting_on_the_newest_kernel() { a_needed_rescan_keeps_every_setting(Kernel::Newest) }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn an_idle_agent_changes_nothing_on_the_default_kernel() {
+    an_idle_agent_changes_nothing_through_an_outage(Kernel::Default)
+}
 
-    fn a_disk_that_has_gained_a_write_cache_gets_its_flushes() {
-        let lab = Lab::guest();
-        // The loop device under the target decides whether the target has a cache.
-        let cache = |kind: &str| format!("echo '{kind}' >$(sysfs a.backing)/queue/write_cache");
-        lab.sh(&format!("scsi_disk a 64M; undo \"{1}\"; {0}; echo 1 >$(sysfs a)/device/rescan; format a ext4; mounted a mnt", cache("write through"), cache("write back")));
-        assert_eq!(lab.sh("cat $(sysfs a)/queue/write_cache"), "write through");
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn an_idle_agent_changes_nothing_on_the_newest_kernel() {
+    an_idle_agent_changes_nothing_through_an_outage(Kernel::Newest)
+}
 
-        lab.verdict(&format!("{}; resize a.backing 256M; volgrow grow mnt", cache("write back"))).is("grown", "");
-        assert_eq!(lab.sh("cat $(sysfs a)/queue/write_cache"), "write back");
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_needed_rescan_keeps_every_setting_on_the_default_kernel() {
+    a_needed_rescan_keeps_every_setting(Kernel::Default)
+}
 
-    fn a_rescan_that_meets_an_outage_is_repeated_until_the_size_is_back() {
-        let lab = with_scsi_volume();
-        // strace holds the rescan back, so that the outage begins after the disk has answered.
-        lab.sh("resize a.backing 256M
-            start grow exec strace -f -qq -o /dev/null -P $(realpath $(sysfs a)/device/rescan) -e trace=write -e inject=write:delay_enter=3s:when=1 volgrow grow mnt");
-        lab.until("grep rescanning grow.log");
-        lab.sh("access a unavailable");
-        lab.until("[ $(cat $(sysfs a)/size) = 0 ]");
-        await_commands(&lab, 5);
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_needed_rescan_keeps_every_setting_on_the_newest_kernel() {
+    a_needed_rescan_keeps_every_setting(Kernel::Newest)
+}
 
-        assert_eq!(lab.sh("access a optimized; finish grow"), "0");
-        assert_eq!((lab.size("a1"), lab.sh("cat $(sysfs a)/queue/write_cache").as_str()), (254 * MIB, "write back"));
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_disk_that_has_gained_a_write_cache_gets_its_flushes() {
+    let lab = Lab::guest();
+    // The loop device under the target decides whether the target has a cache.
+    let cache = |kind: &str| format!("echo '{kind}' >$(sysfs a.backing)/queue/write_cache");
+    lab.sh(&format!("scsi_disk a 64M; undo \"{1}\"; {0}; echo 1 >$(sysfs a)/device/rescan; format a ext4; mounted a mnt", cache("write through"), cache("write back")));
+    assert_eq!(lab.sh("cat $(sysfs a)/queue/write_cache"), "write through");
 
-    fn a_disk_that_has_lost_its_size_gets_it_back() {
-        let lab = with_scsi_volume();
-        let lose_size = "access a unavailable; echo 1 >$(sysfs a)/device/rescan; [ $(cat $(sysfs a)/size) = 0 ]";
-        lab.verdict(&format!("{lose_size}; access a optimized; volgrow grow mnt")).is("unchanged", "");
-        assert_eq!(lab.size("a"), 64 * MIB);
+    lab.verdict(&format!(
+        "{}; resize a.backing 256M; volgrow grow mnt",
+        cache("write back")
+    ))
+    .is("grown", "");
+    assert_eq!(lab.sh("cat $(sysfs a)/queue/write_cache"), "write back");
+}
 
-        lab.sh(lose_size);
-        let address = lab.watch("--watch mnt --rescan-interval 1h");
-        lab.sh(&format!("metrics {address} | not grep 'phase=\"Ready\"'; access a optimized"));
-        lab.until(&format!("metrics {address} | grep 'phase=\"Ready\"'"));
-        assert_eq!(lab.size("a"), 64 * MIB);
-    }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_rescan_that_meets_an_outage_is_repeated_until_the_size_is_back() {
+    let lab = with_scsi_volume();
+    // strace holds the rescan back, so that the outage begins after the disk has answered.
+    lab.sh("resize a.backing 256M
+        start grow exec strace -f -qq -o /dev/null -P $(realpath $(sysfs a)/device/rescan) -e trace=write -e inject=write:delay_enter=3s:when=1 volgrow grow mnt");
+    lab.until("grep rescanning grow.log");
+    lab.sh("access a unavailable");
+    lab.until("[ $(cat $(sysfs a)/size) = 0 ]");
+    await_commands(&lab, 5);
 
-    fn polls_let_a_disk_sleep() {
-        let lab = with_scsi_volume();
-        lab.sh("power=$(sysfs a)/device/power; echo 600000 >$power/autosuspend_delay_ms; echo auto >$power/control
-            nvme_disks 64M awake; format awake ext4; mounted awake awake.mnt");
-        lab.watch("--watch mnt awake.mnt --rescan-interval 200ms");
-        lab.until("[ $(metrics $(grep -oE '127.0.0.1:[0-9]+' agent.log) | grep -c volume_state{) = 2 ]");
-        lab.sh("resize a.backing 256M; resize awake.backing 256M");
-        lab.until_df("awake.mnt", 256 * MIB);
-        assert_eq!(lab.size("a"), 64 * MIB);
-        lab.verdict("signal agent TERM; finish agent >&2; volgrow grow mnt").is("grown", "");
-    }
+    assert_eq!(lab.sh("access a optimized; finish grow"), "0");
+    assert_eq!(
+        (
+            lab.size("a1"),
+            lab.sh("cat $(sysfs a)/queue/write_cache").as_str()
+        ),
+        (254 * MIB, "write back")
+    );
+}
 
-    fn a_disk_past_2_tib_is_asked_in_the_long_form() {
-        let lab = with_scsi_volume();
-        for (size, bytes) in [("3T", 3072 * GIB), ("4T", 4096 * GIB)] {
-            lab.try_sh(&format!("resize a.backing {size}; shim resize2fs true; shimmed volgrow grow mnt"));
-            assert_eq!(lab.size("a"), bytes);
-        }
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_disk_that_has_lost_its_size_gets_it_back() {
+    let lab = with_scsi_volume();
+    let lose_size =
+        "access a unavailable; echo 1 >$(sysfs a)/device/rescan; [ $(cat $(sysfs a)/size) = 0 ]";
+    lab.verdict(&format!(
+        "{lose_size}; access a optimized; volgrow grow mnt"
+    ))
+    .is("unchanged", "");
+    assert_eq!(lab.size("a"), 64 * MIB);
+
+    lab.sh(lose_size);
+    let address = lab.watch("--watch mnt --rescan-interval 1h");
+    lab.sh(&format!(
+        "metrics {address} | not grep 'phase=\"Ready\"'; access a optimized"
+    ));
+    lab.until(&format!("metrics {address} | grep 'phase=\"Ready\"'"));
+    assert_eq!(lab.size("a"), 64 * MIB);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn polls_let_a_disk_sleep() {
+    let lab = with_scsi_volume();
+    lab.sh("power=$(sysfs a)/device/power; echo 600000 >$power/autosuspend_delay_ms; echo auto >$power/control
+        nvme_disks 64M awake; format awake ext4; mounted awake awake.mnt");
+    lab.watch("--watch mnt awake.mnt --rescan-interval 200ms");
+    lab.until(
+        "[ $(metrics $(grep -oE '127.0.0.1:[0-9]+' agent.log) | grep -c volume_state{) = 2 ]",
+    );
+    lab.sh("resize a.backing 256M; resize awake.backing 256M");
+    lab.until_df("awake.mnt", 256 * MIB);
+    assert_eq!(lab.size("a"), 64 * MIB);
+    lab.verdict("signal agent TERM; finish agent >&2; volgrow grow mnt")
+        .is("grown", "");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_disk_past_2_tib_is_asked_in_the_long_form() {
+    let lab = with_scsi_volume();
+    for (size, bytes) in [("3T", 3072 * GIB), ("4T", 4096 * GIB)] {
+        lab.try_sh(&format!(
+            "resize a.backing {size}; shim resize2fs true; shimmed volgrow grow mnt"
+        ));
+        assert_eq!(lab.size("a"), bytes);
     }
 }
