@@ -120,10 +120,8 @@ impl Disk {
     pub fn resize(&self) {
         const LOOP_SET_CAPACITY: libc::Ioctl = 0x4c07;
         // SAFETY: this request takes no argument.
-        assert_eq!(
-            unsafe { libc::ioctl(self.open.as_raw_fd(), LOOP_SET_CAPACITY, 0) },
-            0
-        );
+        let result = unsafe { libc::ioctl(self.open.as_raw_fd(), LOOP_SET_CAPACITY, 0) };
+        assert_eq!(result, 0);
     }
 
     pub fn await_growth(&self) {
