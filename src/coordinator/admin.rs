@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status, service::Routes, transport::Channel};
 
-use super::{agents::Session, reconciler::Message};
+use super::{agents::Session, message::Message};
 use crate::{
     cluster::events::Notice,
     model::text::{digest, printable},

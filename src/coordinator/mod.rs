@@ -10,6 +10,7 @@ mod attachments;
 mod authenticate;
 mod decide;
 mod identity;
+mod message;
 mod metrics;
 mod nodes;
 mod reconciler;

@@ -22,7 +22,7 @@ use tonic::{Request, Response, Status, Streaming, service::Routes};
 use super::{
     agents::{Rejection, Session},
     authenticate::Authenticator,
-    reconciler::Message,
+    message::Message,
 };
 use crate::{
     model::{Report, jittered, text::printable},

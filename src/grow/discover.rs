@@ -184,38 +184,10 @@ fn device(host: &Host, block: &Block, view: View) -> host::Result<Device> {
 
 /// What a device is, and which devices it is made of.
 fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Block>)> {
-    let other = |kind| {
-        Ok((
-            Layer::Unsupported {
-                kind: Unsupported::Other(kind),
-                has_new_space: true,
-            },
-            Vec::new(),
-        ))
-    };
-    let partition = |disk: Block, number, start, mapped| {
-        let mut table = table::read(host, &disk, number)?;
-        if !table
-            .as_ref()
-            .is_ok_and(|table| table.flaw != Some(Flaw::BadBackup))
-        {
-            // A neighbouring partition may be growing at this very moment.
-            thread::sleep(Duration::from_millis(250));
-            table = table::read(host, &disk, number)?;
-        }
-        let mut partition = Partition {
-            number,
-            start,
-            mapped,
-            table,
-            neighbours: Vec::new(),
-        };
-        partition.neighbours = neighbours::behind(host, &disk, &partition)?;
-        Ok((Layer::Partition(partition), vec![disk]))
-    };
     if block.has("partition")? {
         let number = block.number("partition")?;
         return partition(
+            host,
             block.parent()?,
             number,
             Bytes::from_kernel_sectors(block.number("start")?),
@@ -226,16 +198,17 @@ fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Blo
         return Ok((unsupported::raid(block)?, Vec::new()));
     }
     let Some(mapping) = mapper::identify(host, block)? else {
-        return block
-            .stacking_driver()?
-            .map_or_else(|| Ok((Layer::Disk(block.disk()), Vec::new())), other);
+        return block.stacking_driver()?.map_or_else(
+            || Ok((Layer::Disk(block.disk()), Vec::new())),
+            |kind| Ok(other(kind)),
+        );
     };
     let below = block.below()?;
     match (mapping, &below[..]) {
         (Mapping::Lvm { group, volume }, _) => logical_volume(host, block, &group, &volume, view),
         (Mapping::Multipath, _) => Ok((Layer::Multipath, below)),
         (Mapping::Partition { number, start }, [disk]) => {
-            partition(disk.clone(), number, start, true)
+            partition(host, disk.clone(), number, start, true)
         }
         (
             Mapping::Crypt {
@@ -264,12 +237,51 @@ fn layer(host: &Host, block: &Block, view: View) -> host::Result<(Layer, Vec<Blo
                 below,
             ))
         }
-        (Mapping::Other(kind), _) => other(kind),
+        (Mapping::Other(kind), _) => Ok(other(kind)),
         _ => Err(host::Error::Changed(format!(
             "the table of {} is being replaced",
             block.display_name()
         ))),
     }
+}
+
+/// A layer of which nothing is known but its name, not even whether it has new space.
+fn other(kind: String) -> (Layer, Vec<Block>) {
+    (
+        Layer::Unsupported {
+            kind: Unsupported::Other(kind),
+            has_new_space: true,
+        },
+        Vec::new(),
+    )
+}
+
+/// `mapped` is set for a partition that kpartx made.
+fn partition(
+    host: &Host,
+    disk: Block,
+    number: u32,
+    start: Bytes,
+    mapped: bool,
+) -> host::Result<(Layer, Vec<Block>)> {
+    let mut table = table::read(host, &disk, number)?;
+    if !table
+        .as_ref()
+        .is_ok_and(|table| table.flaw != Some(Flaw::BadBackup))
+    {
+        // A neighbouring partition may be growing at this very moment.
+        thread::sleep(Duration::from_millis(250));
+        table = table::read(host, &disk, number)?;
+    }
+    let mut partition = Partition {
+        number,
+        start,
+        mapped,
+        table,
+        neighbours: Vec::new(),
+    };
+    partition.neighbours = neighbours::behind(host, &disk, &partition)?;
+    Ok((Layer::Partition(partition), vec![disk]))
 }
 
 fn logical_volume(

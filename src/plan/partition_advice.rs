@@ -165,23 +165,15 @@ pub(super) fn blocked(
         .iter()
         .filter(|other| (own.start + 1..gap.start).contains(&other.start))
         .collect();
-    let in_kernel = |entry: &Entry| {
-        partition
-            .neighbours
-            .iter()
-            .find(|other| other.number == entry.number)
-    };
-    let contents =
-        |entry: &Entry| in_kernel(entry).map_or(Contents::Unknown, |other| other.contents.clone());
     let with_contents: Vec<_> = blockers.iter().filter(|entry| !entry.extended).collect();
     let name = |entry: &Entry| {
-        in_kernel(entry).map_or(format!("partition {}", entry.number), |other| {
+        in_kernel(partition, entry).map_or(format!("partition {}", entry.number), |other| {
             other.name.clone()
         })
     };
     let mut names: Vec<_> = with_contents
         .iter()
-        .map(|entry| describe(&name(entry), &contents(entry)))
+        .map(|entry| describe(&name(entry), &contents(partition, entry)))
         .collect();
     if names.len() > MAX_NAMED {
         names.truncate(MAX_NAMED - 1);
@@ -204,6 +196,30 @@ pub(super) fn blocked(
             "{fact} Move their data elsewhere and delete them, or grow the last of them instead."
         );
     }
+    format!(
+        "{fact} {}",
+        how_to_delete(disk, partition, table, &blockers)
+    )
+}
+
+/// The partition as the kernel has it.
+fn in_kernel<'a>(partition: &'a Partition, entry: &Entry) -> Option<&'a Neighbour> {
+    partition
+        .neighbours
+        .iter()
+        .find(|other| other.number == entry.number)
+}
+
+fn contents(partition: &Partition, entry: &Entry) -> Contents {
+    in_kernel(partition, entry).map_or(Contents::Unknown, |other| other.contents.clone())
+}
+
+fn how_to_delete(
+    disk: &Device,
+    partition: &Partition,
+    table: &Table,
+    blockers: &[&Entry],
+) -> String {
     let first_logical = blockers
         .iter()
         .filter(|entry| table.container_of(entry).is_some())
@@ -213,9 +229,7 @@ pub(super) fn blocked(
         !blockers.contains(&entry) && first_logical.is_some_and(|first| entry.number > first)
     };
     if table.entries.iter().any(would_be_renumbered) {
-        return format!(
-            "{fact} Deleting that gives other logical partitions new numbers, so move its data elsewhere, and delete it with fdisk while none of them is in use."
-        );
+        return "Deleting that gives other logical partitions new numbers, so move its data elsewhere, and delete it with fdisk while none of them is in use.".to_owned();
     }
 
     // Deleting a logical partition renumbers those after it, so the highest goes first.
@@ -227,7 +241,7 @@ pub(super) fn blocked(
     let known: Vec<_> = blockers
         .iter()
         .rev()
-        .filter_map(|entry| in_kernel(entry))
+        .filter_map(|entry| in_kernel(partition, entry))
         .collect();
     // The kernel refuses to drop a partition that is in use, so that comes before the table is changed.
     let commands = (known.iter().filter_map(|other| swapoff(other)))
@@ -237,17 +251,18 @@ pub(super) fn blocked(
             disk.name,
             numbers.join(" ")
         )]);
-    if with_contents
+    if blockers
         .iter()
-        .all(|entry| matches!(contents(entry), Contents::Swap { .. }))
+        .filter(|entry| !entry.extended)
+        .all(|entry| matches!(contents(partition, entry), Contents::Swap { .. }))
     {
         format!(
-            "{fact} To delete it, take any swap there out of /etc/fstab and the resume setting, then run {}. A swap file can take its place.",
+            "To delete it, take any swap there out of /etc/fstab and the resume setting, then run {}. A swap file can take its place.",
             listed(commands)
         )
     } else {
         format!(
-            "{fact} Use the free space there instead, or copy that data elsewhere, stop using it, and then destroy it with {}.",
+            "Use the free space there instead, or copy that data elsewhere, stop using it, and then destroy it with {}.",
             listed(commands)
         )
     }

@@ -12,7 +12,7 @@ use super::{
     record::{Record, Standing, insist_on_keeping, now},
 };
 use crate::{
-    cluster::{Halt, required},
+    cluster::{ClaimKey, Halt, required},
     model::quantity,
 };
 
@@ -84,41 +84,7 @@ pub async fn plan<'a>(
 ) -> Result<(Vec<Change<'a>>, Vec<String>), Halt> {
     let (client, namespace) = (&inventory.client, inventory.client.default_namespace());
     let from = request.from_namespace.unwrap_or(namespace);
-    let mut by_claim = BTreeMap::<String, Vec<_>>::new();
-    for (volume, record) in find(inventory, request.origin, from)? {
-        let Some(owner) = record
-            .claim
-            .as_ref()
-            .filter(|_| volume.is_released() || volume.reserved_for().is_some())
-        else {
-            continue;
-        };
-        if owner.namespace != from {
-            let advice = format!(
-                "pass -n {0}, or --from-namespace {0} to move its data",
-                owner.namespace
-            );
-            return Err(Halt::Refused(format!(
-                "pv/{} came from another namespace: {advice}",
-                volume.name
-            )));
-        }
-        let name = match (request.origin, request.to) {
-            (Origin::Set(old), Some(new)) => split_claim_name(&owner.name, old)
-                .map(|(template, ordinal)| claim_name(template, new, ordinal)),
-            (_, to) => to.map(str::to_owned),
-        };
-        by_claim
-            .entry(name.unwrap_or_else(|| owner.name.clone()))
-            .or_default()
-            .push((volume, record));
-    }
-    if by_claim.is_empty() {
-        return Err(Halt::Refused(format!(
-            "there is no Released volume {}",
-            describe(request.origin, from)
-        )));
-    }
+    let by_claim = candidates_by_claim(inventory, &request, from)?;
     let target = required(Api::<Namespace>::all(client.clone()).get(namespace)).await?;
     let (mut changes, mut warnings) = (Vec::new(), Vec::new());
     if let Origin::Set(old) = request.origin {
@@ -142,24 +108,9 @@ pub async fn plan<'a>(
             replicas,
         ));
     }
-    for (name, mut candidates) in by_claim {
-        if candidates
-            .iter()
-            .any(|(volume, _)| volume.reserved_for().is_some())
-        {
-            candidates.retain(|(volume, _)| volume.reserved_for().is_some());
-        }
+    for (name, candidates) in by_claim {
         let key = inventory.key(&name);
-        let [(volume, record)] = <[_; 1]>::try_from(candidates).map_err(|several| {
-            let each: Vec<_> = several
-                .iter()
-                .map(|(volume, record)| format!("pv/{} (since {})", volume.name, record.since))
-                .collect();
-            Halt::Refused(format!(
-                "{} could each be {key}; reattach the right one by its own name",
-                each.join(" and ")
-            ))
-        })?;
+        let (volume, record) = choose(candidates, &key)?;
         inventory.holder(&key, |name| name == volume.name)?;
         if inventory
             .claims
@@ -196,6 +147,74 @@ pub async fn plan<'a>(
         ));
     }
     Ok((changes, warnings))
+}
+
+/// A volume whose claim has gone, with what is recorded of it.
+type Candidate<'a> = (&'a Pv, Record);
+
+/// The volumes that could be reattached, by the name of the claim that each would get.
+fn candidates_by_claim<'a>(
+    inventory: &'a Inventory,
+    request: &Request,
+    from: &str,
+) -> Result<BTreeMap<String, Vec<Candidate<'a>>>, Halt> {
+    let mut by_claim = BTreeMap::<String, Vec<_>>::new();
+    for (volume, record) in find(inventory, request.origin, from)? {
+        let Some(owner) = record
+            .claim
+            .as_ref()
+            .filter(|_| volume.is_released() || volume.reserved_for().is_some())
+        else {
+            continue;
+        };
+        if owner.namespace != from {
+            let advice = format!(
+                "pass -n {0}, or --from-namespace {0} to move its data",
+                owner.namespace
+            );
+            return Err(Halt::Refused(format!(
+                "pv/{} came from another namespace: {advice}",
+                volume.name
+            )));
+        }
+        let name = match (request.origin, request.to) {
+            (Origin::Set(old), Some(new)) => split_claim_name(&owner.name, old)
+                .map(|(template, ordinal)| claim_name(template, new, ordinal)),
+            (_, to) => to.map(str::to_owned),
+        };
+        by_claim
+            .entry(name.unwrap_or_else(|| owner.name.clone()))
+            .or_default()
+            .push((volume, record));
+    }
+    if by_claim.is_empty() {
+        return Err(Halt::Refused(format!(
+            "there is no Released volume {}",
+            describe(request.origin, from)
+        )));
+    }
+    Ok(by_claim)
+}
+
+/// One that is reserved already goes before the others. Beyond that, only a person can choose.
+fn choose<'a>(mut candidates: Vec<Candidate<'a>>, key: &ClaimKey) -> Result<Candidate<'a>, Halt> {
+    if candidates
+        .iter()
+        .any(|(volume, _)| volume.reserved_for().is_some())
+    {
+        candidates.retain(|(volume, _)| volume.reserved_for().is_some());
+    }
+    let [chosen] = <[_; 1]>::try_from(candidates).map_err(|several| {
+        let each: Vec<_> = several
+            .iter()
+            .map(|(volume, record)| format!("pv/{} (since {})", volume.name, record.since))
+            .collect();
+        Halt::Refused(format!(
+            "{} could each be {key}; reattach the right one by its own name",
+            each.join(" and ")
+        ))
+    })?;
+    Ok(chosen)
 }
 
 fn compare_replicas<'a>(

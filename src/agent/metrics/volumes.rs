@@ -23,6 +23,74 @@ pub struct Volumes {
 /// One volume's series of one metric, without the label that names the volume.
 type Series = Vec<(Labels, u64)>;
 
+/// A gauge's name, its help, and its series for one volume.
+type Gauge = (&'static str, &'static str, fn(&Entry, &Report) -> Series);
+
+const GAUGES: &[Gauge] = &[
+    (
+        "volume_state",
+        "1 for each volume's phase and reason",
+        |_, report| state(report),
+    ),
+    (
+        "volume_finding",
+        "1 for each reason that applies to a volume",
+        |_, report| findings(report),
+    ),
+    (
+        "volume_size_bytes",
+        "The size of a layer of a volume",
+        |_, report| sizes(report),
+    ),
+    (
+        "volume_wanted_bytes",
+        "The size that would end a volume's wait",
+        |_, report| wants(report),
+    ),
+    (
+        "volume_used_bytes",
+        "Space in use on a volume's filesystem",
+        |entry, _| single(entry.figures.usage.map(|usage| usage.used.0)),
+    ),
+    (
+        "volume_available_bytes",
+        "Space left on a volume's filesystem",
+        |entry, _| single(entry.figures.usage.map(|usage| usage.available.0)),
+    ),
+    (
+        "volume_headroom_bytes",
+        "Space that autogrow can still add with nobody acting",
+        |entry, _| single(entry.figures.usage.map(|_| entry.figures.headroom.0)),
+    ),
+    (
+        "volume_short",
+        "1 while a volume is past autogrow's threshold",
+        |entry, _| single(entry.figures.shortage.map(|_| 1)),
+    ),
+    (
+        "volume_group_free_bytes",
+        "Free space in the volume group under a volume",
+        |entry, _| {
+            entry
+                .figures
+                .groups
+                .iter()
+                .map(|(group, free)| (vec![("group", group.clone())], free.0))
+                .collect()
+        },
+    ),
+    (
+        "thin_pool_size_bytes",
+        "The size of the thin pool under a volume",
+        |entry, _| pools(entry, |fill| fill.size),
+    ),
+    (
+        "thin_pool_free_bytes",
+        "Free space in the thin pool under a volume",
+        |entry, _| pools(entry, Fill::free),
+    ),
+];
+
 impl Collector for Volumes {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let entries = self.board.entries();
@@ -46,68 +114,9 @@ impl Collector for Volumes {
             "1 for each volume, with its claim, node and disks",
             &|entry, report| self.info(entry, report),
         )?;
-        emit(
-            "volume_state",
-            "1 for each volume's phase and reason",
-            &|_, report| state(report),
-        )?;
-        emit(
-            "volume_finding",
-            "1 for each reason that applies to a volume",
-            &|_, report| findings(report),
-        )?;
-        emit(
-            "volume_size_bytes",
-            "The size of a layer of a volume",
-            &|_, report| sizes(report),
-        )?;
-        emit(
-            "volume_wanted_bytes",
-            "The size that would end a volume's wait",
-            &|_, report| wants(report),
-        )?;
-        emit(
-            "volume_used_bytes",
-            "Space in use on a volume's filesystem",
-            &|entry, _| single(entry.figures.usage.map(|usage| usage.used.0)),
-        )?;
-        emit(
-            "volume_available_bytes",
-            "Space left on a volume's filesystem",
-            &|entry, _| single(entry.figures.usage.map(|usage| usage.available.0)),
-        )?;
-        emit(
-            "volume_headroom_bytes",
-            "Space that autogrow can still add with nobody acting",
-            &|entry, _| single(entry.figures.usage.map(|_| entry.figures.headroom.0)),
-        )?;
-        emit(
-            "volume_short",
-            "1 while a volume is past autogrow's threshold",
-            &|entry, _| single(entry.figures.shortage.map(|_| 1)),
-        )?;
-        emit(
-            "volume_group_free_bytes",
-            "Free space in the volume group under a volume",
-            &|entry, _| {
-                entry
-                    .figures
-                    .groups
-                    .iter()
-                    .map(|(group, free)| (vec![("group", group.clone())], free.0))
-                    .collect()
-            },
-        )?;
-        emit(
-            "thin_pool_size_bytes",
-            "The size of the thin pool under a volume",
-            &|entry, _| pools(entry, |fill| fill.size),
-        )?;
-        emit(
-            "thin_pool_free_bytes",
-            "Free space in the thin pool under a volume",
-            &|entry, _| pools(entry, Fill::free),
-        )?;
+        for (name, help, series) in GAUGES {
+            emit(name, help, series)?;
+        }
 
         let mut refusals = BTreeMap::new();
         for report in entries.values().filter_map(|entry| entry.report.as_deref()) {

@@ -110,6 +110,21 @@ fn period_or_never(text: &str) -> Result<Duration, String> {
     }
 }
 
+fn check_coordinator_url(url: &Uri, insecure_loopback: bool) -> Result<(), Stop> {
+    match (insecure_loopback, url.scheme_str()) {
+        (true, _) if !rpc::is_loopback(url) => {
+            Err(Stop::usage(rpc::Error::NotLoopback(url.to_string())))
+        }
+        (true, Some("https")) => Err(Stop::usage(
+            "with --insecure-loopback, --coordinator must start with http://",
+        )),
+        (false, Some("http")) => Err(Stop::usage(
+            "--coordinator must start with https://, or else pass --insecure-loopback",
+        )),
+        _ => Ok(()),
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     // One setting serves every node, and not all of them have keys.
     if let Err(fault) = arguments.node.check_keys() {
@@ -119,24 +134,7 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let server = arguments.server;
     let (source, listen, tls) = match arguments.coordinator {
         Some(coordinator) => {
-            match (server.insecure_loopback, coordinator.scheme_str()) {
-                (true, _) if !rpc::is_loopback(&coordinator) => {
-                    return Err(Stop::usage(rpc::Error::NotLoopback(
-                        coordinator.to_string(),
-                    )));
-                }
-                (true, Some("https")) => {
-                    return Err(Stop::usage(
-                        "with --insecure-loopback, --coordinator must start with http://",
-                    ));
-                }
-                (false, Some("http")) => {
-                    return Err(Stop::usage(
-                        "--coordinator must start with https://, or else pass --insecure-loopback",
-                    ));
-                }
-                _ => {}
-            }
+            check_coordinator_url(&coordinator, server.insecure_loopback)?;
             let tls = agent::TlsSettings {
                 namespace: server.install_namespace.clone(),
                 token_file: arguments.token_file,

@@ -97,101 +97,115 @@ impl TryFrom<v1::Volume> for Report {
     type Error = InvalidMessage;
 
     fn try_from(volume: v1::Volume) -> Result<Self, InvalidMessage> {
-        let invalid = |field| InvalidMessage {
+        read_report(&volume).map_err(|Invalid(field)| InvalidMessage {
             name: printable(&volume.name, 64),
             field,
-        };
-        // Kubernetes holds quantities in an i64, and RFC 3339 ends with the year 9999.
-        let size = |bytes: u64| {
-            i64::try_from(bytes)
-                .map(|_| Bytes(bytes))
-                .map_err(|_| invalid("size"))
-        };
-        let time = |ms: u64| {
-            (ms < 200_000_000_000_000)
-                .then(|| UNIX_EPOCH + Duration::from_millis(ms))
-                .ok_or_else(|| invalid("time"))
-        };
-        if volume.name.is_empty()
-            || volume.name.len() > LONGEST_NAME
-            || volume.uid.len() > LONGEST_NAME
-        {
-            return Err(invalid("name or UID"));
-        }
-        if volume.growths.len() > MAX_GROWTHS {
-            return Err(invalid("number of growths"));
-        }
-        let mode = match volume.mode() {
-            v1::Mode::Off => Mode::Off,
-            v1::Mode::Manual => Mode::Manual,
-            v1::Mode::Auto => Mode::Auto,
-            v1::Mode::Unspecified => return Err(invalid("mode")),
-        };
-        let phase = match volume.phase() {
-            v1::Phase::Ready => Phase::Ready,
-            v1::Phase::Growing => Phase::Growing,
-            v1::Phase::AwaitingApproval => Phase::AwaitingApproval,
-            v1::Phase::Disabled => Phase::Disabled,
-            v1::Phase::Failed => Phase::Failed,
-            // A newer agent may know phases and reasons that this coordinator does not.
-            v1::Phase::Refused | v1::Phase::Unspecified => Phase::Refused,
-        };
-        let sizes = |sizes: &v1::Sizes| {
-            let filesystem = (
-                printable(&sizes.filesystem, 16),
-                size(sizes.filesystem_bytes)?,
-            );
-            Ok(Sizes {
-                disks: sizes
-                    .disks
-                    .iter()
-                    .take(MAX_DISKS)
-                    .map(|disk| printable(disk, 128))
-                    .collect(),
-                disk: size(sizes.disk_bytes)?,
-                device: size(sizes.device_bytes)?,
-                filesystem: (!sizes.filesystem.is_empty()).then_some(filesystem),
-                capacity: sizes.capacity_bytes.map(size).transpose()?,
-                publish: sizes.publish,
-            })
-        };
-        let growth = |growth: &v1::Growth| {
-            Ok(Growth {
-                from: size(growth.from_bytes)?,
-                to: size(growth.to_bytes)?,
-                at: time(growth.at_unix_ms)?,
-            })
-        };
-        let shortage = |short: v1::Shortage| {
-            Ok(Shortage {
-                at_size: size(short.statfs_bytes)?,
-                wanted: size(short.wanted_bytes)?,
-            })
-        };
-        let text = |text: &str| Some(printable(text, 128)).filter(|text| !text.is_empty());
-        Ok(Self {
-            shortage: volume.shortage.map(shortage).transpose()?,
-            hardware: volume.hardware.as_ref().map(|hardware| Hardware {
-                transport: text(&hardware.transport),
-                rotational: hardware.rotational,
-                model: text(&hardware.model),
-                serial: text(&hardware.serial),
-            }),
-            mode,
-            phase,
-            findings: findings::read(&volume, phase),
-            wants: findings::read_wants(&volume.wants),
-            sizes: volume.sizes.as_ref().map(sizes).transpose()?,
-            growths: volume
-                .growths
-                .iter()
-                .map(growth)
-                .collect::<Result<_, _>>()?,
-            observed_at: time(volume.observed_at_unix_ms)?,
-            path: printable(&volume.path, 256),
-            name: volume.name,
-            uid: volume.uid,
         })
+    }
+}
+
+/// The field that cannot be accepted.
+struct Invalid(&'static str);
+
+fn read_report(volume: &v1::Volume) -> Result<Report, Invalid> {
+    if volume.name.is_empty() || volume.name.len() > LONGEST_NAME || volume.uid.len() > LONGEST_NAME
+    {
+        return Err(Invalid("name or UID"));
+    }
+    if volume.growths.len() > MAX_GROWTHS {
+        return Err(Invalid("number of growths"));
+    }
+    let mode = match volume.mode() {
+        v1::Mode::Off => Mode::Off,
+        v1::Mode::Manual => Mode::Manual,
+        v1::Mode::Auto => Mode::Auto,
+        v1::Mode::Unspecified => return Err(Invalid("mode")),
+    };
+    let phase = match volume.phase() {
+        v1::Phase::Ready => Phase::Ready,
+        v1::Phase::Growing => Phase::Growing,
+        v1::Phase::AwaitingApproval => Phase::AwaitingApproval,
+        v1::Phase::Disabled => Phase::Disabled,
+        v1::Phase::Failed => Phase::Failed,
+        // A newer agent may know phases and reasons that this coordinator does not.
+        v1::Phase::Refused | v1::Phase::Unspecified => Phase::Refused,
+    };
+    Ok(Report {
+        name: volume.name.clone(),
+        uid: volume.uid.clone(),
+        path: printable(&volume.path, 256),
+        mode,
+        phase,
+        findings: findings::read(volume, phase),
+        wants: findings::read_wants(&volume.wants),
+        sizes: volume.sizes.as_ref().map(read_sizes).transpose()?,
+        shortage: volume.shortage.map(read_shortage).transpose()?,
+        hardware: volume.hardware.as_ref().map(read_hardware),
+        growths: volume
+            .growths
+            .iter()
+            .map(read_growth)
+            .collect::<Result<_, _>>()?,
+        observed_at: read_time(volume.observed_at_unix_ms)?,
+    })
+}
+
+/// Kubernetes holds quantities in an i64.
+fn read_size(bytes: u64) -> Result<Bytes, Invalid> {
+    i64::try_from(bytes)
+        .map(|_| Bytes(bytes))
+        .map_err(|_| Invalid("size"))
+}
+
+/// RFC 3339 ends with the year 9999.
+fn read_time(unix_ms: u64) -> Result<SystemTime, Invalid> {
+    (unix_ms < 200_000_000_000_000)
+        .then(|| UNIX_EPOCH + Duration::from_millis(unix_ms))
+        .ok_or(Invalid("time"))
+}
+
+fn read_sizes(sizes: &v1::Sizes) -> Result<Sizes, Invalid> {
+    let filesystem = (
+        printable(&sizes.filesystem, 16),
+        read_size(sizes.filesystem_bytes)?,
+    );
+    Ok(Sizes {
+        disks: sizes
+            .disks
+            .iter()
+            .take(MAX_DISKS)
+            .map(|disk| printable(disk, 128))
+            .collect(),
+        disk: read_size(sizes.disk_bytes)?,
+        device: read_size(sizes.device_bytes)?,
+        filesystem: (!sizes.filesystem.is_empty()).then_some(filesystem),
+        capacity: sizes.capacity_bytes.map(read_size).transpose()?,
+        publish: sizes.publish,
+    })
+}
+
+fn read_growth(growth: &v1::Growth) -> Result<Growth, Invalid> {
+    Ok(Growth {
+        from: read_size(growth.from_bytes)?,
+        to: read_size(growth.to_bytes)?,
+        at: read_time(growth.at_unix_ms)?,
+    })
+}
+
+fn read_shortage(shortage: v1::Shortage) -> Result<Shortage, Invalid> {
+    Ok(Shortage {
+        at_size: read_size(shortage.statfs_bytes)?,
+        wanted: read_size(shortage.wanted_bytes)?,
+    })
+}
+
+fn read_hardware(hardware: &v1::Hardware) -> Hardware {
+    let text = |text: &str| Some(printable(text, 128)).filter(|text| !text.is_empty());
+    Hardware {
+        transport: text(&hardware.transport),
+        rotational: hardware.rotational,
+        model: text(&hardware.model),
+        serial: text(&hardware.serial),
     }
 }
 

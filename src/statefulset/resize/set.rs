@@ -82,38 +82,7 @@ impl Replacement {
             uid: String::new(),
             stage: Stage::Standing,
         };
-        let (live, saved) = (
-            required(this.sets.get_opt(name)).await?,
-            this.saved().await?,
-        );
-        let has_save = saved.is_some();
-        let is_going = |uid: &String| {
-            live.as_ref().is_none_or(|live| {
-                live.metadata.deletion_timestamp.is_some() && live.uid().as_ref() == Some(uid)
-            })
-        };
-        let set = match (saved.filter(|(uid, ..)| is_going(uid)), live) {
-            (Some((_, _, at)), _) if Timestamp::now().duration_since(at) > LONGEST_INTERRUPTION => {
-                return Err(Halt::Refused(format!(
-                    "the StatefulSet {name} is gone, and its manifest was saved as long ago as {at:.0}. If you still want it, create it from {MANIFEST_KEY} in the ConfigMap {}",
-                    this.save_name()
-                )));
-            }
-            (Some((uid, saved, _)), _) => {
-                (this.uid, this.stage) = (uid, Stage::Deleted(Box::new(saved.clone())));
-                saved
-            }
-            (None, Some(live)) => {
-                this.uid = live.uid().unwrap_or_default();
-                live
-            }
-            (None, None) => {
-                return Err(Halt::Failed(format!(
-                    "there is no StatefulSet {name} in {}",
-                    client.default_namespace()
-                )));
-            }
-        };
+        let (set, has_save) = this.find_manifest(client.default_namespace()).await?;
         let parsed = typed(&set)?;
         if let Some(owner) = set
             .owner_references()
@@ -152,6 +121,43 @@ impl Replacement {
         }
         rehearse("create the StatefulSet again", this.create(&set, true)).await?;
         Ok(this)
+    }
+
+    /// The set as it stands, or as an interrupted run saved it, and whether there is such a save.
+    async fn find_manifest(&mut self, namespace: &str) -> Result<(DynamicObject, bool), Halt> {
+        let name = &self.name.clone();
+        let (live, saved) = (
+            required(self.sets.get_opt(name)).await?,
+            self.saved().await?,
+        );
+        let has_save = saved.is_some();
+        let is_going = |uid: &String| {
+            live.as_ref().is_none_or(|live| {
+                live.metadata.deletion_timestamp.is_some() && live.uid().as_ref() == Some(uid)
+            })
+        };
+        let set = match (saved.filter(|(uid, ..)| is_going(uid)), live) {
+            (Some((_, _, at)), _) if Timestamp::now().duration_since(at) > LONGEST_INTERRUPTION => {
+                return Err(Halt::Refused(format!(
+                    "the StatefulSet {name} is gone, and its manifest was saved as long ago as {at:.0}. If you still want it, create it from {MANIFEST_KEY} in the ConfigMap {}",
+                    self.save_name()
+                )));
+            }
+            (Some((uid, saved, _)), _) => {
+                (self.uid, self.stage) = (uid, Stage::Deleted(Box::new(saved.clone())));
+                saved
+            }
+            (None, Some(live)) => {
+                self.uid = live.uid().unwrap_or_default();
+                live
+            }
+            (None, None) => {
+                return Err(Halt::Failed(format!(
+                    "there is no StatefulSet {name} in {namespace}"
+                )));
+            }
+        };
+        Ok((set, has_save))
     }
 
     pub fn steps(&self) -> Vec<String> {
