@@ -139,7 +139,14 @@ impl<'a> Hold<'a> {
                 }
                 result
             }
-            _ => Err(mismatch()),
+            (
+                _,
+                Layer::Disk(_)
+                | Layer::Partition(_)
+                | Layer::Multipath
+                | Layer::Crypt(_)
+                | Layer::Unsupported { .. },
+            ) => Err(mismatch()),
         }
     }
 
@@ -274,6 +281,8 @@ fn lvm_arguments(device: &Device, volume: &LogicalVolume, step: &Step) -> Option
             }
             arguments
         }
-        _ => return None,
+        Action::Partition | Action::Multipath | Action::Crypt | Action::Filesystem(_) => {
+            return None;
+        }
     })
 }

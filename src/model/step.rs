@@ -22,7 +22,7 @@ pub enum Action {
     Crypt,
     /// Replace the volume's tags. The only step that changes no size.
     LvmIntent(Intent),
-    /// Resize one of the volume's PVs, by its index.
+    /// Resize one of the volume's physical volumes, by its index.
     PhysicalVolume(usize),
     /// Extend the volume over exactly these extents; with none, load what LVM already recorded.
     LogicalVolume(Vec<ExtentRange>),
@@ -33,7 +33,7 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ExtentRange {
-    /// The index of the PV.
+    /// The index of the physical volume.
     pub physical: usize,
     pub first: u64,
     pub count: u64,
@@ -70,7 +70,16 @@ impl Step {
                     .extent_size
                     .times(volume.physical.get(*index)?.extents),
             ),
-            _ => Some(device.size),
+            (
+                Action::Partition
+                | Action::Multipath
+                | Action::Crypt
+                | Action::LvmIntent(_)
+                | Action::PhysicalVolume(_)
+                | Action::LogicalVolume(_)
+                | Action::Allocation,
+                _,
+            ) => Some(device.size),
         }
     }
 

@@ -93,7 +93,9 @@ pub(super) fn supplier(stack: &Stack) -> Option<(&Device, Bytes)> {
             Layer::Crypt(crypt) => {
                 (device, headers) = (device.below.first()?, headers + crypt.offset)
             }
-            _ => return None,
+            Layer::Disk(_) | Layer::Partition(_) | Layer::Multipath | Layer::Unsupported { .. } => {
+                return None;
+            }
         }
     }
 }
