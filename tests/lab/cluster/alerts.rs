@@ -70,13 +70,16 @@ impl<'a> Prometheus<'a> {
     }
 }
 
-/// A plain disk, md RAID, a thin volume, LVM on multipath, a shared directory, and one on the root disk as k3s makes them.
+/// A plain disk, md RAID, a thin volume, LVM on multipath, a shared directory, and one on the node's own filesystem as k3s makes them.
 fn mixed_node(cluster: &Cluster, guest: &Lab) {
     guest.sh("modprobe -a raid1 dm_thin_pool dm_multipath dm_round_robin
-        disk a 1G; format a ext4; mounted a plain; disk s 256M; format s ext4; mounted s shared; mkdir shared/one local-path
+        disk a 1G; format a ext4; mounted a plain; disk s 256M; format s ext4; mounted s shared; mkdir shared/one
+        disk k 256M; format k ext4; mounted k kubelet; mkdir kubelet/local-path
         disk m 1027M; disk n 1027M; mdadm -q --create /dev/md7 --run --level 1 -n 2 --metadata 1.0 --assume-clean $(realpath m n)
         undo 'mdadm --stop /dev/md7'; format /dev/md7 ext4; mounted /dev/md7 raid
         disk p 1200M; dmsetup create paths --table \"0 2457600 multipath 1 queue_if_no_path 0 1 1 round-robin 0 1 1 $(readlink p) 1\"
+        cp /etc/lvm/lvmlocal.conf .; undo cp lvmlocal.conf /etc/lvm/
+        echo \"devices { global_filter = [ 'r|^$(readlink p)\\$|' ] }\" | tr \"'\" '\"' >>/etc/lvm/lvmlocal.conf
         undo 'dmsetup remove --retry paths'; group vg /dev/mapper/paths; lvcreate -qq -L 1G -n hung vg; format /dev/vg/hung ext4; mounted /dev/vg/hung hung
         disk t 512M; group tg t; lvcreate -qq --type thin-pool -L 64M -n pool tg
         lvcreate -qq -V 1G -T tg/pool -n thin 2>/dev/null; format /dev/tg/thin ext4 -J size=4 -N 1000; mounted /dev/tg/thin thin");
@@ -86,7 +89,7 @@ fn mixed_node(cluster: &Cluster, guest: &Lab) {
         ("hung", "hung"),
         ("thin", "thin"),
         ("shared", "shared/one"),
-        ("k3s", "local-path"),
+        ("k3s", "kubelet/local-path"),
     ] {
         let mut pv = cluster.pv_object(name, "");
         pv["spec"]["local"]["path"] = json!(format!("{}/{path}", guest.dir));
@@ -107,7 +110,7 @@ fn a_healthy_mixed_node_fires_no_alert_and_each_kind_of_trouble_fires_one() {
     cluster.connect(&guest);
     guest.forward(&agent);
     guest.sh(&cluster
-        .agent_command("--interval 4s")
+        .agent_command("--interval 4s --kubelet-dir $PWD/kubelet")
         .replace("127.0.0.1:0", &agent.replace("127.0.0.1", "10.0.2.15")));
     let healthy = [
         ("plain", ""),

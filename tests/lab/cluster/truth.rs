@@ -59,8 +59,8 @@ fn a_volume_that_is_short_and_waiting_warns_and_its_advice_knows_the_mode() {
     );
 
     cluster.annotate_class("volgrow.io/mode=auto");
-    cluster.until_findings("data", &[]);
-    assert!(guest.df("data") > GIB * 3 / 2);
+    guest.until_df("data", 2 * GIB);
+    cluster.until_pv("data", "/volgrow/phase", "Ready");
 }
 
 #[test]
