@@ -218,7 +218,10 @@ impl Memory {
         now: Instant,
     ) -> Option<Instant> {
         let stack = &outcome.observation.stack;
-        let is_as_before = self.standing_failure(stack, &outcome.plan).is_some()
+        // A tool may fail after it has done its work, and no retry would ever clear that failure.
+        let has_steps = !outcome.plan.steps.is_empty();
+        let is_as_before = has_steps
+            && self.standing_failure(stack, &outcome.plan).is_some()
             && assignment.role.refusal().is_none();
         if !is_as_before {
             self.failure = None;
@@ -243,6 +246,7 @@ impl Memory {
 
         let has_more_to_do = unattended_order(assignment, &outcome.observation).is_some();
         let retry = match &self.failure {
+            Some(failure) if !has_steps => Some(failure.retry_at),
             _ if !has_more_to_do => None,
             Some(failure) => Some(failure.retry_at),
             // What was done has brought on the next thing to do.

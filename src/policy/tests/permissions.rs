@@ -273,6 +273,25 @@ fn a_failure_is_retried_after_a_back_off_or_at_once_if_asked_or_changed() {
 }
 
 #[test]
+fn a_failure_that_left_nothing_to_do_is_over_at_the_next_pass() {
+    let (assignment, grown, now) = (local(AUTO), on_disk(gib(1)), Instant::now());
+    let mut memory = Memory::default();
+    let mut failed = Outcome {
+        error: Some(Finding::new(Reason::StepFailed, "")),
+        ..untried(&assignment, &grown)
+    };
+    let next_pass = memory.record(&assignment, &mut failed, true, now).unwrap();
+
+    let mut later = untried(&assignment, &grown);
+    let pass_after = memory.record(&assignment, &mut later, false, next_pass);
+
+    assert_eq!(
+        (failed.error.is_some(), later.error, pass_after),
+        (true, None, None)
+    );
+}
+
+#[test]
 fn only_a_managed_volumes_disks_are_asked() {
     let unmanaged = assigned(
         &volume(Kind::Csi, AUTOGROW_ON, &[]),
