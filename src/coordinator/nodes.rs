@@ -113,8 +113,27 @@ impl Roster {
     }
 
     /// Another coordinator has spoken for the node's agent.
-    pub fn agent_is_elsewhere(&mut self, node: &str) {
-        self.doubts.insert(node.to_owned(), Doubt::Answered);
+    pub fn agent_is_elsewhere(&mut self, node: &String, now: Instant) {
+        // A doubt that has not led to a question yet may be hearing this coordinator's own last write.
+        let is_fresh =
+            matches!(self.doubts.get(node), Some(Doubt::Since(_))) && !self.is_overdue(node, now);
+        if !is_fresh {
+            self.doubts.insert(node.clone(), Doubt::Answered);
+        }
+    }
+
+    /// Whether it is time to ask the other coordinators.
+    fn is_overdue(&self, node: &String, now: Instant) -> bool {
+        match self.doubts.get(node) {
+            Some(Doubt::Since(since)) => {
+                now.duration_since(*since) + self.answer_timeout() >= self.rule.timeout
+            }
+            Some(Doubt::Answered) | None => false,
+        }
+    }
+
+    fn answer_timeout(&self) -> Duration {
+        self.rule.timeout / AGENT_ANSWER_SHARE
     }
 
     fn forget_answer(&mut self, node: &str) {
@@ -139,17 +158,10 @@ impl Roster {
 
     /// For a node whose agent is not connected here.
     pub fn absence(&self, node: &String, now: Instant) -> Presence {
-        let answer_timeout = self.rule.timeout / AGENT_ANSWER_SHARE;
-        let is_overdue = match self.doubts.get(node) {
-            Some(Doubt::Since(since)) => {
-                now.duration_since(*since) + answer_timeout >= self.rule.timeout
-            }
-            Some(Doubt::Answered) | None => false,
-        };
         Presence::Absent {
-            is_overdue,
+            is_overdue: self.is_overdue(node, now),
             is_expected: self.expects_agent(node),
-            answer_timeout,
+            answer_timeout: self.answer_timeout(),
         }
     }
 }
@@ -219,7 +231,13 @@ mod tests {
         let mut roster = roster(false);
         roster.agent_left("a", Instant::now());
 
-        roster.agent_is_elsewhere("a");
+        roster.agent_is_elsewhere(&"a".to_owned(), Instant::now());
+        assert!(
+            is_overdue_after(&mut roster, 120),
+            "nobody had been asked yet"
+        );
+
+        roster.agent_is_elsewhere(&"a".to_owned(), Instant::now() + TIMEOUT);
         assert!(!is_overdue_after(&mut roster, 9999));
 
         roster.apply(Event::Apply(node("Unknown")));

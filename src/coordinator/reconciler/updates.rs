@@ -64,7 +64,7 @@ impl State {
             && let Placement::On(node) = self.placement(&name)
             && self.agents.session(&node).is_none()
         {
-            self.nodes.agent_is_elsewhere(&node);
+            self.nodes.agent_is_elsewhere(&node, Instant::now());
         }
         if relisted {
             self.look_at_all();
