@@ -1,10 +1,19 @@
 //! Which PVs a change of one node may place differently, found without going through them all.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    hash::{Hash, Hasher},
+    ops::Deref,
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
 
 use super::placement::{HOSTNAME, Labels, hostnames, selects, values};
+
+/// The terms of a PV's node affinity. A clone shares them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Affinity(Arc<[NodeSelectorTerm]>);
 
 /// A node that was relabelled. It has no labels before it registers, and none after it is deleted.
 pub struct NodeChange {
@@ -25,32 +34,85 @@ enum Subject {
     AnyNode,
 }
 
-/// The names of PVs, by what their affinities depend on.
+/// The names of PVs by their affinities, of which there are few: the PVs of one node mostly have the same.
 #[derive(Default)]
-pub struct Affinities(HashMap<Subject, BTreeSet<Box<str>>>);
+pub struct Affinities {
+    volumes: HashMap<Affinity, BTreeSet<Box<str>>>,
+    by_subject: HashMap<Subject, HashSet<Affinity>>,
+}
+
+impl From<&[NodeSelectorTerm]> for Affinity {
+    fn from(terms: &[NodeSelectorTerm]) -> Self {
+        Self(terms.into())
+    }
+}
+
+impl Deref for Affinity {
+    type Target = [NodeSelectorTerm];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Eq for Affinity {}
+
+impl Hash for Affinity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.subjects().for_each(|subject| subject.hash(state));
+    }
+}
+
+impl Affinity {
+    fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.iter().flat_map(subjects)
+    }
+}
 
 impl Affinities {
-    pub fn insert(&mut self, volume: &str, affinity: &[NodeSelectorTerm]) {
-        for subject in affinity.iter().flat_map(subjects) {
-            self.0.entry(subject).or_default().insert(volume.into());
+    /// Returns an equal affinity that shares its memory with those of the other PVs.
+    pub fn insert(&mut self, volume: &str, affinity: &Affinity) -> Affinity {
+        if !self.volumes.contains_key(affinity) {
+            for subject in affinity.subjects() {
+                let affinities = self.by_subject.entry(subject).or_default();
+                affinities.insert(affinity.clone());
+            }
         }
+        let entry = self.volumes.entry(affinity.clone());
+        let shared = entry.key().clone();
+        entry.or_default().insert(volume.into());
+        shared
     }
 
-    pub fn remove(&mut self, volume: &str, affinity: &[NodeSelectorTerm]) {
-        for subject in affinity.iter().flat_map(subjects) {
-            let volumes = self.0.entry(subject.clone()).or_default();
-            volumes.remove(volume);
-            if volumes.is_empty() {
-                self.0.remove(&subject);
+    pub fn remove(&mut self, volume: &str, affinity: &Affinity) {
+        let volumes = self.volumes.entry(affinity.clone()).or_default();
+        volumes.remove(volume);
+        if !volumes.is_empty() {
+            return;
+        }
+        self.volumes.remove(affinity);
+        for subject in affinity.subjects() {
+            let affinities = self.by_subject.entry(subject.clone()).or_default();
+            affinities.remove(affinity);
+            if affinities.is_empty() {
+                self.by_subject.remove(&subject);
             }
         }
     }
 
-    /// Every PV that the change affects, among others whose affinities speak of what changed. One may come twice.
-    pub fn concerned(&self, change: &NodeChange) -> impl Iterator<Item = &str> {
+    /// The PVs that may now be placed differently. One may come twice.
+    pub fn affected(&self, change: &NodeChange) -> impl Iterator<Item = &str> {
+        self.concerned(change)
+            .filter(|affinity| change.affects(affinity))
+            .flat_map(|affinity| &self.volumes[affinity])
+            .map(|volume| &**volume)
+    }
+
+    /// The affinities that speak of what changed.
+    fn concerned(&self, change: &NodeChange) -> impl Iterator<Item = &Affinity> {
         let subjects = change.subjects().into_iter();
-        let volumes = subjects.filter_map(|subject| self.0.get(&subject));
-        volumes.flatten().map(|volume| &**volume)
+        let affinities = subjects.filter_map(|subject| self.by_subject.get(&subject));
+        affinities.flatten()
     }
 }
 
@@ -78,7 +140,7 @@ fn subjects(term: &NodeSelectorTerm) -> Vec<Subject> {
 
 impl NodeChange {
     /// Whether a PV with this affinity may now be placed differently.
-    pub fn affects(&self, affinity: &[NodeSelectorTerm]) -> bool {
+    fn affects(&self, affinity: &[NodeSelectorTerm]) -> bool {
         let standing = |term, labels: &Labels| {
             let is_named = |hostname: &String| {
                 *hostname == self.name || labels.get(HOSTNAME) == Some(hostname)
@@ -169,12 +231,12 @@ mod tests {
             changes in vec((word(), proptest::option::of(labels())), 1..10),
         ) {
             let (mut nodes, mut affinities) = (Nodes::default(), Affinities::default());
-            affinities.insert("pv", &affinity);
+            let affinity = affinities.insert("pv", &affinity.as_slice().into());
             for (name, after) in changes {
                 let placed = nodes.place(&affinity);
                 let change = NodeChange { before: nodes.set(&name, after.clone()), name, after };
 
-                let is_noticed = affinities.concerned(&change).count() > 0 && change.affects(&affinity);
+                let is_noticed = affinities.affected(&change).any(|volume| volume == "pv");
                 prop_assert!(is_noticed || nodes.place(&affinity) == placed);
                 let is_selected = |name: &String| {
                     nodes.labels(name).is_some_and(|labels| affinity.iter().any(|term| selects(term, name, labels)))
@@ -188,28 +250,48 @@ mod tests {
                 }
             }
             affinities.remove("pv", &affinity);
-            prop_assert!(affinities.0.is_empty());
+            prop_assert!(affinities.volumes.is_empty() && affinities.by_subject.is_empty());
+        }
+    }
+
+    fn in_rack(rack: &str) -> Affinity {
+        let wanted = serde_json::json!([{ "matchExpressions": [{ "key": "rack", "operator": "In", "values": [rack] }] }]);
+        Affinity(serde_json::from_value::<Vec<_>>(wanted).unwrap().into())
+    }
+
+    fn from_1_to_2(key: &str) -> NodeChange {
+        let with = |value: &str| Some(Labels::from([(key.to_owned(), value.to_owned())]));
+        NodeChange {
+            name: "a".to_owned(),
+            before: with("1"),
+            after: with("2"),
         }
     }
 
     #[test]
-    fn a_label_concerns_only_the_volumes_that_select_by_its_values() {
+    fn a_label_concerns_only_the_affinities_that_select_by_its_values() {
         let mut affinities = Affinities::default();
         for rack in ["1", "2", "3"] {
-            let wanted = serde_json::json!([{ "matchExpressions": [{ "key": "rack", "operator": "In", "values": [rack] }] }]);
-            affinities.insert(rack, &serde_json::from_value::<Vec<_>>(wanted).unwrap());
+            affinities.insert(rack, &in_rack(rack));
         }
-        let concerned = |key: &str| {
-            let with = |value: &str| Some(Labels::from([(key.to_owned(), value.to_owned())]));
-            let change = NodeChange {
-                name: "a".to_owned(),
-                before: with("1"),
-                after: with("2"),
-            };
-            affinities.concerned(&change).collect::<Vec<_>>()
-        };
 
-        assert_eq!(concerned("rack"), ["1", "2"]);
-        assert!(concerned("team").is_empty());
+        let concerned: Vec<_> = affinities
+            .concerned(&from_1_to_2("rack"))
+            .cloned()
+            .collect();
+
+        assert_eq!(concerned, [in_rack("1"), in_rack("2")]);
+        assert_eq!(affinities.concerned(&from_1_to_2("team")).count(), 0);
+    }
+
+    #[test]
+    fn volumes_share_an_affinity_and_it_outlasts_the_first_of_them() {
+        let mut affinities = Affinities::default();
+        let [first, second] = ["a", "b"].map(|volume| affinities.insert(volume, &in_rack("1")));
+
+        affinities.remove("a", &first);
+
+        assert!(Arc::ptr_eq(&first.0, &second.0));
+        assert!(affinities.affected(&from_1_to_2("rack")).eq(["b"]));
     }
 }

@@ -60,6 +60,10 @@ impl<K: Eq + Hash, V> Mirror<K, V> {
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.objects.values().map(Box::as_ref)
     }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.objects.values_mut().map(Box::as_mut)
+    }
 }
 
 /// Whether `version` comes before `known`. A watch can lag behind the answer to our own write.

@@ -17,7 +17,7 @@ mod status;
 pub mod work;
 mod writer;
 
-pub use affinities::{Affinities, NodeChange};
+pub use affinities::{Affinities, Affinity, NodeChange};
 pub use calls::{Halt, attempt, guard, if_allowed, patch_options, required};
 pub use client::{Error, client, config, watch, watch_one};
 pub use client_keys::install_tls_provider;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::{
     api::{
         core::v1::{
-            NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimStatus,
+            PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimStatus,
             PersistentVolumeSpec,
         },
         storage::v1::StorageClass,
@@ -15,8 +15,8 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use super::{
-    APPROVED_ENLARGEMENT, DISK_LABELS, DiskLabels, Enlargement, NODE, ONLINE_GROWTH, STATUS,
-    Source, Status,
+    APPROVED_ENLARGEMENT, Affinity, DISK_LABELS, DiskLabels, Enlargement, NODE, ONLINE_GROWTH,
+    STATUS, Source, Status,
 };
 use crate::model::{Annotations, Bytes, Sources, quantity};
 
@@ -30,7 +30,7 @@ pub struct Volume {
     pub is_block: bool,
     /// Its path is meant to be a directory, and not a mount point whose disk is missing.
     pub is_directory: bool,
-    pub affinity: Vec<NodeSelectorTerm>,
+    pub affinity: Affinity,
     pub class: Option<String>,
     /// With its UID, once it is bound.
     pub claim: Option<(ClaimKey, Option<String>)>,
@@ -107,7 +107,7 @@ impl From<PersistentVolume> for Volume {
             affinity: spec
                 .node_affinity
                 .and_then(|affinity| affinity.required)
-                .map(|required| required.node_selector_terms.clone())
+                .map(|required| required.node_selector_terms.as_slice().into())
                 .unwrap_or_default(),
             class: beta_class.or(spec.storage_class_name),
             claim: spec.claim_ref.and_then(|claim| {

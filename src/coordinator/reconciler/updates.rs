@@ -72,8 +72,8 @@ impl State {
             Event::InitDone => {
                 self.volumes.apply(event, keyed);
                 self.affinities = Affinities::default();
-                for volume in self.volumes.values() {
-                    self.affinities.insert(&volume.name, &volume.affinity);
+                for volume in self.volumes.values_mut() {
+                    volume.affinity = self.affinities.insert(&volume.name, &volume.affinity);
                 }
                 self.look_at_all();
             }
@@ -81,16 +81,16 @@ impl State {
         }
     }
 
-    fn learn_volume(&mut self, volume: Volume) {
+    fn learn_volume(&mut self, mut volume: Volume) {
         let name = volume.name.clone();
         match self.volumes.get(&name) {
             Some(known) if is_older(&volume.version, &known.version) => return,
-            Some(known) if known.affinity == volume.affinity => {}
-            known => {
-                known.inspect(|known| self.affinities.remove(&name, &known.affinity));
-                self.affinities.insert(&name, &volume.affinity);
+            Some(known) if known.affinity != volume.affinity => {
+                self.affinities.remove(&name, &known.affinity);
             }
+            _ => {}
         }
+        volume.affinity = self.affinities.insert(&name, &volume.affinity);
         self.queue.add(&name);
         let was_sought = self.status(&name).is_some_and(is_in_doubt);
         self.volumes
@@ -132,11 +132,8 @@ impl State {
             News::Nothing => {}
             News::Relisted => self.look_at_all(),
             News::Changed(change) => {
-                let concerned = self.affinities.concerned(&change);
-                concerned
-                    .filter_map(|name| self.volumes.get(&name.to_owned()))
-                    .filter(|volume| change.affects(&volume.affinity))
-                    .for_each(|volume| self.queue.add(&volume.name));
+                let affected = self.affinities.affected(&change);
+                affected.for_each(|volume| self.queue.add(volume));
             }
         }
     }
