@@ -3,11 +3,13 @@
 use std::{
     cell::{OnceCell, RefCell},
     collections::{BTreeMap, HashSet},
-    io,
     path::{Path, PathBuf},
 };
 
-use super::{explain, idle};
+use super::{
+    explain,
+    location::{Access, Location, Target, not_mounted, unreachable, unsafe_path},
+};
 use crate::{
     host::{
         Host, filesystem,
@@ -31,45 +33,6 @@ pub enum Trust {
     Everything,
     /// Only those on the node's own filesystems: tenants write to the others.
     NodeOnly,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Access {
-    Mounted(Mount),
-    /// A Block volume: a size, and no contents.
-    Raw(DeviceId),
-    /// A device whose filesystem, if it has one, is not mounted.
-    Idle(DeviceId),
-}
-
-/// What to measure, and what must still hold for the path to mean it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
-    pub access: Access,
-    /// Each symlink that was followed, and what it said.
-    pub links: Vec<(PathBuf, PathBuf)>,
-    /// A directory inside the volume that the path names, yet to be checked for symlinks.
-    pub unexamined: Option<PathBuf>,
-    /// The volume's directory, where that may have a project quota.
-    pub quota_directory: Option<PathBuf>,
-    /// The mapped devices that the node's own filesystems lie on.
-    pub node_devices: Vec<DeviceId>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Location {
-    pub target: Target,
-    /// The path names a device or a mount point, not some directory.
-    pub direct: bool,
-    pub names_device: bool,
-    /// The volume's directory: `/` if it has the whole filesystem.
-    pub contents: Option<Place>,
-    /// The symlinks and the device node that led here.
-    pub links: Vec<Place>,
-    pub on_node_filesystem: bool,
-    pub on_kubelet_filesystem: bool,
-    /// For a device that is not mounted itself: what lies on it, and what to name instead.
-    above: Option<String>,
 }
 
 /// Locates paths against one reading of the mount table.
@@ -361,96 +324,6 @@ impl<'a> Locator<'a> {
     }
 }
 
-impl Location {
-    /// Whether the volume is a whole filesystem, and not the node's.
-    pub fn is_whole(&self) -> bool {
-        !self.on_node_filesystem
-            && self
-                .contents
-                .as_ref()
-                .is_none_or(|contents| contents.path == Path::new("/"))
-    }
-
-    /// For commands that name a path to grow: it must be a mount point, or a mounted device.
-    pub fn require_direct(self, host: &Host, path: &Path) -> Result<Self, Finding> {
-        match &self.target.access {
-            Access::Mounted(mount) if !self.direct => {
-                let point = host.path_on_node(&mount.point);
-                Err(not_mounted(format!(
-                    "{} is not a mount point, but lies within {}",
-                    path.display(),
-                    point.display()
-                )))
-            }
-            _ => self.require_mounted(path),
-        }
-    }
-
-    /// Refuses a device that has nothing on it to mount. Unlike the other checks, this reads it.
-    pub fn require_formatted(self, host: &Host, path: &Path) -> Result<Self, Finding> {
-        match self.target.access {
-            Access::Idle(device) if self.above.is_none() && idle::is_blank(host, device) => {
-                let message = format!(
-                    "{} has no filesystem that volgrow knows: none of ext2, ext3, ext4, XFS and btrfs. volgrow formats nothing, so make one and mount it.",
-                    path.display()
-                );
-                Err(Finding::new(Reason::NotMounted, message))
-            }
-            _ => Ok(self),
-        }
-    }
-
-    pub fn require_mounted(self, path: &Path) -> Result<Self, Finding> {
-        match self.target.access {
-            Access::Idle(_) if let Some(above) = self.above => Err(Finding::new(
-                Reason::NotMounted,
-                format!("{} holds no filesystem itself. {above}", path.display()),
-            )),
-            Access::Idle(_) => {
-                let message = format!(
-                    "{} is not mounted, and volgrow grows filesystems only online. It can grow once it is mounted.",
-                    path.display()
-                );
-                Err(Finding::new(Reason::NotMounted, message))
-            }
-            _ => Ok(self),
-        }
-    }
-}
-
-impl Target {
-    /// Checks that the path still leads where it led.
-    pub(super) fn verify(&self, host: &Host) -> Result<(), Finding> {
-        if let Some((link, _)) = self
-            .links
-            .iter()
-            .find(|(link, said)| link.read_link().ok().as_ref() != Some(said))
-        {
-            let message = format!(
-                "{} now leads elsewhere, so the volume was left alone. Try again.",
-                host.path_on_node(link).display()
-            );
-            return Err(Finding::new(Reason::VolumeChanged, message));
-        }
-        let Some(path) = &self.unexamined else {
-            return Ok(());
-        };
-        let inside: Vec<_> = path
-            .ancestors()
-            .take_while(|ancestor| *ancestor != host.root())
-            .collect();
-        for ancestor in inside.into_iter().rev() {
-            let metadata = ancestor
-                .symlink_metadata()
-                .map_err(|error| unreachable(&host.path_on_node(ancestor), error))?;
-            if !metadata.is_dir() {
-                return Err(unsafe_path(&host.path_on_node(ancestor)));
-            }
-        }
-        Ok(())
-    }
-}
-
 /// Found in sysfs, with no device read.
 fn mapped_devices_under(mount: &Mount) -> Vec<DeviceId> {
     let tops = match mount.kind.as_str() {
@@ -477,40 +350,10 @@ fn place(mount: &Mount, path: &Path) -> Place {
     }
 }
 
-fn unreachable(path: &Path, error: io::Error) -> Finding {
-    match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
-            not_mounted(format!("{} does not exist", path.display()))
-        }
-        _ => explain(
-            crate::host::Error::Io {
-                action: path.display().to_string(),
-                source: error,
-            },
-            Reason::MeasureFailed,
-        ),
-    }
-}
-
-fn not_mounted(fact: String) -> Finding {
-    Finding::new(
-        Reason::NotMounted,
-        format!("{fact}. Mount the volume, and name its mount point or its device."),
-    )
-}
-
 fn node_filesystem(path: &Path) -> Finding {
     let message = format!(
         "{} is on the node's root or kubelet filesystem. If a disk should be mounted there, mount it; to grow the node's own, pass --allow-node-filesystem.",
         path.display()
     );
     Finding::new(Reason::NodeFilesystem, message)
-}
-
-fn unsafe_path(path: &Path) -> Finding {
-    let message = format!(
-        "{} is a link or device on a data filesystem, where a tenant could redirect it. Use the real path, or a link on the node's own filesystem.",
-        path.display()
-    );
-    Finding::new(Reason::UnsafePath, message)
 }

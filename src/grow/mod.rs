@@ -5,6 +5,7 @@ mod apply;
 mod discover;
 mod idle;
 mod locate;
+mod location;
 mod partition;
 mod recover;
 mod run;
@@ -14,7 +15,8 @@ mod unsupported;
 use std::io;
 
 pub use discover::discover;
-pub use locate::{Access, Location, Locator, NodeRules, Target, Trust};
+pub use locate::{Locator, NodeRules, Trust};
+pub use location::{Access, Location, Target};
 pub use recover::{discover_to_grow, finish_abandoned_steps};
 pub use run::{Observer, run};
 
