@@ -210,7 +210,8 @@ fn plan_for(filesystem: Option<Filesystem>, top: Device) {
     )
     .steps
     {
-        assert!(step.only_grows(), "{step}");
+        let changes_no_size = matches!(step.action, Action::LvmIntent(_) | Action::XfsCopies);
+        assert!(step.to > step.from || changes_no_size, "{step}");
         assert!(
             step.to <= stack.disk_size() || step.layer().starts_with("lvm"),
             "{step}"

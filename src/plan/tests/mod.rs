@@ -46,7 +46,10 @@ fn assert_nothing_overlaps(table: &Table) {
 /// Does to the model what the tools would do to the disks, and checks what the kernel might not.
 pub fn simulate(stack: &mut Stack, step: &Step) {
     assert_eq!(step.measure(stack), Some(step.from), "{step}");
-    assert!(step.only_grows(), "{step}");
+    match step.action {
+        Action::LvmIntent(_) | Action::XfsCopies => assert_eq!(step.to, step.from, "{step}"),
+        _ => assert!(step.to > step.from, "{step}"),
+    }
     let index = stack
         .devices
         .iter()
