@@ -5,6 +5,9 @@ use crate::harness::{Attachment, GIB, Lab, MIB, linger};
 const FIRST_SIZE: u64 = 1536 * MIB;
 /// What is free when the writer starts. The least that holds is the answer.
 const HEADROOMS: [u64; 4] = [192 * MIB, 384 * MIB, 768 * MIB, 1344 * MIB];
+/// A threshold for a volume that is known to take such writes.
+const MIN_FREE: &str = "--autogrow-min-free 1280Mi";
+const ROUNDS: usize = 3;
 
 pub fn run() {
     println!(
@@ -12,7 +15,7 @@ pub fn run() {
     );
     for filesystem in ["xfs", "ext4"] {
         for headroom in HEADROOMS {
-            let (has_held, outcome) = write_from_rest(filesystem, headroom);
+            let (has_held, outcome) = write_from_rest(filesystem, headroom, "");
             println!(
                 "  {filesystem:4} with {:4} MiB free: {outcome}",
                 headroom / MIB
@@ -22,16 +25,24 @@ pub fn run() {
             }
         }
     }
+    let headroom = HEADROOMS[3];
+    println!("the same with {MIN_FREE}, and {} MiB free", headroom / MIB);
+    for filesystem in ["xfs", "ext4"] {
+        for _ in 0..ROUNDS {
+            let (_, outcome) = write_from_rest(filesystem, headroom, MIN_FREE);
+            println!("  {filesystem:4}: {outcome}");
+        }
+    }
 }
 
-fn write_from_rest(filesystem: &str, headroom: u64) -> (bool, String) {
+fn write_from_rest(filesystem: &str, headroom: u64, flags: &str) -> (bool, String) {
     let guest = Lab::guest();
     guest.plug("a", 60 * GIB, Attachment::Virtio);
     guest.sh(&format!(
         "group vg a; lvcreate -qq -L {FIRST_SIZE}b -n data vg; format /dev/vg/data {filesystem}; mounted /dev/vg/data data
         fallocate -l $(($(df -B1 --output=avail data | tail -n 1) - {headroom})) data/old"
     ));
-    guest.watch("--watch data --autogrow --max-size 50Gi");
+    guest.watch(&format!("--watch data --autogrow --max-size 50Gi {flags}"));
     linger(5);
 
     let written = guest.try_sh(&format!(
