@@ -38,10 +38,10 @@ pub(super) struct Hold<'a> {
 impl<'a> Hold<'a> {
     pub fn take(host: &Host, target: &'a Target, stack: &Stack, step: &Step) -> host::Result<Self> {
         let open = |id| OpenDevice::cached(host, &Block::new(id)?);
-        let mut beneath: Vec<_> = match (&step.action, stack.device(step.device)) {
-            (Action::Filesystem(_) | Action::XfsCopies | Action::Quota { .. }, _) | (_, None) => {
-                stack.devices.iter().map(|device| device.id).collect()
-            }
+        let grown = stack.device(step.device);
+        let grown = grown.filter(|_| !step.is_in_filesystem());
+        let mut beneath: Vec<_> = match (&step.action, grown) {
+            (_, None) => stack.devices.iter().map(|device| device.id).collect(),
             // A failed path cannot be opened, and the map can grow without it.
             (Action::Multipath, _) => vec![step.device],
             // Whoever holds every PV is alone in counting the group's free extents.

@@ -32,13 +32,11 @@ pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
             btrfs(host, &root)?
         }
         // Reading the device may hang, and an open mount could not be unmounted meanwhile.
-        "xfs" => {
-            let found = xfs(host, mount)?;
-            root = mount.open()?;
-            found
-        }
         _ => {
-            let found = ext(host, Block::new(mount.filesystem)?)?;
+            let found = match kind {
+                "xfs" => xfs(host, mount)?,
+                _ => ext(host, Block::new(mount.filesystem)?)?,
+            };
             root = mount.open()?;
             found
         }

@@ -4,8 +4,9 @@
 //! later. A power cut before the copies leaves a filesystem that mounts with its new size, but that xfs_repair would
 //! cut back to the old one. A power cut before the superblock leaves the growth to be replayed from the log.
 
-use std::{collections::HashMap, fs::File, sync::Mutex};
+use std::{collections::HashMap, fs::File};
 
+use parking_lot::Mutex;
 use procfs::KernelVersion;
 
 use super::{Context, Host, Result, device::OpenDevice, ioctl, superblock, sysfs::Block};
@@ -21,7 +22,7 @@ pub struct Agreements(Mutex<HashMap<DeviceId, (u128, u64)>>);
 
 impl Agreements {
     fn hold(&self, device: DeviceId, uuid: u128, blocks: u64) -> bool {
-        self.0.lock().unwrap().get(&device) == Some(&(uuid, blocks))
+        self.0.lock().get(&device) == Some(&(uuid, blocks))
     }
 }
 
@@ -43,8 +44,7 @@ pub fn settle_growth(
 }
 
 fn note_agreement(host: &Host, device: DeviceId, uuid: u128, blocks: u64) {
-    let mut agreements = host.xfs_copies.0.lock().unwrap();
-    agreements.insert(device, (uuid, blocks));
+    host.xfs_copies.0.lock().insert(device, (uuid, blocks));
 }
 
 /// A copy that cannot be read is no sign of an unfinished growth, and does not keep the filesystem from the next.

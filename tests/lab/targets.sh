@@ -133,7 +133,7 @@ nvme_disks() {
     # Since Linux 6.12 namespaces are scanned side by side, so a device's name need not follow its namespace's ID.
     for name in "${@:2}"; do
         number=$((number + 1))
-        until grep -qsx $number /sys/block/nvme0n*/nsid; do sleep 0.1; done
+        until grep -qsx $number /sys/block/nvme0n*/nsid; do nap 0.1; done
         await_link "$name" "$(dirname "$(grep -lsx $number /sys/block/nvme0n*/nsid)")"
     done
 }
