@@ -10,12 +10,11 @@ use std::{
 };
 
 use axum::{body::Body, extract, middleware::map_request};
-use futures::StreamExt;
+use futures::{SinkExt, StreamExt, channel::mpsc as light};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until, timeout},
 };
-use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
@@ -47,7 +46,8 @@ struct Stream {
     session: Session,
     token: String,
     requests: Streaming<ReportRequest>,
-    answers: mpsc::Sender<Result<ReportResponse, Status>>,
+    /// There is one for each node, and a channel of tokio's would take room for 32 answers.
+    answers: light::Sender<Result<ReportResponse, Status>>,
     messages: mpsc::Sender<Message>,
     authenticator: Option<Arc<Authenticator>>,
 }
@@ -97,7 +97,7 @@ async fn limit_first_request(request: extract::Request) -> extract::Request {
 
 #[tonic::async_trait]
 impl coordinator_server::Coordinator for Service {
-    type ReportStream = ReceiverStream<Result<ReportResponse, Status>>;
+    type ReportStream = light::Receiver<Result<ReportResponse, Status>>;
 
     async fn report(
         &self,
@@ -154,7 +154,7 @@ impl coordinator_server::Coordinator for Service {
             certificate: Arc::default(),
             paths: first.paths.as_slice().into(),
         };
-        let (answers, outbox) = mpsc::channel(1);
+        let (answers, outbox) = light::channel(1);
         let (messages, authenticator) = (self.messages.clone(), self.authenticator.clone());
         tokio::spawn(
             Stream {
@@ -167,7 +167,7 @@ impl coordinator_server::Coordinator for Service {
             }
             .run(first),
         );
-        Ok(Response::new(ReceiverStream::new(outbox)))
+        Ok(Response::new(outbox))
     }
 }
 
@@ -211,7 +211,8 @@ impl Stream {
                 };
                 self.take(request).await?;
             }
-            authenticator.check(&self.token, &self.session.node).await?;
+            // Boxed, or every stream would hold room for a call to the API server between its checks.
+            Box::pin(authenticator.check(&self.token, &self.session.node)).await?;
         }
     }
 
