@@ -55,12 +55,14 @@ impl State {
 
     /// Queues those whose agent is to be sought, or has been.
     fn look_at_unattended_volumes(&mut self, nodes: &HashMap<String, String>) {
+        let absence = |(label, node)| match self.presence(node) {
+            Presence::Absent { is_overdue, .. } => Some((label, is_overdue)),
+            Presence::Connected => None,
+        };
+        let absent: HashMap<&String, bool> = nodes.iter().filter_map(absence).collect();
         for (name, volume) in self.volumes.iter().chain(self.paths.iter()) {
-            let node = volume
-                .node_label
-                .as_ref()
-                .and_then(|label| nodes.get(label));
-            if let Some(Presence::Absent { is_overdue, .. }) = node.map(|node| self.presence(node))
+            if let Some(label) = &volume.node_label
+                && let Some(&is_overdue) = absent.get(label)
                 && (is_overdue || volume.status.as_ref().is_some_and(is_in_doubt))
             {
                 self.queue.add(name);
