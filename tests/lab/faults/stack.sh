@@ -116,7 +116,8 @@ check_decoy() { [ ! -e decoy.size ] || [ "$(df_bytes decoy/mnt)" = "$(<decoy.siz
 overfill_pool() {
     local used total chunk writes=()
     IFS=/ read -r used total < <(dmsetup status "$1-pool-tpool" | cut -d' ' -f6)
-    lvcreate -qq -V "$(((total - used + 2) * 4))M" -T "$1/pool" -n hog
+    # It warns of the overcommitment, which is the aim here. If it fails, so does xfs_io.
+    lvcreate -V "$(((total - used + 2) * 4))M" -T "$1/pool" -n hog &>/dev/null
     for ((chunk = 0; chunk < total - used + 2; chunk++)); do writes+=(-c "pwrite -q $((chunk * 4))m 4k"); done
     xfs_io -d "${writes[@]}" "/dev/$1/hog"
 }
