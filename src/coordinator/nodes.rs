@@ -22,13 +22,14 @@ pub struct AbsenceRule {
 pub struct Roster {
     rule: AbsenceRule,
     nodes: Mirror<String, NodeState>,
-    /// An index over the labels of `nodes`.
+    /// The labels of `nodes`.
     index: Nodes,
+    /// Those of a fresh list, which replace `index` once it is complete.
+    relisted: Nodes,
     doubts: HashMap<String, Doubt>,
 }
 
 struct NodeState {
-    labels: Labels,
     /// Kubernetes has marked it as not ready.
     is_down: bool,
 }
@@ -54,6 +55,7 @@ impl Roster {
             rule,
             nodes: Mirror::default(),
             index: Nodes::default(),
+            relisted: Nodes::default(),
             doubts: HashMap::new(),
         }
     }
@@ -72,22 +74,24 @@ impl Roster {
                 self.relabel(node.name_any(), Some(node.labels()))
             }
             Event::Delete(node) => self.relabel(node.name_any(), None),
-            Event::InitDone => News::Relisted,
-            Event::Init | Event::InitApply(_) => News::Nothing,
+            Event::Init => {
+                self.relisted = Nodes::default();
+                News::Nothing
+            }
+            Event::InitApply(node) => {
+                self.relisted
+                    .set(&node.name_any(), Some(node.labels().clone()));
+                News::Nothing
+            }
+            Event::InitDone => {
+                self.index = std::mem::take(&mut self.relisted);
+                News::Relisted
+            }
         };
         self.nodes.apply(event, |node| {
-            (
-                node.name_any(),
-                NodeState {
-                    labels: node.labels().clone(),
-                    is_down: is_down(&node),
-                },
-            )
+            let is_down = is_down(&node);
+            (node.name_any(), NodeState { is_down })
         });
-        if let News::Relisted = news {
-            let labelled = self.nodes.iter().map(|(name, node)| (name, &node.labels));
-            self.index = labelled.collect();
-        }
         news
     }
 
@@ -107,14 +111,13 @@ impl Roster {
     }
 
     /// Whether the node is registered, and can run an agent.
-    pub fn expects_agent(&self, node: &String) -> bool {
-        let is_linux = |state: &NodeState| {
-            state
-                .labels
+    pub fn expects_agent(&self, node: &str) -> bool {
+        let is_linux = |labels: &Labels| {
+            labels
                 .get("kubernetes.io/os")
                 .is_none_or(|os| os == "linux")
         };
-        self.nodes.get(node).is_some_and(is_linux)
+        self.index.labels(node).is_some_and(is_linux)
     }
 
     pub fn agent_connected(&mut self, node: &str) {

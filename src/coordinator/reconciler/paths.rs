@@ -87,7 +87,7 @@ impl State {
     fn has_departed(&self, NodePath { node, path }: NodePath) -> bool {
         match self.agents.session(node) {
             Some(session) => !session.paths.iter().any(|watched| watched == path),
-            None => !self.nodes.expects_agent(&node.to_owned()),
+            None => !self.nodes.expects_agent(node),
         }
     }
 
