@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        self, Placement, Queue, Writer, is_older,
+        self, Placement, Queue, Volume, Writer, is_older,
         paths::PATH_LEASES,
         work::{self, Controller},
     },
@@ -176,7 +176,9 @@ impl Controller for State {
             .zip(self.volumes.get_mut(&name).or(self.paths.get_mut(&name)))
             && !is_older(&volume.version, &known.version)
         {
-            *known = volume;
+            // The known affinity is shared with other PVs, and indexed. The watch brings any change of it.
+            let affinity = known.affinity.clone();
+            *known = Volume { affinity, ..volume };
         }
         if !written.undelivered.is_empty() {
             self.undelivered
