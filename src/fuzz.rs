@@ -14,7 +14,7 @@ use crate::{
     model::*,
     plan::{Cause, Consent, Constraints, Demand, plan},
     policy::{Gauge, Supply},
-    rpc::v1,
+    rpc::{PackedReport, v1},
     statefulset::{Record, Rule},
 };
 
@@ -285,6 +285,7 @@ fn report(data: &[u8]) {
     else {
         return;
     };
+    assert_eq!(PackedReport::from(&report).unpack().as_ref(), Some(&report));
     assert!(
         report
             .findings

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     model::{NodePath, Report},
-    rpc::MAX_VOLUMES_PER_NODE,
+    rpc::{MAX_VOLUMES_PER_NODE, PackedReport},
 };
 
 /// One report stream. A later one from the same node has a higher number, and supersedes it.
@@ -54,14 +54,14 @@ struct Agent {
     session: Session,
     connected: bool,
     /// Kept after a disconnect, so that a write that failed can still be retried. Shortages are not.
-    reports: BTreeMap<String, Box<Report>>,
+    reports: BTreeMap<Box<str>, PackedReport>,
 }
 
 impl Agents {
     pub fn update(
         &mut self,
         session: &Session,
-        reports: Vec<Report>,
+        reports: &[Report],
         removed: &[String],
     ) -> Result<(), Rejection> {
         let fresh = || Agent {
@@ -78,19 +78,19 @@ impl Agents {
         }
         agent.session = session.clone();
         for name in removed {
-            agent.reports.remove(name);
+            agent.reports.remove(name.as_str());
         }
         let added = reports
             .iter()
-            .filter(|report| !agent.reports.contains_key(&report.name))
+            .filter(|report| !agent.reports.contains_key(report.name.as_str()))
             .count();
         if agent.reports.len() + added > MAX_VOLUMES_PER_NODE {
             return Err(Rejection::TooManyVolumes);
         }
         agent.reports.extend(
             reports
-                .into_iter()
-                .map(|report| (report.name.clone(), Box::new(report))),
+                .iter()
+                .map(|report| (report.name.as_str().into(), report.into())),
         );
         Ok(())
     }
@@ -106,7 +106,11 @@ impl Agents {
         };
         agent.connected = false;
         // A shortage leads to a raise that is billed, and nobody would now say that it has ended.
-        agent.reports.retain(|_, report| report.shortage.is_none());
+        agent.reports.retain(|_, packed| {
+            packed
+                .unpack()
+                .is_some_and(|report| report.shortage.is_none())
+        });
         true
     }
 
@@ -116,8 +120,8 @@ impl Agents {
             .retain(|node, agent| agent.connected || has_volumes(node));
     }
 
-    pub fn report(&self, node: &str, volume: &str) -> Option<&Report> {
-        self.0.get(node)?.reports.get(volume).map(Box::as_ref)
+    pub fn report(&self, node: &str, volume: &str) -> Option<Report> {
+        self.0.get(node)?.reports.get(volume)?.unpack()
     }
 
     pub fn session(&self, node: &str) -> Option<&Session> {

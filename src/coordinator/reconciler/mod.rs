@@ -135,17 +135,14 @@ impl Controller for State {
         let waiting = self.undelivered.remove(&name).unwrap_or_default();
         let volume = self.volumes.get(&name)?;
         let subject = self.subject(volume);
-        let agent = match &placement {
-            Placement::On(node) => Agent {
-                placement: &placement,
-                presence: self.presence(node),
-                report: self.agents.report(node, &name),
-            },
-            _ => Agent {
-                placement: &placement,
-                presence: Presence::Connected,
-                report: None,
-            },
+        let (presence, report) = match &placement {
+            Placement::On(node) => (self.presence(node), self.agents.report(node, &name)),
+            _ => (Presence::Connected, None),
+        };
+        let agent = Agent {
+            placement: &placement,
+            presence,
+            report: report.as_ref(),
         };
         let writes = decide(subject, agent, self.rights, Timestamp::now());
         if writes == Writes::default() && waiting.is_empty() {

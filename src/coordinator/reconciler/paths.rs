@@ -116,7 +116,7 @@ impl State {
             path,
             &update.stored,
             self.presence(&node),
-            report,
+            report.as_ref(),
             Timestamp::now(),
         );
         writes.notices.extend(waiting);

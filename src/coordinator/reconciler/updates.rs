@@ -178,7 +178,7 @@ impl State {
                     names.push(name);
                 }
                 // All are kept, since this watch may lag behind the agent's; only the node's own are ever read.
-                let answer = self.agents.update(&session, reports, &removed).map(|()| {
+                let answer = self.agents.update(&session, &reports, &removed).map(|()| {
                     self.nodes.agent_connected(&session.node);
                     let here = Placement::On(session.node);
                     let (own, foreign): (Vec<_>, _) = names

@@ -2,9 +2,11 @@
 
 mod disk_request;
 mod findings;
+mod packed;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use self::packed::PackedReport;
 use super::v1;
 use crate::model::{
     Bytes, DirectorySizes, Growth, Hardware, Mode, Phase, Report, Row, Shortage, Sizes, Step,
@@ -383,6 +385,16 @@ mod tests {
             Report::try_from(v1::Volume::from(&report())).unwrap(),
             report()
         );
+    }
+
+    #[test]
+    fn a_packed_report_is_whole_even_with_a_time_that_the_wire_refuses() {
+        let report = Report {
+            observed_at: UNIX_EPOCH + Duration::new(250_000_000_000, 1),
+            ..report()
+        };
+
+        assert_eq!(PackedReport::from(&report).unpack(), Some(report));
     }
 
     #[test]
