@@ -39,6 +39,11 @@ impl Queue {
         }
     }
 
+    /// How many names are waiting for their turn.
+    pub fn backlog(&self) -> usize {
+        self.order.len()
+    }
+
     /// The caller must follow with [`Self::done`] or [`Self::failed`].
     pub fn take(&mut self) -> Option<String> {
         let name = self.order.pop_front()?;

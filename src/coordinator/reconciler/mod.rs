@@ -32,6 +32,9 @@ use crate::{
 };
 
 const RAISE_RETRY: Duration = Duration::from_secs(20);
+/// Taking stock goes through every PV, and what it queues would only wait behind this many others.
+const LONG_BACKLOG: usize = 1000;
+const STOCK_INTERVAL_IN_BACKLOG: Duration = Duration::from_secs(30);
 
 pub struct Settings {
     pub rights: Rights,
@@ -120,7 +123,9 @@ impl Controller for State {
             self.next_raise_retry = now + RAISE_RETRY;
             self.look_at_waiting_volumes();
         }
-        if self.is_synced() {
+        let can_wait = self.queue.backlog() > LONG_BACKLOG && now < self.stock_overdue_at;
+        if self.is_synced() && !can_wait {
+            self.stock_overdue_at = now + STOCK_INTERVAL_IN_BACKLOG;
             self.take_stock();
             self.look_for_departed_paths();
         }

@@ -42,6 +42,8 @@ pub(super) struct State {
     pub undelivered: HashMap<String, Vec<Notice>>,
     pub next_tick: Instant,
     pub next_raise_retry: Instant,
+    /// From then on, stock is taken even if there is a backlog.
+    pub stock_overdue_at: Instant,
 }
 
 /// Whether the volume's agent is being sought, or was not found.
@@ -78,6 +80,7 @@ impl State {
             undelivered: HashMap::new(),
             next_tick: Instant::now(),
             next_raise_retry: Instant::now(),
+            stock_overdue_at: Instant::now(),
         }
     }
 
