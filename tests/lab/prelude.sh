@@ -53,7 +53,10 @@ link_partitions() {
 
 # format DEVICE TYPE [MKFS-OPTION...]
 format() {
-    if [[ $2 == ext? ]]; then mkfs."$2" -q -F -b 4096 -E nodiscard "${@:3}" "$1"; else mkfs."$2" -q "${@:3}" "$1" >/dev/null; fi
+    # The mount table may keep the name that mkfs.btrfs was given, and a relative one means another device elsewhere.
+    local device
+    device=$(realpath "$1")
+    if [[ $2 == ext? ]]; then mkfs."$2" -q -F -b 4096 -E nodiscard "${@:3}" "$device"; else mkfs."$2" -q "${@:3}" "$device" >/dev/null; fi
 }
 
 # mounted DEVICE DIRECTORY [MOUNT-OPTION...]
