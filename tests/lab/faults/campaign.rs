@@ -169,6 +169,11 @@ impl<'a> Campaign<'a> {
     }
 
     pub fn kill_agent(&mut self) {
+        self.kill_agent_after(":");
+    }
+
+    /// `wait` runs in the same shell as the kill, so that little time passes between them.
+    pub fn kill_agent_after(&mut self, wait: &str) {
         let (kill, what) = match self.agent_is_in_pod {
             true => ("kill_pod", "deaths of the agent's PID namespace"),
             false => (
@@ -178,9 +183,10 @@ impl<'a> Campaign<'a> {
         };
         // The namespace's first process may have yet to start.
         self.node.until("pid=$(<agent.pid); grep -q volgrow /proc/$pid/comm || grep -q . /proc/$pid/task/$pid/children");
-        let last_line = self
-            .node
-            .sh(&format!("[ ! -e agent.exit ]; {kill}; tail -n 1 agent.log"));
+        // The shell adds a line of its own to the log when it sees the death.
+        let last_line = self.node.sh(&format!(
+            "[ ! -e agent.exit ]; {wait} >/dev/null; {kill}; grep -a ' INFO ' agent.log | tail -n 1 || true"
+        ));
         self.counts.add(what, 1);
         self.counts.add(
             "deaths within a step",
@@ -246,6 +252,21 @@ impl<'a> Campaign<'a> {
         } else {
             self.dawdle(1);
         }
+    }
+
+    /// Enlarges the disk of a volume that follows it, once all is at rest. Returns a command that waits until a random
+    /// step of the growth has begun, and prints that.
+    pub fn begin_growth(&mut self, index: usize) -> String {
+        self.converge();
+        let begun = self
+            .node
+            .number("grep -c 'starting step' agent.log || true");
+        let volume = &mut self.volumes[index];
+        volume.enlarge_disk(&mut self.random);
+        let step = begun + self.random.u64(1..=volume.layers.steps());
+        format!(
+            "grep -m {step} 'starting step' < <(timeout 120 tail -n +1 -f agent.log) | tail -n 1"
+        )
     }
 
     /// About as long as that volume's growth takes, and often much less.

@@ -3,8 +3,14 @@
 use super::{campaign::Campaign, link::State};
 
 pub fn kill_agent(campaign: &mut Campaign, index: usize) {
-    campaign.demand(index);
-    campaign.kill_agent();
+    // Only a guest's steps last long enough to be aimed at.
+    if campaign.in_guest && !campaign.volumes[index].kind.is_on_demand {
+        let until_a_step = campaign.begin_growth(index);
+        campaign.kill_agent_after(&until_a_step);
+    } else {
+        campaign.demand(index);
+        campaign.kill_agent();
+    }
     campaign.meanwhile();
     campaign.start_agent(false);
 }

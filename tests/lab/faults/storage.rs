@@ -102,18 +102,14 @@ pub fn fail_writes(campaign: &mut Campaign, index: usize) {
 
 /// Just after one of a growth's steps has begun.
 pub fn cut_power(campaign: &mut Campaign, index: usize) {
-    campaign.converge();
-    let node = campaign.node;
-    let begun = node.number("grep -c 'starting step' agent.log || true");
-    let volume = &mut campaign.volumes[index];
-    volume.enlarge_disk(&mut campaign.random);
-    let step = begun + campaign.random.u64(1..=volume.layers.steps());
-    let (name, volumes) = (volume.name.clone(), &campaign.volumes);
+    let until_a_step = campaign.begin_growth(index);
+    let (node, volumes) = (campaign.node, &campaign.volumes);
+    let name = volumes[index].name.clone();
     let sums = volumes
         .iter()
         .map(|volume| format!("echo =; cat {}/writer.sums", volume.name));
     let output = node.sh(&format!(
-        "grep -m {step} 'starting step' < <(timeout 120 tail -n +1 -f agent.log) | tail -n 1; sleep 0.{}; {}",
+        "{until_a_step}; sleep 0.{}; {}",
         campaign.random.u8(0..3),
         sums.collect::<Vec<_>>().join("; "),
     ));
