@@ -50,6 +50,11 @@ fn write_from_rest(filesystem: &str, headroom: u64, flags: &str) -> (bool, Strin
         FIRST_SIZE * 10 / (4 * MIB)
     ));
 
+    assert!(
+        written.code == 0 || written.stderr.contains("No space left"),
+        "{written:?}\n{}",
+        guest.sh("dmesg | tail -n 40")
+    );
     let summary = written.stderr.lines().last().unwrap().to_owned();
     let growths = guest.sh("grep -c 'grew from' agent.log || true");
     let size = guest.size("/dev/vg/data") / MIB;
@@ -59,10 +64,6 @@ fn write_from_rest(filesystem: &str, headroom: u64, flags: &str) -> (bool, Strin
     } else {
         "ENOSPC"
     };
-    assert!(
-        written.code == 0 || written.stderr.contains("No space left"),
-        "{written:?}"
-    );
     (
         written.code == 0,
         format!("{ending}; {summary}; {growths} growths, to {size} MiB"),
