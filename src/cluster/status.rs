@@ -79,7 +79,10 @@ impl Status {
     pub const VERSION: u32 = 1;
 
     pub fn parse(text: &str) -> Option<Self> {
-        serde_json::from_str(text).ok()
+        let mut status: Self = serde_json::from_str(text).ok()?;
+        // The coordinator holds a status for every PV, and a parsed list has room for four names where most have one.
+        status.disks.shrink_to_fit();
+        Some(status)
     }
 
     /// Its findings, whichever release wrote it.
