@@ -37,9 +37,7 @@ pub fn run() {
 
 fn write_from_rest(filesystem: &str, headroom: u64, flags: &str) -> (bool, String) {
     let guest = Lab::guest();
-    let disk = tempfile::NamedTempFile::new().unwrap();
-    disk.as_file().set_len(60 * GIB).unwrap();
-    guest.plug_file("a", disk.path().to_str().unwrap(), Attachment::Virtio, None);
+    guest.plug("a", 60 * GIB, Attachment::Virtio);
     guest.sh(&format!(
         "group vg a; lvcreate -qq -L {FIRST_SIZE}b -n data vg; format /dev/vg/data {filesystem}; mounted /dev/vg/data data
         fallocate -l $(($(df -B1 --output=avail data | tail -n 1) - {headroom})) data/old"
@@ -61,9 +59,6 @@ fn write_from_rest(filesystem: &str, headroom: u64, flags: &str) -> (bool, Strin
     let growths = guest.sh("grep -c 'grew from' agent.log || true");
     let size = guest.size("/dev/vg/data") / MIB;
     guest.sh("signal agent TERM; finish agent");
-    // The guest is used again and keeps the file open, so all cases together would need over 100 GiB.
-    drop(guest);
-    disk.as_file().set_len(0).unwrap();
     let ending = if written.code == 0 {
         "no ENOSPC"
     } else {

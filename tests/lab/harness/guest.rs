@@ -50,6 +50,8 @@ pub struct Guest {
     monitor: BufReader<UnixStream>,
     /// Of the present test: each name with its QEMU devices.
     disks: Vec<(String, String)>,
+    /// The files that were made for the present test's disks.
+    files: Vec<File>,
     plugged: u32,
     waiting: bool,
     reusable: bool,
@@ -83,6 +85,10 @@ impl Guest {
     pub fn give_back(mut self) {
         for (_, device) in std::mem::take(&mut self.disks) {
             self.command("device_del", json!({ "id": device }));
+        }
+        // QEMU keeps them open, so only emptying them gives their space back before the guest ends.
+        for file in std::mem::take(&mut self.files) {
+            file.set_len(0).unwrap();
         }
         if self.reusable {
             IDLE.lock().unwrap().push(self);
@@ -145,6 +151,7 @@ impl Guest {
             shell,
             monitor,
             disks: Vec::new(),
+            files: Vec::new(),
             plugged: 0,
             waiting: false,
             reusable: add_files.is_empty(),
@@ -248,7 +255,9 @@ impl Guest {
 
     pub fn plug_as(&mut self, name: &str, size: u64, attachment: Attachment, serial: &str) {
         let path = format!("{}/{serial}", self.dir);
-        File::create(&path).unwrap().set_len(size).unwrap();
+        let file = File::create(&path).unwrap();
+        file.set_len(size).unwrap();
+        self.files.push(file);
         self.plug_file(name, &path, attachment, serial, None);
     }
 
