@@ -7,7 +7,7 @@ use nix::{
     unistd::Pid,
 };
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
@@ -51,7 +51,7 @@ impl Drop for Running {
 
 impl Exec {
     pub async fn describe(&self, target: &Target) -> Result<Description, Failure> {
-        let answer = self.run("describe", target, &new_id(), None).await?;
+        let answer = self.run(&request("describe", target, &new_id())).await?;
         let budget = |(changes, seconds): (usize, u32)| Budget {
             changes: changes.max(1),
             window: Duration::from_secs(seconds.into()),
@@ -67,25 +67,31 @@ impl Exec {
         })
     }
 
-    pub async fn snapshot(&self, target: &Target, id: &str) -> Result<(), Failure> {
-        self.run("snapshot", target, id, None).await.map(drop)
-    }
-
-    pub async fn enlarge(&self, target: &Target, id: &str, to: Bytes) -> Result<Bytes, Failure> {
-        Ok(self.run("enlarge", target, id, Some(to)).await?.size_bytes)
-    }
-
-    async fn run(
+    pub async fn snapshot(
         &self,
-        action: &str,
         target: &Target,
+        disk: &Description,
         id: &str,
-        to: Option<Bytes>,
-    ) -> Result<Answer, Failure> {
-        let mut request = json!({ "version": 1, "action": action, "node": target.node, "disk": target.disk, "requestId": id });
-        if let Some(to) = to {
-            request["toBytes"] = json!(to);
-        }
+    ) -> Result<(), Failure> {
+        let mut request = request("snapshot", target, id);
+        request["id"] = json!(disk.id);
+        self.run(&request).await.map(drop)
+    }
+
+    pub async fn enlarge(
+        &self,
+        target: &Target,
+        disk: &Description,
+        id: &str,
+        to: Bytes,
+    ) -> Result<Bytes, Failure> {
+        let mut request = request("enlarge", target, id);
+        request["id"] = json!(disk.id);
+        request["toBytes"] = json!(to);
+        Ok(self.run(&request).await?.size_bytes)
+    }
+
+    async fn run(&self, request: &Value) -> Result<Answer, Failure> {
         let cannot_run = |error: io::Error| {
             Failure::Refused(format!("cannot run {}: {error}", self.program.display()))
         };
@@ -116,6 +122,10 @@ impl Exec {
             ))),
         }
     }
+}
+
+fn request(action: &str, target: &Target, id: &str) -> Value {
+    json!({ "version": 1, "action": action, "node": target.node, "disk": target.disk, "requestId": id })
 }
 
 async fn read(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>, Failure> {

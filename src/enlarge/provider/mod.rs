@@ -119,7 +119,7 @@ impl Provider {
         id: &str,
     ) -> Result<(), Failure> {
         match self {
-            Self::Exec(exec) => exec.snapshot(target, id).await,
+            Self::Exec(exec) => exec.snapshot(target, disk, id).await,
             Self::Aws(aws) => aws.snapshot(disk, id).await,
             Self::Gce(gce) => gce.snapshot(disk, id).await,
             Self::Proxmox(proxmox) => proxmox.snapshot(disk, id).await,
@@ -135,7 +135,7 @@ impl Provider {
         to: Bytes,
     ) -> Result<Bytes, Failure> {
         match self {
-            Self::Exec(exec) => exec.enlarge(target, id, to).await,
+            Self::Exec(exec) => exec.enlarge(target, disk, id, to).await,
             Self::Aws(aws) => aws.enlarge(disk, to).await.map(|()| to),
             Self::Gce(gce) => gce.enlarge(disk, id, to).await.map(|()| to),
             Self::Proxmox(proxmox) => proxmox.enlarge(disk, to).await.map(|()| to),

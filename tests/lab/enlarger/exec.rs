@@ -124,9 +124,28 @@ fn a_refusal_or_nonsense_is_shown_and_not_repeated_and_a_hung_program_is_ended()
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn a_device_that_is_another_disk_since_it_was_described_is_not_changed() {
+    let cluster = on_a_loop_device(Some("auto"));
+    cluster.annotate_class("volgrow.io/snapshot-first=true");
+    // The program knows a disk by the name of its file.
+    cluster.sh("echo 'mv a.img b.img' >before.snapshot");
+    start_exec(&cluster, "");
+    cluster.request("data", "2Gi");
+
+    until_said(&cluster, "data", "ProviderRefused", "no longer a.img");
+    cluster
+        .sh("not compgen -G 'b.img.*'; rm before.snapshot; echo 'mv b.img a.img' >before.enlarge");
+    retry(&cluster);
+
+    until_said(&cluster, "data", "ProviderRefused", "no longer b.img");
+    assert_eq!(cluster.size("a"), GIB);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn a_spent_budget_says_until_when_and_outlasts_a_restart() {
     let cluster = on_a_loop_device(Some("auto"));
-    cluster.sh(r#"echo 'jq -n "{id: \"a\", sizeBytes: $(stat -c %s a.img), maxChanges: 1, windowSeconds: 12}"; exit' >before.describe"#);
+    cluster.sh(r#"echo 'jq -n "{id: \"a.img\", sizeBytes: $(stat -c %s a.img), maxChanges: 1, windowSeconds: 12}"; exit' >before.describe"#);
     start_exec(&cluster, "");
     cluster.request("data", "2Gi");
     cluster.until_capacity("data", "2Gi");
