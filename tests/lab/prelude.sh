@@ -102,7 +102,8 @@ start() {
         echo $? >"$name.exit.part" && mv "$name.exit.part" "$name.exit"
     ) </dev/null >>"$name.log" 2>&1 &
     until [ -s "$name.pid" ]; do nap 0.01; done
-    undo "signal $name KILL; finish $name"
+    # If the whole test was killed, the process is gone and nothing is left to write its exit status.
+    undo "signal $name KILL && finish $name"
 }
 
 signal() { [ -e "$1.exit" ] || kill -"$2" "$(cat "$1.pid")"; }
@@ -181,7 +182,7 @@ agent() { start agent exec env PATH="$PWD/shims:$PATH" VOLGROW_INTERVAL=1h VOLGR
 # pod OPTION...: the agent as process 1 of a PID namespace, so that its tools die with it.
 pod() {
     start agent exec env PATH="$PWD/shims:$PATH" VOLGROW_INTERVAL=1h VOLGROW_RESCAN_INTERVAL=0 \
-        unshare --pid --fork --mount-proc --propagation slave volgrow agent "$@"
+        unshare --pid --kill-child --mount-proc --propagation slave volgrow agent "$@"
 }
 
 # Kills that process 1. The kernel then kills the rest, and unshare ends once all of them have gone.
