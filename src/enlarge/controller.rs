@@ -192,7 +192,11 @@ impl Enlarger {
             }
             Next::Round => {
                 let audience = Audience::new(&self.view, &case, &record);
-                let round = Round::new(self.context.clone(), slot, record, case, audience);
+                let others = self
+                    .records()
+                    .filter(|other| other.node == record.node && other.disk != record.disk);
+                let intents = others.filter_map(|other| other.intent.clone()).collect();
+                let round = Round::new(self.context.clone(), slot, record, case, intents, audience);
                 Some(round.run().map(Outcome::with).boxed())
             }
         }

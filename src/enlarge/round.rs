@@ -17,7 +17,7 @@ use super::{
     decide::{self, Moment, Step},
     need::Case,
     provider::{Description, Failure, Target},
-    record::{Record, new_id},
+    record::{Intent, Record, new_id},
     store::Slot,
 };
 use crate::{
@@ -38,6 +38,8 @@ pub struct Round {
     slot: Slot,
     record: Record,
     case: Case,
+    /// Those of the node's other records.
+    other_intents: Vec<Intent>,
     audience: Audience,
     saved_at: Instant,
 }
@@ -48,6 +50,7 @@ impl Round {
         slot: Slot,
         record: Record,
         case: Case,
+        other_intents: Vec<Intent>,
         audience: Audience,
     ) -> Self {
         Self {
@@ -55,6 +58,7 @@ impl Round {
             slot,
             record,
             case,
+            other_intents,
             audience,
             saved_at: Instant::now(),
         }
@@ -101,6 +105,12 @@ impl Round {
                     return Ok(());
                 }
             };
+            let others = std::mem::take(&mut self.other_intents);
+            if let Some(intent) = decide::intent_to_adopt(&self.record, &disk, &self.case, &others)
+            {
+                self.record.intent = Some(intent.clone());
+                self.save().await?;
+            }
             let earlier = self.record.intent.as_ref().map(|intent| intent.id.clone());
             match decide::step(&mut self.record, &disk, &moment(&self.case, &self.context)) {
                 Step::Hold => return Ok(()),

@@ -16,7 +16,7 @@ use k8s_openapi::jiff::Timestamp;
 
 pub use self::{
     note::note,
-    step::{Moment, Step, after_enlarge, after_snapshot, step},
+    step::{Moment, Step, after_enlarge, after_snapshot, intent_to_adopt, step},
 };
 use super::{
     need::Case,

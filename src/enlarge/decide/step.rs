@@ -10,7 +10,7 @@ use crate::{
     enlarge::{
         need::Case,
         provider::{Description, Failure},
-        record::{Call, Intent, Record, Snapshot, later, new_id, since},
+        record::{Beneficiary, Call, Intent, Record, Snapshot, later, new_id, since},
     },
     model::Bytes,
 };
@@ -42,6 +42,28 @@ pub enum Step {
         id: String,
         to: Bytes,
     },
+}
+
+/// A disk with no serial number or WWN gets a new record when its device is renumbered. What was begun for it must not
+/// be billed again, so this finds the latest of the node's `intents` that is still open for it, unless the record has that.
+pub fn intent_to_adopt<'a>(
+    record: &Record,
+    disk: &Description,
+    case: &Case,
+    intents: &'a [Intent],
+) -> Option<&'a Intent> {
+    let is_asking = |volume: &Beneficiary| case.needs.iter().any(|need| need.volume == volume.name);
+    let is_open = |intent: &&Intent| {
+        intent.provider_disk == disk.id
+            && intent.from_bytes >= case.measured()
+            && intent.volumes.iter().any(is_asking)
+    };
+    let own = record.intent.as_ref().filter(is_open);
+    let latest = intents
+        .iter()
+        .filter(is_open)
+        .max_by_key(|intent| intent.at);
+    latest.filter(|latest| own.is_none_or(|own| own.at < latest.at))
 }
 
 pub fn step(record: &mut Record, disk: &Description, moment: &Moment) -> Step {

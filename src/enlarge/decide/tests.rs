@@ -220,6 +220,26 @@ fn nothing_is_enlarged_unless_the_node_and_the_provider_agree_on_its_size() {
 }
 
 #[test]
+fn an_intent_is_adopted_only_for_the_same_disk_and_volume_and_until_the_node_has_its_space() {
+    let mut world = World::new(vec![need(10, 20)]);
+    world.round(false, None);
+    let begun = [world.record.intent.clone().unwrap()];
+    let renumbered = Record::new("node", "another name");
+    let adopts = |record: &Record, id: &str, need: Need| {
+        let mut world = World::new(vec![need]);
+        world.disk.id = id.into();
+        intent_to_adopt(record, &world.disk, &world.case, &begun).is_some()
+    };
+
+    assert!(adopts(&renumbered, "", need(10, 25)));
+    assert!(!adopts(&world.record, "", need(10, 25)));
+    assert!(!adopts(&renumbered, "another disk", need(10, 25)));
+    assert!(!adopts(&renumbered, "", need(20, 25)));
+    let stranger = changed(need(10, 25), |need| need.volume = "another".into());
+    assert!(!adopts(&renumbered, "", stranger));
+}
+
+#[test]
 fn the_last_change_of_a_budget_is_sized_to_last_until_the_next_is_allowed() {
     let mut world = World::new(vec![need(10, 12)]);
     world.disk.budget = Some(Budget {

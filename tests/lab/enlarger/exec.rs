@@ -143,6 +143,23 @@ fn a_device_that_is_another_disk_since_it_was_described_is_not_changed() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn a_disk_that_is_renumbered_after_its_snapshot_gets_no_second_one() {
+    let cluster = on_a_loop_device(Some("auto"));
+    cluster.annotate_class("volgrow.io/snapshot-first=true");
+    cluster.sh("echo 'echo Not today. >&2; exit 1' >before.enlarge");
+    start_exec(&cluster, "");
+    cluster.request("data", "2Gi");
+    until_said(&cluster, "data", "ProviderRefused", "Not today.");
+
+    // The old device stays attached for a moment, so that the new one cannot get its number.
+    cluster.sh("umount a.mnt; rm before.enlarge; old=$(readlink a); attach a; losetup -d $old; mount a a.mnt");
+
+    cluster.until_capacity("data", "2Gi");
+    assert_eq!(calls(&cluster, "snapshot").len(), 1);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn a_spent_budget_says_until_when_and_outlasts_a_restart() {
     let cluster = on_a_loop_device(Some("auto"));
     cluster.sh(r#"echo 'jq -n "{id: \"a.img\", sizeBytes: $(stat -c %s a.img), maxChanges: 1, windowSeconds: 12}"; exit' >before.describe"#);
