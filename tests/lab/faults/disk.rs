@@ -20,6 +20,8 @@ pub struct Disk<'a> {
     name: String,
     pub bus: Bus,
     pub size: u64,
+    /// Of a directory's request. On a full filesystem, the disk has to gain all of that.
+    pub largest_raise: u64,
 }
 
 /// What the provider has done to a disk so far.
@@ -61,6 +63,7 @@ impl<'a> Disk<'a> {
             name: name.to_owned(),
             bus,
             size,
+            largest_raise: 0,
         }
     }
 
@@ -97,7 +100,7 @@ impl<'a> Disk<'a> {
             let [from, to] = [from, to].map(|size| size.parse::<u64>().unwrap());
             assert!(requests.insert(request), "{}:\n{text}", self.name);
             assert!(
-                (from..=from + from / 4 + 2 * GIB).contains(&to),
+                (from..=from + from / 4 + 2 * GIB + self.largest_raise).contains(&to),
                 "{}:\n{text}",
                 self.name
             );

@@ -207,13 +207,14 @@ impl<'a> Volume<'a> {
         );
         self.request = from + gain;
         self.state_request();
-        // A directory needs room for the whole request, and a filesystem keeps up to a fifth for itself.
-        let overhead = if self.kind.is_directory {
-            self.request / 4
+        if self.kind.is_directory {
+            // All that it asks beyond its capacity must be free, and a filesystem keeps up to a fifth for itself.
+            let raise = self.request - self.published;
+            self.disk.largest_raise = raise.max(self.disk.largest_raise);
+            self.allow(1, raise + self.request / 4 + SLACK);
         } else {
-            0
-        };
-        self.allow(1, gain + overhead + SLACK);
+            self.allow(1, gain + SLACK);
+        }
     }
 
     /// A claim that was made again has its first request.
