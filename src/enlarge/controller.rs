@@ -207,11 +207,9 @@ impl Enlarger {
         let name = match survey.needs.get(&volume.name) {
             Some((_, name)) => name.clone(),
             None => {
-                let is_for_it = |record: &&Record| {
-                    let mut volumes = record.intent.iter().flat_map(|intent| &intent.volumes);
-                    volumes.any(|known| known.name == volume.name && known.uid == volume.uid)
-                };
-                return self.records().find(is_for_it);
+                let disks = volume.status.as_ref().map(|status| &status.disks[..]);
+                let (name, uid) = (&volume.name, &volume.uid);
+                return decide::last_giver(name, uid, disks.unwrap_or_default(), self.records());
             }
         };
         self.view.records.get(&name)?.record.as_ref()

@@ -15,7 +15,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 pub use self::{
-    note::note,
+    note::{last_giver, note},
     step::{Moment, Step, after_enlarge, after_snapshot, intent_to_adopt, step},
 };
 use super::{

@@ -44,6 +44,27 @@ pub fn note(volume: &str, need: Option<&Need>, record: Option<&Record>) -> Optio
     })
 }
 
+/// The record that speaks for a volume which lies on `disks` and asks for nothing.
+///
+/// Several may have an intent for it. Replicas that chose differently would overwrite each other's note without end, and
+/// the coordinator's writes to the PV would never get their turn.
+pub fn last_giver<'a>(
+    volume: &str,
+    uid: &str,
+    disks: &[String],
+    records: impl Iterator<Item = &'a Record>,
+) -> Option<&'a Record> {
+    let ranked = records.filter_map(|record| {
+        let intent = record.intent.as_ref()?;
+        let mut volumes = intent.volumes.iter();
+        let is_for_it = volumes.any(|known| known.name == volume && known.uid == uid);
+        let (is_called, is_present) = (intent.call != Call::NotMade, disks.contains(&record.disk));
+        is_for_it.then(|| ((is_called, is_present, intent.at, record.name()), record))
+    });
+    let best = ranked.max_by(|(left, _), (right, _)| left.cmp(right));
+    best.map(|(_, record)| record)
+}
+
 fn added(volume: &str, record: &Record) -> Option<AddedSpace> {
     let intent = record.intent.as_ref()?;
     let is_for_it = intent

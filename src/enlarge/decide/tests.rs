@@ -240,6 +240,32 @@ fn an_intent_is_adopted_only_for_the_same_disk_and_volume_and_until_the_node_has
 }
 
 #[test]
+fn replicas_agree_on_which_record_speaks_for_a_volume_in_whatever_order_they_hold_them() {
+    let mut world = World::new(vec![need(10, 20)]);
+    world.outcome();
+    let named = |disk: &str| Record {
+        disk: disk.into(),
+        ..world.record.clone()
+    };
+    let mut uncalled = named("c");
+    uncalled.intent.as_mut().unwrap().call = Call::NotMade;
+    let records = [named("a"), named("b"), uncalled];
+    let choice = |present: &str| {
+        let disks = [present.to_owned()];
+        let chosen = last_giver("pv", "uid", &disks, records.iter());
+        assert_eq!(
+            chosen,
+            last_giver("pv", "uid", &disks, records.iter().rev())
+        );
+        chosen.unwrap().disk.as_str()
+    };
+
+    assert_eq!([choice("a"), choice("b")], ["a", "b"]);
+    assert_ne!(choice("c"), "c");
+    assert_eq!(last_giver("pv", "another", &[], records.iter()), None);
+}
+
+#[test]
 fn the_last_change_of_a_budget_is_sized_to_last_until_the_next_is_allowed() {
     let mut world = World::new(vec![need(10, 12)]);
     world.disk.budget = Some(Budget {

@@ -5,6 +5,9 @@ use serde_json::json;
 use super::{calls, on_a_loop_device, retry, start_exec, until_said};
 use crate::harness::{GIB, linger};
 
+/// Mounts the disk again as another device. The old one stays for a moment, so that the new one cannot get its number.
+const REATTACH: &str = "old=$(readlink a); attach a; losetup -d $old; mount a a.mnt";
+
 #[test]
 #[ignore = "needs root: run tests/run"]
 fn a_raised_claim_and_a_filling_disk_need_nobody_and_space_from_elsewhere_still_waits() {
@@ -151,11 +154,39 @@ fn a_disk_that_is_renumbered_after_its_snapshot_gets_no_second_one() {
     cluster.request("data", "2Gi");
     until_said(&cluster, "data", "ProviderRefused", "Not today.");
 
-    // The old device stays attached for a moment, so that the new one cannot get its number.
-    cluster.sh("umount a.mnt; rm before.enlarge; old=$(readlink a); attach a; losetup -d $old; mount a a.mnt");
+    cluster.sh(&format!("umount a.mnt; rm before.enlarge; {REATTACH}"));
 
     cluster.until_capacity("data", "2Gi");
     assert_eq!(calls(&cluster, "snapshot").len(), 1);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn replicas_come_to_rest_after_a_disk_was_renumbered_during_its_enlargement() {
+    let cluster = on_a_loop_device(Some("auto"));
+    cluster.annotate_class("volgrow.io/autogrow=true");
+    // The provider accepts the call, but the disk does not change yet.
+    cluster.sh(r#"echo 'jq -n "{id: \"a.img\", sizeBytes: 2147483648}"; exit' >before.enlarge"#);
+    for replica in 0..4 {
+        let flags = "--provider exec --exec ./program --max-disk-size 10Gi";
+        cluster.start_enlarger(&format!("enlarger{replica}"), "", flags);
+    }
+    let until_enlarging = || {
+        let words = format!("is enlarging disk {} ", cluster.sh("readlink a"));
+        until_said(&cluster, "data", "Enlarging", &words);
+    };
+    cluster.sh("fill a.mnt 5");
+    until_enlarging();
+    cluster.sh(&format!("umount a.mnt; {REATTACH}"));
+    until_enlarging();
+
+    cluster.sh("rm a.mnt/filler.*");
+    cluster.until_findings("data", &[]);
+    linger(2);
+    let writes = cluster.writes();
+    linger(2);
+    assert_eq!(cluster.writes(), writes);
+    assert_eq!(calls(&cluster, "enlarge").len(), 1);
 }
 
 #[test]
