@@ -87,6 +87,13 @@ iscsi_disk() {
     done
 }
 
+# hide_from_lvm DEVICE: LVM would take a device that backs another one in the same guest for a duplicate PV.
+hide_from_lvm() {
+    cp /etc/lvm/lvmlocal.conf .
+    undo cp lvmlocal.conf /etc/lvm/
+    echo "devices { global_filter = [ \"r|^$(realpath "$1")\$|\" ] }" >>/etc/lvm/lvmlocal.conf
+}
+
 # path_down NUMBER: breaks the connection to that iSCSI portal, and refuses new ones until `paths_up`.
 path_down() {
     undo paths_up

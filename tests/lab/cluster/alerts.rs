@@ -78,8 +78,7 @@ fn mixed_node(cluster: &Cluster, guest: &Lab) {
         disk m 1027M; disk n 1027M; mdadm -q --create /dev/md7 --run --level 1 -n 2 --metadata 1.0 --assume-clean $(realpath m n)
         undo 'mdadm --stop /dev/md7'; format /dev/md7 ext4; mounted /dev/md7 raid
         disk p 1200M; dmsetup create paths --table \"0 2457600 multipath 1 queue_if_no_path 0 1 1 round-robin 0 1 1 $(readlink p) 1\"
-        cp /etc/lvm/lvmlocal.conf .; undo cp lvmlocal.conf /etc/lvm/
-        echo \"devices { global_filter = [ 'r|^$(readlink p)\\$|' ] }\" | tr \"'\" '\"' >>/etc/lvm/lvmlocal.conf
+        hide_from_lvm p
         undo 'dmsetup remove --retry paths'; group vg /dev/mapper/paths; lvcreate -qq -L 1G -n hung vg; format /dev/vg/hung ext4; mounted /dev/vg/hung hung
         disk t 512M; group tg t; lvcreate -qq --type thin-pool -L 64M -n pool tg
         lvcreate -qq -V 1G -T tg/pool -n thin 2>/dev/null; format /dev/tg/thin ext4 -J size=4 -N 1000; mounted /dev/tg/thin thin");

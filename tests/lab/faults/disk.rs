@@ -52,7 +52,7 @@ impl<'a> Disk<'a> {
                 host.sh(&format!("ln -s {file} {serial}.img"))
             }
             Bus::Iscsi => node.sh(&format!(
-                r#"cd {name}; iscsi_disk disk {size}
+                r#"cd {name}; iscsi_disk disk {size}; hide_from_lvm disk.backing
                 multipath_daemon 'overrides {{' 'no_path_retry queue' '}}' 'blacklist {{' 'device {{' 'vendor QEMU' '}}' '}}'
                 ln -s /dev/mapper/mpatha disk"#
             )),
