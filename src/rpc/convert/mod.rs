@@ -196,7 +196,7 @@ fn read_sizes(sizes: &v1::Sizes) -> Result<Sizes, Invalid> {
             .collect(),
         disk: read_size(sizes.disk_bytes)?,
         device: read_size(sizes.device_bytes)?,
-        filesystem: (!sizes.filesystem.is_empty()).then_some(filesystem),
+        filesystem: Some(filesystem).filter(|(name, _)| !name.is_empty()),
         statfs: sizes.statfs_bytes.map(read_size).transpose()?,
         capacity: sizes.capacity_bytes.map(read_size).transpose()?,
         publish: sizes.publish,
