@@ -59,6 +59,9 @@ format() {
     if [[ $2 == ext? ]]; then mkfs."$2" -q -F -b 4096 -E nodiscard "${@:3}" "$device"; else mkfs."$2" -q "${@:3}" "$device" >/dev/null; fi
 }
 
+# Now and then the guest's udevd hangs up on a client, which fails with "Broken pipe". So each call gets a second try.
+udevadm() { command udevadm "$@" || command udevadm "$@"; }
+
 # mounted DEVICE DIRECTORY [MOUNT-OPTION...]
 mounted() {
     mkdir -p "$2"
