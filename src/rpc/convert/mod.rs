@@ -182,11 +182,13 @@ fn read_time(unix_ms: u64) -> Result<SystemTime, Invalid> {
         .ok_or(Invalid("time"))
 }
 
+/// The wire has an empty string for none. Text that is empty once it is trimmed is none too.
+fn read_optional_text(text: &str, limit: usize) -> Option<String> {
+    Some(printable(text, limit)).filter(|text| !text.is_empty())
+}
+
 fn read_sizes(sizes: &v1::Sizes) -> Result<Sizes, Invalid> {
-    let filesystem = (
-        printable(&sizes.filesystem, 16),
-        read_size(sizes.filesystem_bytes)?,
-    );
+    let filesystem_size = read_size(sizes.filesystem_bytes)?;
     Ok(Sizes {
         disks: sizes
             .disks
@@ -196,7 +198,7 @@ fn read_sizes(sizes: &v1::Sizes) -> Result<Sizes, Invalid> {
             .collect(),
         disk: read_size(sizes.disk_bytes)?,
         device: read_size(sizes.device_bytes)?,
-        filesystem: Some(filesystem).filter(|(name, _)| !name.is_empty()),
+        filesystem: read_optional_text(&sizes.filesystem, 16).map(|name| (name, filesystem_size)),
         statfs: sizes.statfs_bytes.map(read_size).transpose()?,
         capacity: sizes.capacity_bytes.map(read_size).transpose()?,
         publish: sizes.publish,
@@ -229,12 +231,11 @@ fn read_shortage(shortage: v1::Shortage) -> Result<Shortage, Invalid> {
 }
 
 fn read_hardware(hardware: &v1::Hardware) -> Hardware {
-    let text = |text: &str| Some(printable(text, 128)).filter(|text| !text.is_empty());
     Hardware {
-        transport: text(&hardware.transport),
+        transport: read_optional_text(&hardware.transport, 128),
         rotational: hardware.rotational,
-        model: text(&hardware.model),
-        serial: text(&hardware.serial),
+        model: read_optional_text(&hardware.model, 128),
+        serial: read_optional_text(&hardware.serial, 128),
     }
 }
 
@@ -263,14 +264,13 @@ impl From<Row> for v1::Layer {
 
 impl From<&v1::Layer> for Row {
     fn from(layer: &v1::Layer) -> Self {
-        let text = |text: &str| Some(printable(text, 128)).filter(|text| !text.is_empty());
         Self {
             depth: layer.depth.min(32),
             kind: printable(&layer.kind, 128),
             name: printable(&layer.name, 256),
             size: Bytes(layer.size_bytes),
-            serial: text(&layer.serial),
-            note: text(&layer.note),
+            serial: read_optional_text(&layer.serial, 128),
+            note: read_optional_text(&layer.note, 128),
             details: layer.details.iter().map(Into::into).collect(),
         }
     }
