@@ -79,7 +79,9 @@ fn status_lists_selects_and_watches() {
         cluster.name
     ));
     cluster.until("grep '2Gi .* Ready' watch.log");
-    assert_eq!(cluster.number("grep -c -e CLAIM -e Awaiting watch.log"), 2);
+    // What has not changed is not printed again. The lines between depend on how fast the coordinator writes.
+    assert_eq!(cluster.number("grep -c CLAIM watch.log"), 1);
+    assert_eq!(cluster.number("grep -c '1Gi .* Awaiting' watch.log"), 1);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod arguments;
 mod disks;
 mod printer;
+mod settle;
 mod table;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -13,7 +14,7 @@ use kube::{Api, Client, ResourceExt, api::ListParams, runtime::watcher};
 use tokio::time::{Instant, sleep_until};
 
 pub use self::arguments::Arguments;
-use self::printer::Printer;
+use self::{printer::Printer, settle::Settling};
 use super::{
     entry::Entry,
     look_up, paths,
@@ -28,7 +29,7 @@ use crate::{
     statefulset::Pv,
 };
 
-/// One growth writes the claim and then the PV. Waiting this long makes one line of the two.
+/// The time between two looks at a changing entry, which is long enough for both writes of a growth.
 const QUIET: Duration = Duration::from_millis(200);
 
 pub async fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
@@ -92,15 +93,16 @@ async fn list_claims(
         Mirror::<String, Pv>::default(),
         Mirror::<ClaimKey, Claim>::default(),
     );
-    let mut due = None;
+    let (mut due, mut settling) = (None, Settling::default());
     loop {
         let is_complete = claims.is_synced() && (volumes.is_synced() || !may_read_volumes);
         tokio::select! {
             Some(event) = volume_events.next(), if may_read_volumes => volumes.apply(event, |volume| (volume.name_any(), volume.into())),
             Some(event) = claim_events.next() => claims.apply(event, |claim| Claim::from(claim).keyed()),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() && is_complete => {
-                printer.print_news(entries(arguments, namespace, volumes.values(), claims.values())).await?;
-                due = None;
+                let look = settling.look(entries(arguments, namespace, volumes.values(), claims.values()));
+                printer.print_news(look.settled).await?;
+                due = look.has_more.then(|| Instant::now() + QUIET);
                 continue;
             }
         }
