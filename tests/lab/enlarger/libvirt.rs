@@ -132,5 +132,7 @@ fn a_filling_volume_enlarges_its_disk_exactly_once_with_two_enlargers_and_with_o
     node.virsh("undefine other");
     retry(cluster);
     node.until_size(gib + 1);
+    // A pass that is still under way holds the mount.
+    guest.sh("signal agent TERM; finish agent");
     guest.sh("umount data; e2fsck -fn a1; mount a1 data; [ $(cat data/last) = 60 ]");
 }
