@@ -86,10 +86,10 @@ impl Survey<'_> {
         // A layer's reading can depend on the size below it, as a table's last usable sector does. If that size
         // changed meanwhile, the new space would seem to be used up already, and more would be asked for.
         loop {
-            let below = block.below()?.into_iter();
-            let sizes = below.map(|lower| Ok((lower.id, lower.size()?)));
+            let listed = block.below()?;
+            let sizes = listed.iter().map(|lower| Ok((lower.id, lower.size()?)));
             let before: HashMap<_, _> = sizes.collect::<host::Result<_>>()?;
-            let device = self.read_device(block, is_top)?;
+            let device = self.read_device(block, &listed, is_top)?;
             let is_same =
                 |lower: &Device| before.get(&lower.id).is_none_or(|size| *size == lower.size);
             if device.below.iter().all(is_same) {
@@ -98,9 +98,9 @@ impl Survey<'_> {
         }
     }
 
-    fn read_device(&self, block: &Block, is_top: bool) -> host::Result<Device> {
+    fn read_device(&self, block: &Block, listed: &[Block], is_top: bool) -> host::Result<Device> {
         let size = block.size()?;
-        let (layer, below) = self.layer(block, is_top)?;
+        let (layer, below) = self.layer(block, listed, is_top)?;
         let incarnation = block.incarnation();
         let encrypts_top = is_top && matches!(layer, Layer::Crypt(_));
         Ok(Device {
@@ -123,8 +123,13 @@ impl Survey<'_> {
         })
     }
 
-    /// What a device is, and which devices it is made of.
-    fn layer(&self, block: &Block, is_top: bool) -> host::Result<(Layer, Vec<Block>)> {
+    /// What a device is, and which devices it is made of. `listed` is what sysfs showed below it a moment ago.
+    fn layer(
+        &self,
+        block: &Block,
+        listed: &[Block],
+        is_top: bool,
+    ) -> host::Result<(Layer, Vec<Block>)> {
         let host = self.host;
         if block.has("partition")? {
             let number = block.number("partition")?;
@@ -140,7 +145,7 @@ impl Survey<'_> {
             return Ok((unsupported::raid(block)?, Vec::new()));
         }
         let Some(mapping) = mapper::identify(host, block)? else {
-            return block.stacking_driver()?.map_or_else(
+            return block.stacking_driver(listed).map_or_else(
                 || Ok((Layer::Disk(block.disk()), Vec::new())),
                 |kind| Ok(other(kind)),
             );

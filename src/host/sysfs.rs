@@ -164,14 +164,14 @@ impl Block {
         Self::all_in(&self.path.join("holders"))
     }
 
-    /// The kind of a stacking driver other than device-mapper and md.
-    pub fn stacking_driver(&self) -> Result<Option<String>> {
+    /// The kind of a stacking driver other than device-mapper and md, given the devices [below](Self::below) this one.
+    pub fn stacking_driver(&self, below: &[Self]) -> Option<String> {
         const DRBD_MAJOR: u64 = 147;
         if self.id.major == DRBD_MAJOR {
-            return Ok(Some("DRBD".to_owned()));
+            return Some("DRBD".to_owned());
         }
-        if self.below()?.is_empty() {
-            return Ok(None);
+        if below.is_empty() {
+            return None;
         }
         let drivers = <procfs::Devices as procfs::Current>::current()
             .map(|devices| devices.block_devices)
@@ -179,10 +179,7 @@ impl Block {
         let driver = drivers
             .into_iter()
             .find(|driver| u64::try_from(driver.major) == Ok(self.id.major));
-        Ok(Some(driver.map_or_else(
-            || "a stacked device".to_owned(),
-            |driver| driver.name,
-        )))
+        Some(driver.map_or_else(|| "a stacked device".to_owned(), |driver| driver.name))
     }
 
     /// The serial number or WWN of the hardware. All namespaces of an NVMe controller share it.
