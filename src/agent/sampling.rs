@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::{sleep_until, timeout};
+use tokio::time::timeout;
 
 use super::{
     board::Entry,
@@ -26,6 +26,7 @@ const SLOW: Duration = Duration::from_secs(1);
 type Round = Mutex<Vec<Arc<Handle>>>;
 
 pub async fn run(context: Arc<Context>) -> Result<(), Error> {
+    let mut next_round = Instant::now();
     loop {
         let next_sample = |entry: &Entry| entry.worker.next_sample();
         let earliest = context
@@ -34,12 +35,14 @@ pub async fn run(context: Arc<Context>) -> Result<(), Error> {
             .values()
             .filter_map(next_sample)
             .min();
+        // The least pause between rounds has no timer of its own, since waking the process costs as much as many samples.
+        let start = earliest.map(|due| due.max(next_round).into());
         tokio::select! {
             () = context.sample_scheduled.notified() => continue,
-            () = until(earliest.map(Into::into)) => {}
+            () = until(start) => {}
         }
         // Those that would be due before the next round are taken early, and never late.
-        let next_round = Instant::now() + SHORTEST_PAUSE;
+        next_round = Instant::now() + SHORTEST_PAUSE;
         let due = context
             .board
             .entries()
@@ -48,7 +51,6 @@ pub async fn run(context: Arc<Context>) -> Result<(), Error> {
             .map(|entry| entry.worker.clone())
             .collect();
         take_round(&context, Arc::new(Mutex::new(due))).await;
-        sleep_until(next_round.into()).await;
     }
 }
 
