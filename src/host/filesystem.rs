@@ -25,18 +25,20 @@ use crate::model::{
 /// A mounted filesystem, and the devices that it is on.
 pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
     let kind = supported_kind(mount)?;
+    // Reading the device may hang, and an open mount could not be unmounted meanwhile. So the superblock of ext is
+    // read before the mount is opened, and the copies of XFS after it is closed.
     let root;
-    let (uuid, format, blocks) = match kind {
+    let (uuid, mut format, blocks) = match kind {
         "btrfs" => {
             root = mount.open()?;
             btrfs(host, &root)?
         }
-        // Reading the device may hang, and an open mount could not be unmounted meanwhile.
+        "xfs" => {
+            root = mount.open()?;
+            xfs(&root, Block::new(mount.filesystem)?)?
+        }
         _ => {
-            let found = match kind {
-                "xfs" => xfs(host, mount)?,
-                _ => ext(host, Block::new(mount.filesystem)?)?,
-            };
+            let found = ext(host, Block::new(mount.filesystem)?)?;
             root = mount.open()?;
             found
         }
@@ -44,6 +46,10 @@ pub fn measure(host: &Host, mount: &Mount) -> Result<(Filesystem, Vec<Block>)> {
     // The use comes second. If the filesystem grew in between, the other order would show its new size with
     // its old free space, and a request would take its extents twice.
     let counts = statfs(&root, mount)?;
+    drop(root);
+    if let Format::Xfs(found) = &mut format {
+        found.has_outdated_copies = xfs::has_outdated_copies(host, &blocks[0], uuid, found);
+    }
     let sample = read_sample(&counts);
     let filesystem = Filesystem {
         uuid,
@@ -103,10 +109,8 @@ fn read_sample(counts: &Statvfs) -> Sample {
     }
 }
 
-fn xfs(host: &Host, mount: &Mount) -> Result<(u128, Format, Vec<Block>)> {
-    let (uuid, mut found) = ioctl::xfs_geometry(&mount.open()?).doing("read the XFS geometry")?;
-    let block = Block::new(mount.filesystem)?;
-    found.has_outdated_copies = xfs::has_outdated_copies(host, &block, uuid, &found);
+fn xfs(root: &File, block: Block) -> Result<(u128, Format, Vec<Block>)> {
+    let (uuid, found) = ioctl::xfs_geometry(root).doing("read the XFS geometry")?;
     Ok((uuid, Format::Xfs(found), vec![block]))
 }
 
