@@ -10,4 +10,5 @@ mod harness;
 mod kubelet;
 mod node;
 mod packages;
+mod teardown;
 mod usage;

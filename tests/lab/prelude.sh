@@ -66,7 +66,26 @@ udevadm() { command udevadm "$@" || command udevadm "$@"; }
 mounted() {
     mkdir -p "$2"
     mount "${@:3}" "$1" "$2"
-    undo "umount $(printf %q "$2") || umount -l $(printf %q "$2")"
+    undo "unmount_when_free $(printf %q "$2")"
+}
+
+# The children of a killed process hold a mount for a moment longer. A lazy unmount would leave the devices
+# under it busy when their turn comes, so it is the last resort.
+unmount_when_free() {
+    local complaint tries
+    for ((tries = 0; tries < 50; tries++)); do
+        if complaint=$(LC_ALL=C umount "$1" 2>&1); then return; fi
+        [[ $complaint == *busy* ]] || break
+        nap 0.1
+    done
+    umount -l "$1"
+}
+
+# Lists the mappings, arrays and loop devices that exist. In a guest, all of them are a test's.
+virtual_devices() {
+    compgen -G '/sys/block/dm-*' || true
+    compgen -G '/sys/block/md*' || true
+    compgen -G '/sys/block/loop*/loop' || true
 }
 
 # volume NAME TYPE [SIZE]: a disk with a filesystem, mounted at ./NAME.mnt.

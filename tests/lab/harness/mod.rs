@@ -299,8 +299,19 @@ impl Drop for Lab {
                 }
             );
         } else if self.guest.is_some() {
-            self.sh(&format!("teardown; cd /; rm -rf {}", self.dir));
-            self.guest.take().unwrap().into_inner().give_back();
+            // A loop device that udev is still reading is detached only when udev has done.
+            let left_behind = self.sh(&format!(
+                r#"teardown; cd /; rm -rf {}
+                [ -z "$(virtual_devices)" ] || udevadm settle --timeout 5 || true; virtual_devices"#,
+                self.dir
+            ));
+            let guest = self.guest.take().unwrap().into_inner();
+            // Tests use the same names for their devices, so one that is left would fail an innocent test.
+            if left_behind.is_empty() {
+                guest.give_back();
+            } else {
+                eprintln!("this guest is not used again, since it still has:\n{left_behind}");
+            }
         }
     }
 }
