@@ -20,6 +20,15 @@ pub fn printable(text: &str, limit: usize) -> String {
     line
 }
 
+/// `value` as one word of a shell command. Every value in a command that a message advises goes through this.
+pub fn quoted(value: &str) -> String {
+    shlex::Quoter::new()
+        .allow_nul(true)
+        .quote(value)
+        .expect("only a NUL can fail, and that is allowed")
+        .into_owned()
+}
+
 pub fn sha256(text: &str) -> String {
     let sum = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
     sum.as_ref()
