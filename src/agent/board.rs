@@ -11,6 +11,7 @@ use crate::{
     model::{Bytes, DeviceId, PoolStatus, Report, Shortage, Usage},
     policy::Supply,
 };
+use crate::{model::Stack, policy::Observation};
 
 #[derive(Debug, Default)]
 pub struct Board {
@@ -74,6 +75,15 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// A later measurement, with what the last pass knew besides.
+    pub fn with_stack(&self, stack: Stack) -> Observation {
+        Observation {
+            stack,
+            shortage: self.shortage,
+            met_request: self.met_request,
+        }
+    }
+
     /// What decides when the volume is full: its quota if it has one, or else its filesystem.
     pub fn usage(&self) -> Option<Usage> {
         self.own_usage.or(self.filesystem_usage)

@@ -10,6 +10,7 @@ use super::{
     sampler::{self, Sampler},
     stall::Stalls,
 };
+use crate::host::Host;
 use crate::{
     grow::{self, Target},
     host::{
@@ -44,8 +45,15 @@ impl Instruments {
     ) -> Result<Observation, Finding> {
         self.sampler = handle.resting_sampler.lock().take().unwrap_or_default();
         let target = job.target.as_ref().map_err(Clone::clone);
-        match target.and_then(|target| self.measure(context, handle, job, target, rescan)) {
-            Ok(stack) => Ok(self.complete(context, handle, job, stack)),
+        let observed = target.and_then(|target| {
+            let stack = self.measure(context, handle, job, target, rescan)?;
+            let observation = self.complete(context, handle, job, stack);
+            let observation = for_its_demand(&context.host, job, target, observation)?;
+            ask_the_groups_disks(context, handle, job, &observation);
+            Ok(observation)
+        });
+        match observed {
+            Ok(observation) => Ok(observation),
             Err(cause) => {
                 (self.sampler, self.hardware_of) = (Sampler::default(), None);
                 self.hardware = job
@@ -129,5 +137,46 @@ impl Instruments {
         self.paths_disagreed = paths_disagree(&pass);
         self.stalls.check(&pass.stack)?;
         Ok(pass.stack)
+    }
+}
+
+/// What a measurement covers depends on what is wanted, and a shortage or a directory's need is known only from a
+/// first measurement. So such a volume is measured once more.
+pub fn for_its_demand(
+    host: &Host,
+    job: &Job,
+    target: &Target,
+    observation: Observation,
+) -> Result<Observation, Finding> {
+    let stack = &observation.stack;
+    let constraints = job.assignment.constraints_for(&observation);
+    let can_differ = stack.logical_volumes().next().is_some() || stack.quota.is_some();
+    if !can_differ || constraints == job.assignment.constraints {
+        return Ok(observation);
+    }
+    Ok(Observation {
+        stack: grow::discover(host, target, &constraints)?,
+        ..observation
+    })
+}
+
+/// A volume whose group is full can use any of the group's disks, so all of them are asked for their size.
+fn ask_the_groups_disks(context: &Context, handle: &Handle, job: &Job, observation: &Observation) {
+    let assignment = &job.assignment;
+    let has_other_disks = observation
+        .stack
+        .logical_volumes()
+        .any(|volume| !volume.spans_group());
+    if has_other_disks
+        && assignment.may_rescan()
+        && assignment
+            .plan(observation)
+            .findings
+            .has(Reason::NoFreeExtents)
+    {
+        let disks = grow::silent_disks_of_groups(&observation.stack);
+        context
+            .board
+            .update(handle, |entry| entry.silent_disks = disks);
     }
 }

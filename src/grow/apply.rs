@@ -277,7 +277,10 @@ fn lvm_arguments(device: &Device, volume: &LogicalVolume, step: &Step) -> Option
                 .iter()
                 .filter(|tag| !old.contains(tag))
                 .map(|tag| format!("--addtag={tag}"));
-            ["lvchange".to_owned(), name]
+            // Unlike the other steps, tagging goes ahead in a group that lacks a physical volume, and marks that as
+            // missing for good. One that was added just now is not among the devices that LVM is given.
+            let if_whole = "--select=vg_missing_pv_count=0".to_owned();
+            ["lvchange".to_owned(), name, if_whole]
                 .into_iter()
                 .chain(removed)
                 .chain(added)

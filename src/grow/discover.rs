@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::survey::Extent;
 use super::{Access, Target, explain, survey::Survey};
+use crate::plan::{Plan, extendable_volume};
 use crate::{
     host::{
         self, Host, filesystem, luks,
@@ -22,7 +24,62 @@ const SUSPENSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `constraints` tells which steps are to come, since a key is tried only if one of them needs it.
 pub fn discover(host: &Host, target: &Target, constraints: &Constraints) -> Result<Stack, Finding> {
-    discover_in(host, target, constraints, View::Unlocked)
+    let mut stack = discover_in(host, target, constraints, View::Unlocked, Extent::OwnDisks)?;
+    if stack.logical_volumes().next().is_none() {
+        return Ok(stack);
+    }
+    let mut planned = plan(&stack, constraints);
+    if may_gain_from_other_disks(&stack, constraints, &planned) {
+        let wider = discover_in(
+            host,
+            target,
+            constraints,
+            View::Unlocked,
+            Extent::WholeGroup,
+        )?;
+        let with_others = plan(&wider, constraints);
+        let helps = with_others.projected > planned.projected
+            || planned.findings.has(Reason::NoFreeExtents);
+        if helps && with_others.steps.len() > planned.steps.len() {
+            (stack, planned) = (wider, with_others);
+        }
+    }
+    // Looking for copies reads every disk of the node, so a volume at rest does not.
+    let may_buy = !planned.wants.is_empty() && (constraints.may_enlarge || constraints.is_sized());
+    if may_buy || planned.steps.iter().any(Step::is_lvm) {
+        refuse_copies(host, &stack)?;
+    }
+    Ok(stack)
+}
+
+/// Whether the volume lacks space, and its group has disks that it does not lie on. Those may have been enlarged.
+fn may_gain_from_other_disks(stack: &Stack, constraints: &Constraints, planned: &Plan) -> bool {
+    let lacks_space = planned.findings.has(Reason::NoFreeExtents)
+        || (constraints.demand.is_some() && planned.refused);
+    lacks_space && extendable_volume(stack, constraints).is_some_and(|volume| !volume.spans_group())
+}
+
+/// Fails if another device has the label of a physical volume in one of the stack's groups.
+pub(super) fn refuse_copies(host: &Host, stack: &Stack) -> Result<(), Finding> {
+    for volume in stack.logical_volumes() {
+        let found = lvm::copies::find(host, &volume.group)
+            .map_err(|error| explain(error, Reason::MeasureFailed))?;
+        let Some([member, other]) = found else {
+            continue;
+        };
+        let [member_name, other_name] = [&member, &other].map(Block::display_name);
+        let cure = if member.holders().is_ok_and(|holders| !holders.is_empty()) {
+            format!("{member_name} is in use, so detach {other_name}")
+        } else {
+            "Detach the one that is the copy".to_owned()
+        };
+        let message = format!(
+            "{member_name} and {other_name} both claim to be the same physical volume of the group {}, as a disk and its clone do. New data could land on the copy, so the group is left alone. {cure}.",
+            volume.group_name()
+        );
+        return Err(Finding::new(Reason::DuplicateDevice, message));
+    }
+    Ok(())
 }
 
 pub(super) fn discover_in(
@@ -30,6 +87,7 @@ pub(super) fn discover_in(
     target: &Target,
     constraints: &Constraints,
     view: View,
+    extent: Extent,
 ) -> Result<Stack, Finding> {
     let failed = |error| explain(error, Reason::MeasureFailed);
     // This comes first, because a read through a suspended device waits for ever.
@@ -52,6 +110,7 @@ pub(super) fn discover_in(
         target,
         constraints,
         view,
+        extent,
     };
     let mut measured = survey.stack().map_err(failed)?;
     if a_needed_key_is_rejected(host, &measured, constraints).map_err(failed)? {

@@ -49,6 +49,18 @@ pub fn silent_disks_of(stack: &Stack) -> Result<Vec<SilentDisk>, Finding> {
     found.map_err(|error| explain(error, Reason::MeasureFailed))
 }
 
+/// The same for all physical volumes of the groups in a stack, whether or not the volume lies on them.
+pub fn silent_disks_of_groups(stack: &Stack) -> Vec<SilentDisk> {
+    let members = stack.logical_volumes().flat_map(|volume| &volume.group);
+    // One that has gone, or cannot be told, is not asked.
+    let blocks = members
+        .flat_map(|member| Block::new(member.device).and_then(|block| block.with_all_below()));
+    blocks
+        .flatten()
+        .filter_map(|block| SilentDisk::new(&block).ok()?)
+        .collect()
+}
+
 /// Names an error's cause where it has a name, and otherwise calls it `fallback`.
 fn explain(error: host::Error, fallback: Reason) -> Finding {
     match error {

@@ -82,12 +82,8 @@ fn adopt(host: &Host, block: &Block) -> host::Result<()> {
         return Ok(());
     };
     // LVM would hang on a physical volume that is itself suspended.
-    let under = mapper::lvm_devices(block, &group)?
-        .physical
-        .into_iter()
-        .map(|physical| physical.with_all_below());
-    for lower in under.collect::<host::Result<Vec<_>>>()?.iter().flatten() {
-        if mapper::is_suspended(lower)? {
+    for physical in mapper::lvm_devices(block, &group)?.physical {
+        if mapper::rests_on_suspended(&physical)? {
             return Ok(());
         }
     }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Access, Target, apply::Hold, discover::discover_in, explain, idle};
+use super::{discover::refuse_copies, survey::Extent};
 use crate::{
     host::{Host, lvm::View},
     model::{Action, Finding, Reason, Step},
@@ -52,6 +53,7 @@ fn take_steps(
     observer: &dyn Observer,
 ) -> Result<(), Finding> {
     let approved = (scope == Scope::AsPlanned).then(|| pass.clone());
+    let extent = Extent::of(&pass.stack, constraints);
     let (mut rounds, mut counted_from) = (0, pass.stack.clone());
     while rounds < MAX_ROUNDS {
         rounds += 1;
@@ -70,7 +72,7 @@ fn take_steps(
             View::Unlocked
         };
         pass.update(
-            discover_in(host, target, constraints, view)?,
+            discover_in(host, target, constraints, view, extent)?,
             constraints,
             false,
         )?;
@@ -83,12 +85,15 @@ fn take_steps(
         if pass.plan.steps.first() != Some(&step) {
             continue;
         }
+        if step.is_lvm() {
+            refuse_copies(host, &pass.stack)?;
+        }
         if !observer.begin(&step) {
             return Ok(());
         }
         let (started, planned_on) = (Instant::now(), pass.stack.clone());
         let applied = hold.apply(host, &pass.stack, &step);
-        let measured = discover_in(host, target, constraints, view).and_then(|stack| {
+        let measured = discover_in(host, target, constraints, view, extent).and_then(|stack| {
             pass.update(
                 stack,
                 constraints,

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, thread, time::Duration};
 
 use super::{Access, Target, idle, unsupported};
+use crate::plan::extendable_volume;
 use crate::{
     host::{
         self, Host, filesystem, luks,
@@ -26,6 +27,25 @@ pub(super) struct Survey<'a> {
     pub target: &'a Target,
     pub constraints: &'a Constraints,
     pub view: View,
+    pub extent: Extent,
+}
+
+/// Which physical volumes count as part of the stack, under the LV that can meet a demand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    /// Those that it lies on, unless a person has named a size.
+    OwnDisks,
+    WholeGroup,
+}
+
+impl Extent {
+    /// The one that measures the same devices again.
+    pub fn of(stack: &Stack, constraints: &Constraints) -> Self {
+        match extendable_volume(stack, constraints) {
+            Some(volume) if volume.spans_group() => Self::WholeGroup,
+            _ => Self::OwnDisks,
+        }
+    }
 }
 
 impl Survey<'_> {
@@ -209,12 +229,17 @@ impl Survey<'_> {
         let mut found = lvm::volume(host, group, uuid, &physical, view)?;
         if let Ok(volume) = &found
             && is_top
-            && self.constraints.is_sized()
+            && (self.extent == Extent::WholeGroup || self.constraints.is_sized())
         {
-            let members = volume.group.iter().map(|member| Block::new(member.device));
-            physical.extend(members.collect::<host::Result<Vec<_>>>()?);
-            physical.sort_by_key(|member| member.id);
-            physical.dedup_by_key(|member| member.id);
+            // The volume's own come first, since the first disk is the one that is asked to be enlarged.
+            for member in &volume.group {
+                let block = Block::new(member.device)?;
+                if physical.iter().all(|own| own.id != block.id)
+                    && !mapper::rests_on_suspended(&block)?
+                {
+                    physical.push(block);
+                }
+            }
             found = lvm::volume(host, group, uuid, &physical, view)?;
         }
         let not_grown = |kind| {

@@ -160,6 +160,16 @@ pub fn is_suspended(block: &Block) -> Result<bool> {
     Ok(block.has("dm")? && block.flag("dm/suspended")?)
 }
 
+/// Whether a read of `block` would wait, because it or a device under it is suspended.
+pub fn rests_on_suspended(block: &Block) -> Result<bool> {
+    for lower in block.with_all_below()? {
+        if is_suspended(&lower)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// The size of the table that waits for the device's next resume. Zero if there is none.
 pub fn inactive_size(host: &Host, block: &Block) -> Result<Bytes> {
     let sizes = targets(host, block, DmQuery::InactiveTable, |target| {

@@ -24,6 +24,8 @@ pub struct LogicalVolume {
     pub contiguous: bool,
     /// None of the group's physical volumes is missing. Otherwise LVM changes nothing in it.
     pub group_is_whole: bool,
+    /// The paths of physical volumes that are present, but that the metadata still marks as missing.
+    pub marked_missing: Vec<String>,
     /// One of the node's own filesystems lies on it, so nothing could resume it if it stayed suspended.
     pub carries_node: bool,
 }
@@ -35,6 +37,11 @@ impl LogicalVolume {
             .iter()
             .map(|member| member.path.clone())
             .collect()
+    }
+
+    /// Whether all of the group's physical volumes are part of the stack.
+    pub fn spans_group(&self) -> bool {
+        self.physical.len() >= self.group.len()
     }
 
     pub fn group_size(&self) -> Bytes {
@@ -100,6 +107,7 @@ pub struct PhysicalVolume {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupMember {
+    pub uuid: String,
     pub device: DeviceId,
     pub path: String,
     /// Whether LVM may allocate from it.

@@ -21,6 +21,7 @@ macro_rules! reasons {
 reasons! {
     // Data is at risk, or nothing can be known.
     DeviceShrank,
+    DuplicateDevice,
     AgentMissing,
     Unresponsive,
     DeviceSuspended,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Draft, allocation::Source, check_fits, group::FreeSpace, pool, pool_growth::Extension,
 };
+use crate::model::text::quoted;
 use crate::model::{
     Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason,
     Step,
@@ -65,6 +66,14 @@ pub(super) fn plan(
 
 /// Why LVM would refuse one of `steps`. None of them is taken then, so that the new space stays new.
 fn restriction(volume: &LogicalVolume, steps: &[Step]) -> Option<String> {
+    if let Some(path) = volume.marked_missing.first().filter(|_| !steps.is_empty()) {
+        return Some(format!(
+            "{path} is present, but the group {} still marks it as missing, so LVM changes nothing in it. If it is the same disk as before, run `vgextend --restoremissing {} {}`.",
+            volume.group_name(),
+            quoted(volume.group_name()),
+            quoted(path)
+        ));
+    }
     if !volume.group_is_whole && !steps.is_empty() {
         return Some(format!(
             "A physical volume of the group {0} is missing or suspended, so LVM changes nothing in it. Attach or resume that device. Only if it is gone for good, run `vgreduce --removemissing {0}`.",
@@ -225,7 +234,9 @@ fn owed(volume: &LogicalVolume, reach: &[u64]) -> Vec<ExtentRange> {
                 .get(&physical.uuid)
                 .map_or(physical.extents, |first| physical.extents.min(*first));
             let first = marked.max(physical.allocated_end);
-            let is_owed = volume.only_volume || volume.intent.0.contains_key(&physical.uuid);
+            // A disk that the volume does not lie on was resized for a demand, which takes only what it needs.
+            let is_owed = (volume.only_volume && physical.allocated_end > 0)
+                || volume.intent.0.contains_key(&physical.uuid);
             ExtentRange {
                 physical: index,
                 first,

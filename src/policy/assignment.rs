@@ -185,7 +185,7 @@ impl Assignment {
     }
 
     /// A request that is large enough goes before a shortage, but one that cannot be met does not hold it up.
-    pub(super) fn constraints_for(&self, observation: &Observation) -> Constraints {
+    pub fn constraints_for(&self, observation: &Observation) -> Constraints {
         let for_request = &self.constraints_for_request(observation);
         let Some(for_shortage) = self.constraints_against(observation.shortage) else {
             return for_request.clone();

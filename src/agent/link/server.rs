@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use tonic::{Request, Response, Status, service::Routes};
 
+use crate::agent::observe;
 use crate::{
     agent::{board::Entry, context::Context, handle::Handle, job::Job},
     grow,
-    model::{Reason, Stack, text::printable},
+    model::{Reason, text::printable},
     policy::{self, Observation, Role, Trigger},
     rpc::{
         self, Listener,
@@ -52,18 +53,22 @@ impl Service {
     }
 
     /// Measures beside the worker, not through it, since that may be busy with a long step.
-    async fn measure(&self, worker: &Handle, job: Arc<Job>) -> Result<Option<Stack>, Status> {
+    async fn measure(&self, worker: &Handle, job: Arc<Job>) -> Result<Option<Observation>, Status> {
         let context = self.0.clone();
         let measuring = async {
             let turn = worker.measuring.clone().acquire_owned().await;
             let measure = move || {
                 let _turn = turn;
-                grow::discover(
-                    &context.host,
-                    job.target.as_ref().ok()?,
-                    &job.assignment.constraints,
-                )
-                .ok()
+                let target = job.target.as_ref().ok()?;
+                let stack =
+                    grow::discover(&context.host, target, &job.assignment.constraints).ok()?;
+                let observation = context
+                    .board
+                    .entries()
+                    .get(&job.assignment.name)?
+                    .figures
+                    .with_stack(stack);
+                observe::for_its_demand(&context.host, &job, target, observation).ok()
             };
             tokio::task::spawn_blocking(measure).await
         };
@@ -119,12 +124,12 @@ impl agent_server::Agent for Service {
         let is_hung = volume
             .as_ref()
             .is_some_and(|volume| volume.reason == Reason::Unresponsive.as_str());
-        let stack = if is_hung {
+        let observation = if is_hung {
             None
         } else {
             self.measure(&worker, job.clone()).await?
         };
-        let Some(stack) = stack else {
+        let Some(observation) = observation else {
             return Ok(Response::new(v1::InspectResponse {
                 volume,
                 ..Default::default()
@@ -132,23 +137,13 @@ impl agent_server::Agent for Service {
         };
 
         if let Some(volume) = &mut volume {
-            volume.usage = policy::own_usage(assignment, &stack).map(Into::into);
+            let stack = &observation.stack;
+            volume.usage = policy::own_usage(assignment, stack).map(Into::into);
             volume.usage_age_ms = None;
             volume.filesystem_usage = stack.usage().map(Into::into);
-            volume.next = policy::next_move(assignment, &stack);
+            volume.next = policy::next_move(assignment, stack);
         }
-        let (shortage, met_request) = self
-            .0
-            .board
-            .entries()
-            .get(&assignment.name)
-            .map(|entry| (entry.figures.shortage, entry.figures.met_request))
-            .unwrap_or_default();
-        let observation = Observation {
-            stack,
-            shortage,
-            met_request,
-        };
+
         let plan = assignment.plan(&observation);
         Ok(Response::new(v1::InspectResponse {
             volume,

@@ -10,7 +10,13 @@ mod progress;
 mod sizing;
 mod watch;
 
+use std::path::PathBuf;
+
 use super::{Exit, Stop};
+use crate::{
+    host::{Host, lvm::labels},
+    model::DeviceId,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -29,6 +35,12 @@ pub enum Command {
         after_help = "Examples:\n  volgrow agent --watch /mnt/data /mnt/logs\n  volgrow agent --watch /srv --autogrow --max-size 500Gi"
     )]
     Agent(Box<agent::Arguments>),
+    #[command(name = labels::COMMAND, hide = true)]
+    ReadLabels {
+        host_root: PathBuf,
+        #[arg(value_parser = |text: &str| text.parse::<DeviceId>().map_err(|()| "not MAJOR:MINOR"))]
+        devices: Vec<DeviceId>,
+    },
 }
 
 pub fn run(command: Command) -> Result<Exit, Stop> {
@@ -36,5 +48,12 @@ pub fn run(command: Command) -> Result<Exit, Stop> {
         Command::Plan(arguments) => local::run(&arguments, local::Verb::Plan),
         Command::Grow(arguments) => local::run(&arguments, local::Verb::Grow),
         Command::Agent(arguments) => agent::run(*arguments),
+        Command::ReadLabels { host_root, devices } => {
+            labels::print(
+                &Host::new(&host_root, None).map_err(Stop::failed)?,
+                &devices,
+            );
+            Ok(Exit::Success)
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::READING;
 use super::run;
 use crate::{
     host::{Error, Host, Result, tool::Run},
@@ -66,5 +67,5 @@ fn is_monitored(host: &Host, pool: &ThinPool, devices: &[String]) -> Result<bool
         "--options=seg_monitor",
         &pool.name,
     ];
-    Ok(run(host, devices, None, &arguments, "")?.trim() == "monitored")
+    Ok(run(host, devices, None, &arguments, READING)?.trim() == "monitored")
 }

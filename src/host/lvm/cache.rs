@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
+use super::labels;
 use super::{View, read_group, report::Group};
 use crate::{
     host::{Fields, Host, Result, device::OpenDevice, sysfs::Block},
@@ -73,6 +74,15 @@ pub fn has_new_extents(
 /// Drops a report that may have been the cause of an error.
 pub fn forget(host: &Host, group_uuid: &str) {
     host.groups.0.lock().remove(group_uuid);
+}
+
+/// The same for whichever group has this physical volume.
+pub fn forget_group_on(host: &Host, device: DeviceId) {
+    let slots: Vec<_> = host.groups.0.lock().values().cloned().collect();
+    // A group that is being read is not waited for, since it may be stuck.
+    for mut cached in slots.iter().filter_map(|slot| slot.try_lock()) {
+        cached.take_if(|cached| cached.group.members().any(|member| member.device == device));
+    }
 }
 
 fn group(host: &Host, uuid: &str, physical: &[Block], view: View) -> Result<Arc<Group>> {
@@ -159,7 +169,7 @@ fn identities(group: &Group) -> Vec<Option<Identity>> {
 fn stamp(host: &Host, block: &Block) -> Result<Vec<u8>> {
     const IGNORED: u32 = 1;
     let device = OpenDevice::direct(host, block)?;
-    let Some(offset) = metadata_offset(&device.read(Bytes(0), 2048)?) else {
+    let Some(offset) = metadata_offset(&device.read(Bytes(0), labels::AREA)?) else {
         return Ok(Vec::new());
     };
     let header = device.read(offset, 64)?;
@@ -171,12 +181,9 @@ fn stamp(host: &Host, block: &Block) -> Result<Vec<u8>> {
 }
 
 pub fn metadata_offset(start: &[u8]) -> Option<Bytes> {
-    let label = start
-        .chunks_exact(512)
-        .find(|sector| sector.starts_with(b"LABELONE"))?;
     // After the UUID and size come two lists of (offset, size), each ended by zeros: data, then metadata.
-    let areas = label
-        .get(label.le32(20) as usize + 40..)?
+    let areas = labels::header(start)?
+        .get(40..)?
         .chunks_exact(16)
         .map(|area| area.le64(0));
     areas

@@ -2,6 +2,8 @@
 
 pub mod autoextend;
 mod cache;
+pub mod copies;
+pub mod labels;
 pub(super) mod report;
 
 use std::ffi::OsStr;
@@ -20,16 +22,18 @@ use crate::model::Tool;
 /// The first release that can be told which devices to read.
 const HAS_DEVICES_OPTION: Version = Version(2, 3, 12);
 
-/// Every setting in lvm.conf that shapes a command's output, makes it give up on a lock, or lets it
-/// wait for ever on a suspended device.
+/// Every setting in lvm.conf that shapes a command's output, or makes it give up on a lock.
 const PINNED_SETTINGS: &str = r#"
     report { compact_output=0 compact_output_cols="" buffered=1 aligned=1 prefixes=0 columns_as_rows=0
         list_item_separator="," binary_values_as_numeric=0 mark_hidden_devices=1 two_word_unknown_device=0
         vgs_sort_full="vg_name" pvs_sort_full="pv_uuid" lvs_sort_full="lv_name"
         segs_sort_full="lv_uuid,seg_start" pvsegs_sort_full="pv_uuid,pvseg_start" }
     log { report_command_log=0 verbose=0 silent=0 command_names=0 prefix="  " }
-    global { wait_for_locks=1 }
-    devices { ignore_suspended_devices=1 }"#;
+    global { wait_for_locks=1 }"#;
+/// A report must not wait for ever on a suspended device.
+const READING: &str = "devices { ignore_suspended_devices=1 } backup { archive=0 backup=0 }";
+/// A change must wait. LVM takes a physical volume that it has skipped for missing, and would record that for good.
+const CHANGING: &str = "devices { ignore_suspended_devices=0 }";
 
 /// How a group is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +62,7 @@ pub fn change(
     suspending: Option<Suspending>,
     arguments: &[impl AsRef<OsStr>],
 ) -> Result<()> {
-    match run(host, devices, suspending, arguments, "") {
+    match run(host, devices, suspending, arguments, CHANGING) {
         // LVM archives the old metadata before it writes anything, and gives up if it cannot.
         // A full root filesystem is a common reason to grow, so it must not prevent growth.
         Err(Error::Tool { stderr, .. }) if is_archive_failure(&stderr) => {
@@ -66,7 +70,8 @@ pub fn change(
                 error = stderr,
                 "LVM cannot archive its metadata, so it runs without doing that"
             );
-            run(host, devices, suspending, arguments, "backup { archive=0 }").map(drop)
+            let settings = format!("{CHANGING} backup {{ archive=0 }}");
+            run(host, devices, suspending, arguments, &settings).map(drop)
         }
         result => result.map(drop),
     }
@@ -101,16 +106,7 @@ fn read_group(host: &Host, uuid: &str, devices: &[String], view: View) -> Result
             .into_iter()
             .flat_map(|(part, columns)| ["--configreport", part, "-o", columns]),
     );
-    report::parse(
-        &run(
-            host,
-            devices,
-            None,
-            &arguments,
-            "backup { archive=0 backup=0 }",
-        )?,
-        uuid,
-    )
+    report::parse(&run(host, devices, None, &arguments, READING)?, uuid)
 }
 
 /// Runs a command that reads only `devices`, so that a dead disk elsewhere cannot hang it.

@@ -30,7 +30,8 @@ pub const COLUMNS: [(&str, &str); 5] = [
 
 #[derive(Deserialize)]
 struct Output {
-    report: Vec<Group>,
+    /// Physical volumes that are in no group have an entry too, of another shape. Only the wanted entry is decoded.
+    report: Vec<serde_json::Value>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -111,7 +112,7 @@ impl<'de> Deserialize<'de> for Number {
 }
 
 /// Device-mapper writes LVM's UUIDs without their dashes.
-fn same_uuid(dashed: &str, bare: &str) -> bool {
+pub(super) fn same_uuid(dashed: &str, bare: &str) -> bool {
     dashed
         .chars()
         .filter(|character| *character != '-')
@@ -120,19 +121,21 @@ fn same_uuid(dashed: &str, bare: &str) -> bool {
 
 /// The group with this UUID.
 pub fn parse(text: &str, uuid: &str) -> Result<Group> {
-    let output: Output = serde_json::from_str(text)
-        .map_err(|error| Error::Malformed(format!("cannot read LVM's report: {error}")))?;
-    let wanted = |group: &Group| {
-        group
-            .vg
-            .first()
-            .is_some_and(|vg| same_uuid(&vg.vg_uuid, uuid) && vg.vg_extent_size.0 > 0)
+    let unreadable = |error| Error::Malformed(format!("cannot read LVM's report: {error}"));
+    let output: Output = serde_json::from_str(text).map_err(unreadable)?;
+    let is_wanted = |entry: &serde_json::Value| {
+        entry["vg"][0]["vg_uuid"]
+            .as_str()
+            .is_some_and(|own| same_uuid(own, uuid))
     };
-    output.report.into_iter().find(wanted).ok_or_else(|| {
-        Error::Malformed(
-            "LVM does not show this volume's group; check the node's LVM filter and devices file"
-                .to_owned(),
-        )
+    let group = output
+        .report
+        .into_iter()
+        .find(is_wanted)
+        .map(serde_json::from_value::<Group>);
+    let is_sound = |group: &Group| group.vg.first().is_some_and(|vg| vg.vg_extent_size.0 > 0);
+    group.transpose().map_err(unreadable)?.filter(is_sound).ok_or_else(|| {
+        Error::Malformed("LVM does not show this volume's group; check the node's LVM filter and devices file".to_owned())
     })
 }
 
@@ -153,6 +156,16 @@ impl Group {
         self.pv.iter().all(|pv| pv.pv_missing.is_empty())
     }
 
+    /// LVM keeps the mark after the device has come back.
+    fn marked_missing(&self) -> Vec<String> {
+        let is_back = |pv: &&Pv| !pv.pv_missing.is_empty() && pv.pv_name.starts_with('/');
+        self.pv
+            .iter()
+            .filter(is_back)
+            .map(|pv| pv.pv_name.clone())
+            .collect()
+    }
+
     pub fn extent_size(&self) -> Bytes {
         Bytes(self.vg[0].vg_extent_size.0)
     }
@@ -166,6 +179,7 @@ impl Group {
                     .allocated(pv)
                     .fold(0, |sum, segment| segment.pvseg_size.0.saturating_add(sum));
                 Some(GroupMember {
+                    uuid: pv.pv_uuid.clone(),
                     device: pv.device()?,
                     path: pv.pv_name.clone(),
                     allocatable: !pv.pv_allocatable.is_empty(),
@@ -293,6 +307,7 @@ impl Group {
             intent,
             contiguous: policy == "contiguous",
             group_is_whole: self.is_whole(),
+            marked_missing: self.marked_missing(),
             carries_node: false,
         }))
     }

@@ -297,6 +297,7 @@ impl Builder {
             .collect();
         let size = extent_size.times(physical.iter().map(|physical| physical.allocated_end).sum());
         let member = |physical: &PhysicalVolume| GroupMember {
+            uuid: physical.uuid.clone(),
             device: physical.device,
             path: physical.path.clone(),
             allocatable: true,
@@ -323,6 +324,7 @@ impl Builder {
             intent: Intent::default(),
             contiguous: false,
             group_is_whole: true,
+            marked_missing: Vec::new(),
             carries_node: false,
         };
         self.device(size, Layer::Lvm(volume), below)

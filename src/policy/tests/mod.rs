@@ -124,6 +124,7 @@ fn on_lv(group: Bytes, disk: Bytes) -> Observation {
             allocated_end: used,
         }],
         group: vec![GroupMember {
+            uuid: "a".into(),
             device: lower.id,
             path,
             allocatable: true,
@@ -133,6 +134,7 @@ fn on_lv(group: Bytes, disk: Bytes) -> Observation {
         intent: Intent::default(),
         contiguous: false,
         group_is_whole: true,
+        marked_missing: Vec::new(),
         carries_node: false,
     };
     let (id, name) = (

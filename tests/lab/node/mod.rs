@@ -9,6 +9,7 @@ mod filesystems;
 mod installers;
 mod iscsi;
 pub mod lvm;
+mod lvm_guards;
 mod lvm_races;
 mod partitions;
 mod pools;
