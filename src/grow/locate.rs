@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::startup;
 use super::{
     explain,
     location::{Access, Location, Target, not_mounted, unreachable, unsafe_path},
@@ -85,7 +86,10 @@ impl<'a> Locator<'a> {
             .chain([root, kubelet]);
         let own: Vec<_> = own.flatten().collect();
         let node_filesystems: Vec<_> = own.iter().map(|mount| mount.filesystem).collect();
-        let node_devices = own.into_iter().flat_map(mapped_devices_under).collect();
+        let mut needed = [own, startup::mounts(host, &mounts)].concat();
+        needed.sort_by_key(|mount| mount.filesystem);
+        needed.dedup_by_key(|mount| mount.filesystem);
+        let node_devices = needed.into_iter().flat_map(mapped_devices_under).collect();
         let trusted = [on_the_way.into_inner(), node_filesystems.clone()].concat();
         Ok(Self {
             host,

@@ -30,7 +30,7 @@ pub struct Target {
     pub unexamined: Option<PathBuf>,
     /// The volume's directory, where that may have a project quota.
     pub quota_directory: Option<PathBuf>,
-    /// The mapped devices that the node's own filesystems lie on.
+    /// The mapped devices under the node's own filesystems, and under any other that starting the agent takes.
     pub node_devices: Vec<DeviceId>,
 }
 

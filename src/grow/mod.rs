@@ -9,6 +9,7 @@ mod location;
 mod partition;
 mod recover;
 mod run;
+mod startup;
 mod survey;
 mod unsupported;
 

@@ -38,6 +38,8 @@ pub struct Mount {
     /// XFS with its log or its realtime section on another device.
     pub has_external_device: bool,
     pub enforces_project_quotas: bool,
+    /// For an overlay at this process's `/`: where its changes are kept, as a path of whoever mounted it.
+    pub upper_directory: Option<PathBuf>,
 }
 
 #[derive(Debug, Default)]
@@ -137,6 +139,12 @@ impl MountTable {
                     .iter()
                     .any(|option| info.super_options.contains_key(*option)),
                 enforces_project_quotas: info.super_options.contains_key("prjquota"),
+                upper_directory: info
+                    .super_options
+                    .get("upperdir")
+                    .and_then(Option::as_deref)
+                    .filter(|_| info.mount_point == Path::new("/"))
+                    .map(unescape),
                 kind: info.fs_type,
             };
             lines.push((info.pid, mount));

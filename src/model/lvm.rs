@@ -26,7 +26,7 @@ pub struct LogicalVolume {
     pub group_is_whole: bool,
     /// The paths of physical volumes that are present, but that the metadata still marks as missing.
     pub marked_missing: Vec<String>,
-    /// One of the node's own filesystems lies on it, so nothing could resume it if it stayed suspended.
+    /// Starting the agent takes a filesystem that lies on it, so nothing could resume it if it stayed suspended.
     pub carries_node: bool,
 }
 

@@ -20,7 +20,7 @@ pub struct ThinPool {
     pub profile: Option<String>,
     /// dmeventd extends it by itself. That is looked up only when volgrow would extend it.
     pub autoextends: bool,
-    /// One of the node's own filesystems lies in it.
+    /// Starting the agent takes a filesystem that lies in it.
     pub carries_node: bool,
     /// `None` until the kernel has been asked.
     pub status: Option<PoolStatus>,

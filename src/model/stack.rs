@@ -189,7 +189,7 @@ impl Need {
             Self::SysAdmin => "CAP_SYS_ADMIN",
             Self::SysResource => "CAP_SYS_RESOURCE",
             Self::Detachment => {
-                let message = "LVM suspends the node's own filesystem for a moment, and if this pod died just then nothing could resume it. So the step must run outside the pod: give the agent hostPID, as the chart does with agent.allowNodeFilesystem.";
+                let message = "LVM suspends the volume for a moment, and the node needs it to start containers. If this pod died just then, nothing could resume it. So the step must run outside the pod: give the agent hostPID, as the chart does with agent.hostPID.";
                 return Finding::new(Reason::MissingCapability, message);
             }
             Self::Tool(tool) => {

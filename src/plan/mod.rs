@@ -349,7 +349,11 @@ fn obstacles(stack: &Stack, steps: &[Step]) -> Vec<Finding> {
     let needed_by = |step: &Step| match (&step.action, &stack.filesystem) {
         (Action::Filesystem(_), Some(mounted)) => mounted.needs().to_vec(),
         (Action::XfsCopies | Action::Quota { .. }, _) => vec![Need::SysAdmin],
-        // That is lacking only where the pool carries one of the node's own filesystems.
+        // These suspend nothing, so they need not leave the pod.
+        (Action::LvmIntent(_) | Action::PhysicalVolume(_), _) => {
+            vec![Need::SysAdmin, Need::Tool(Tool::Lvm)]
+        }
+        // That is lacking only where the pool carries a filesystem that starting the agent takes.
         (Action::Pool(_), _) => vec![Need::SysAdmin, Need::Tool(Tool::Lvm), Need::Detachment],
         _ => stack
             .device(step.device)
@@ -362,7 +366,11 @@ fn obstacles(stack: &Stack, steps: &[Step]) -> Vec<Finding> {
         .lacking
         .iter()
         .filter(is_needed)
-        .map(|need| need.finding());
+        .map(|need| match need {
+            // Most steps suspend nothing, so the volume may well go on growing without it.
+            Need::Detachment if steps.is_empty() => need.finding().with_severity(Severity::Warning),
+            _ => need.finding(),
+        });
     read_only
         .into_iter()
         .chain(of_filesystem)

@@ -55,3 +55,34 @@ fn the_unit_follows_a_disk_and_autogrows_under_systemd() {
         "success"
     );
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn an_lvm_step_under_the_runtimes_state_does_not_run_inside_a_pod() {
+    let lab = with_volume("disk a 256M; group vg a; lvcreate -qq -L 200M -n data vg");
+    let in_a_pod = "unshare --pid --fork --mount-proc --propagation slave";
+    lab.sh("resize a 1G; mkdir -p mnt/state/{upper,work} /var/lib/rancher/k3s/agent; undo rm -rf /var/lib/rancher");
+    lab.verdict(&format!("{in_a_pod} volgrow plan mnt"))
+        .is("growable", "");
+
+    lab.verdict(&format!(
+        "ln -s $PWD/mnt/state /var/lib/rancher/k3s/agent/containerd; {in_a_pod} volgrow grow mnt"
+    ))
+    .is("refused", "MissingCapability")
+    .says("hostPID");
+
+    // In any other place, the state is found through the container's own root.
+    let container = "modprobe overlay; mkdir -p root
+        mount -t overlay overlay -o lowerdir=/,upperdir=$PWD/mnt/state/upper,workdir=$PWD/mnt/state/work root
+        mkdir -p root/host; for tree in dev proc sys; do mount --rbind /$tree root/$tree; done; mount --rbind / root/host
+        chroot root volgrow grow --host-root /host $PWD/mnt \"$@\"";
+    lab.verdict(&format!(
+        "rm -r /var/lib/rancher; {in_a_pod} bash -ec '{container}' -"
+    ))
+    .is("refused", "MissingCapability");
+    assert_eq!(lab.size(LV), 200 * MIB);
+
+    // A step that suspends nothing needs nothing more.
+    lab.verdict(&format!("lvextend -qq -L 240M vg/data; lvcreate -qq -L 4M -n other vg; {in_a_pod} bash -ec '{container}' -"))
+        .is("grown", "MissingCapability");
+}
