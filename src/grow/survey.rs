@@ -3,6 +3,7 @@
 use std::{collections::HashMap, thread, time::Duration};
 
 use super::{Access, Target, idle, unsupported};
+use crate::host::plain_crypt;
 use crate::plan::extendable_volume;
 use crate::{
     host::{
@@ -195,6 +196,8 @@ impl Survey<'_> {
                     CryptKey::NotNeeded
                 };
                 let has_neighbour = backing.holders()?.len() > 1;
+                let owns_device = is_luks
+                    || plain_crypt::has_reached_end(host, block, backing, offset, sector_size)?;
                 Ok((
                     Layer::Crypt(Crypt {
                         format,
@@ -202,6 +205,7 @@ impl Survey<'_> {
                         sector_size,
                         key,
                         has_neighbour,
+                        owns_device,
                     }),
                     below,
                 ))

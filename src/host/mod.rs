@@ -20,6 +20,7 @@ mod mbr;
 pub mod mounts;
 pub mod multipathd;
 pub mod neighbours;
+pub mod plain_crypt;
 pub mod private_mount;
 pub mod quota;
 pub mod rescan;
@@ -50,6 +51,7 @@ pub struct Host {
     root: PathBuf,
     luks_keys: Option<PathBuf>,
     luks_trials: luks::Trials,
+    plain_crypt: plain_crypt::Sightings,
     groups: lvm::Cache,
     autoextension: lvm::autoextend::Answers,
     label_readers: lvm::labels::Stranded,
@@ -108,6 +110,7 @@ impl Host {
             root,
             luks_keys,
             luks_trials: luks::Trials::default(),
+            plain_crypt: plain_crypt::Sightings::default(),
             groups: lvm::Cache::default(),
             autoextension: lvm::autoextend::Answers::default(),
             label_readers: lvm::labels::Stranded::default(),

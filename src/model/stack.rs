@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use super::{Action, Step};
 use super::{Bytes, Filesystem, LogicalVolume, Partition, Quota, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -133,6 +134,9 @@ pub struct Crypt {
     pub key: CryptKey,
     /// Another mapping uses the same device, perhaps the space behind this one.
     pub has_neighbour: bool,
+    /// The space behind the mapping is known to be meant for it. LUKS takes its whole device, but plain dm-crypt may
+    /// have been opened over a part, with other data behind that.
+    pub owns_device: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -341,6 +345,13 @@ impl Stack {
             .all_devices()
             .zip(earlier.all_devices())
             .all(is_as_before)
+    }
+
+    /// Whether `step` would take a plain dm-crypt mapping over space that may hold other data.
+    pub fn is_doubtful(&self, step: &Step) -> bool {
+        let layer = self.device(step.device).map(|device| &device.layer);
+        step.action == Action::Crypt
+            && matches!(layer, Some(Layer::Crypt(crypt)) if !crypt.owns_device)
     }
 
     /// Whether this is `earlier`, perhaps spread over more devices.

@@ -1,6 +1,8 @@
 //! Device-mapper layers that simply follow the device below: dm-crypt and multipath.
 
+use super::Cause;
 use super::{Draft, check_fits, partition_advice};
+use crate::model::text::quoted;
 use crate::model::{Action, Bytes, Crypt, CryptKey, Device, Finding, Layer, Partition, Reason};
 
 pub(super) fn crypt(
@@ -18,31 +20,98 @@ pub(super) fn crypt(
         );
         return Err(Finding::new(Reason::SharedDevice, message));
     }
-    let reach = below.saturating_sub(crypt.offset).floor(Bytes::MIB);
+    let reach = crypt_reach(draft, device, crypt, below);
     if let Some(message) = misalignment(device, crypt, below) {
         draft.warn(Reason::MisalignedDevice, message);
     }
-    if let Some(message) = missing_key(&device.name, &crypt.key).filter(|_| reach > device.size) {
+    if reach <= device.size {
+        return Ok(device.size);
+    }
+    if let Some(message) = missing_key(draft, device, crypt, below) {
         draft.limit(Reason::KeyRequired, message);
+        return Ok(device.size);
+    }
+    if !crypt.owns_device && !draft.constraints.is_sized() && !draft.constraints.is_reviewed {
+        let message = format!(
+            "{} is plain dm-crypt, and was not seen to reach the end of {}. What lies behind it may be other data. If all of that is free, run `cryptsetup resize {}`, and the rest follows; or name a size with --size.",
+            device.name,
+            backing.name,
+            quoted(&device.name)
+        );
+        draft.limit(Reason::SharedDevice, message);
         return Ok(device.size);
     }
     Ok(draft.grow(device, &device.name, device.size, reach, Action::Crypt))
 }
 
-/// Why cryptsetup would refuse to resize the device called `name`.
-fn missing_key(name: &str, key: &CryptKey) -> Option<String> {
-    let by_hand = format!(
-        "Give volgrow its key with --luks-key-file, or run `cryptsetup resize {name}` and type the passphrase"
-    );
-    match key {
+/// The size that the mapping would have on a device of `below`.
+fn crypt_reach(draft: &Draft, device: &Device, crypt: &Crypt, below: Bytes) -> Bytes {
+    let room = below.saturating_sub(crypt.offset);
+    if crypt.format.starts_with("LUKS") {
+        return room.floor(Bytes::MIB);
+    }
+    match &draft.constraints.demand {
+        // A plain mapping takes the last sector too, so that a later process can see it reach the end.
+        _ if crypt.owns_device => room.floor(crypt.sector_size),
+        Some(demand) if demand.cause == Cause::Size && draft.top == Some(device.id) => room
+            .floor(crypt.sector_size)
+            .min(demand.size.ceil(Bytes::MIB).times(draft.copies)),
+        _ if room < device.size + Bytes::MIB => device.size,
+        _ => room.floor(crypt.sector_size),
+    }
+}
+
+/// Why cryptsetup would refuse to resize `device`, once the device under it has the size `below`.
+fn missing_key(draft: &Draft, device: &Device, crypt: &Crypt, below: Bytes) -> Option<String> {
+    let (name, word) = (&device.name, quoted(&device.name));
+    let with_passphrase = || {
+        let resize = format!("`cryptsetup resize {word}`, and type the passphrase");
+        format!(
+            "Give volgrow its key with --luks-key-file. Or, {}.",
+            by_hand(draft, device, below, &resize)
+        )
+    };
+    match crypt.key {
         CryptKey::NotNeeded | CryptKey::File(_) | CryptKey::Token => None,
-        CryptKey::Missing => Some(format!("Growing {name} needs its key. {by_hand}.")),
+        CryptKey::Missing => Some(format!(
+            "Growing {name} needs its key. {}",
+            with_passphrase()
+        )),
         CryptKey::Rejected => Some(format!(
-            "No key unlocks {name}: cryptsetup rejects the key file or, without one, can use none of the LUKS tokens, as it cannot use Clevis's. {by_hand}."
+            "No key unlocks {name}: cryptsetup rejects the key file or, without one, can use none of the LUKS tokens, as it cannot use Clevis's. {}",
+            with_passphrase()
         )),
         CryptKey::DetachedHeader => Some(format!(
-            "The LUKS header of {name} is detached, and volgrow cannot tell where it is. With its path in HEADER, run `cryptsetup resize --header \"$HEADER\" {name}`. What lies above it follows."
+            "The LUKS header of {name} is detached, and volgrow cannot tell where it is. Put its path in HEADER and, {}. What lies above it follows.",
+            by_hand(
+                draft,
+                device,
+                below,
+                &format!("`cryptsetup resize --header \"$HEADER\" {word}`")
+            )
         )),
+    }
+}
+
+/// A clause that ends in `resize`. That does nothing until the device beneath is larger, and volgrow gives an LV no
+/// extents that it could not use itself.
+fn by_hand(draft: &Draft, device: &Device, below: Bytes, resize: &str) -> String {
+    let backing = &device.below[0];
+    let own_steps: Vec<_> = draft
+        .steps
+        .iter()
+        .filter(|step| step.device == backing.id)
+        .collect();
+    match (&backing.layer, &own_steps[..]) {
+        _ if below == backing.size => format!("by hand, run {resize}"),
+        (Layer::Lvm(volume), [only]) if only.action == Action::Allocation => {
+            format!(
+                "by hand, run `lvextend --size {}b {}` and {resize}",
+                below.0,
+                quoted(&volume.name)
+            )
+        }
+        _ => format!("once {} has been given {below}, run {resize}", backing.name),
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Constraints {
     pub quota: Option<QuotaRaise>,
     /// The enlarger may be asked for a larger disk, so keys are tried before any step needs them.
     pub may_enlarge: bool,
+    /// A person is to approve the plan, so it may have steps that volgrow would not take on its own judgement.
+    pub is_reviewed: bool,
 }
 
 impl Constraints {
@@ -94,6 +96,8 @@ struct Draft<'a> {
     constraints: &'a Constraints,
     /// The LV that can meet a demand, and the headers above it.
     supplier: Option<(DeviceId, Bytes)>,
+    /// The filesystem's device, if it has only one.
+    top: Option<DeviceId>,
     /// How many bytes of device the filesystem takes for each byte of data.
     copies: u64,
     steps: Vec<Step>,
@@ -289,6 +293,10 @@ fn attempt(stack: &Stack, constraints: &Constraints, supposed: Supposed) -> Plan
     let mut draft = Draft {
         constraints,
         supplier: supplier.map(|(volume, headers)| (volume.id, headers)),
+        top: match &stack.devices[..] {
+            [only] => Some(only.id),
+            _ => None,
+        },
         copies: stack
             .filesystem
             .as_ref()

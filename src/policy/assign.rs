@@ -180,6 +180,7 @@ fn alone(flags: &Flags, volume: &Volume, sources: &Sources, site: Option<&Site>)
             reserve: flags.lvm_reserve,
             pool_ceiling: pool_ceiling.ok().flatten(),
             may_enlarge: enlarge.is_some(),
+            is_reviewed: true,
             ..Constraints::default()
         },
         mode,

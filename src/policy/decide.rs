@@ -156,6 +156,10 @@ pub(super) fn unattended_order(
         }
         Permit::OnApproval | Permit::Never(_) => return None,
     };
+    let constraints = Constraints {
+        is_reviewed: false,
+        ..constraints
+    };
     let has_steps = !plan(&observation.stack, &constraints).steps.is_empty();
     has_steps.then_some(Order {
         constraints,

@@ -80,6 +80,8 @@ pub(super) fn request(
 
 /// On a plain disk a plan asks for all that is demanded, since no step of its own could pass the ceiling.
 fn within(ceiling: &Ceiling, mut constraints: Constraints) -> Constraints {
+    // Space is bought only if it needs no further approval to be used.
+    constraints.is_reviewed = false;
     // A directory's request is met only by all of it.
     constraints.demand.take_if(|demand| {
         matches!(demand.cause, Cause::Directory { .. }) && demand.size > ceiling.size

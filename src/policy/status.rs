@@ -7,6 +7,7 @@ use super::{
     enlargement,
     shortage::Supply,
 };
+use crate::model::text::quoted;
 use crate::model::{
     Bytes, DirectorySizes, Finding, Findings, Mode, Phase, Quota, Reason, Report, Severity, Sizes,
     Step, Want, capacity, quantity,
@@ -234,8 +235,15 @@ fn add_plan(report: &mut Report, assignment: &Assignment, outcome: &Outcome, is_
         )
     };
     report.findings.extend(outcome.error.clone());
-    let awaits_approval =
-        !plan.steps.is_empty() && matches!(permit, Permit::OnApproval | Permit::DemandOnly);
+    let doubtful = plan
+        .steps
+        .iter()
+        .find(|step| outcome.observation.stack.is_doubtful(step));
+    let awaits_approval = match permit {
+        Permit::OnApproval | Permit::DemandOnly => !plan.steps.is_empty(),
+        Permit::All => doubtful.is_some() && !is_growing,
+        Permit::Never(_) => false,
+    };
     for finding in plan
         .findings
         .iter()
@@ -261,10 +269,17 @@ fn add_plan(report: &mut Report, assignment: &Assignment, outcome: &Outcome, is_
 
     if awaits_approval {
         let steps: Vec<_> = plan.steps.iter().map(Step::to_string).collect();
-        let message = format!(
-            "The mode is manual. Approve this plan, or set volgrow.io/mode to auto: {}.",
-            steps.join("; ")
-        );
+        let ask = match doubtful {
+            Some(step) => format!(
+                "{} is plain dm-crypt, and was not seen to reach the end of its device. What lies behind it may be other data. If all of that is free, run `cryptsetup resize {}` on the node, or approve this plan",
+                step.name,
+                quoted(&step.name)
+            ),
+            None => {
+                "The mode is manual. Approve this plan, or set volgrow.io/mode to auto".to_owned()
+            }
+        };
+        let message = format!("{ask}: {}.", steps.join("; "));
         report
             .findings
             .push(Finding::new(Reason::AwaitingApproval, message));

@@ -177,6 +177,7 @@ impl Builder {
                     CryptKey::Token
                 };
                 let crypt = Crypt {
+                    owns_device: true,
                     format: "LUKS2",
                     offset,
                     sector_size: Bytes(512),

@@ -315,3 +315,41 @@ fn only_a_managed_volumes_disks_are_asked() {
     assert_eq!(first(&local(OFF), Trigger::Rescan, true), None);
     assert_eq!(first(&unmanaged, Trigger::Rescan, true), None);
 }
+
+#[test]
+fn plain_dm_crypt_that_ends_early_grows_only_on_approval_even_in_auto_mode() {
+    let mut observation = on_disk(gib(2));
+    let disk = observation.stack.devices.remove(0);
+    let crypt = crate::model::Crypt {
+        format: "dm-crypt",
+        offset: Bytes(0),
+        sector_size: Bytes(512),
+        key: crate::model::CryptKey::NotNeeded,
+        has_neighbour: false,
+        owns_device: false,
+    };
+    observation.stack.devices.push(Device {
+        id: DeviceId {
+            major: 253,
+            minor: 0,
+        },
+        size: gib(1),
+        layer: Layer::Crypt(crypt),
+        below: vec![disk.clone()],
+        ..disk
+    });
+    let assignment = local(&[(MODE, "auto")]);
+    assert_eq!(decided(&assignment, &observation, &Trigger::Event), "-");
+    assert_eq!(
+        said(&assignment, &observation),
+        "AwaitingApproval: AwaitingApproval"
+    );
+    assert_eq!(
+        decided(
+            &assignment,
+            &observation,
+            &approval(&assignment, &observation)
+        ),
+        "crypt filesystem"
+    );
+}

@@ -1,5 +1,6 @@
 //! dm-crypt, in the guest.
 
+use crate::harness::cluster::Cluster;
 use crate::harness::{GIB, Lab, MIB};
 
 const DEVICE: &str = "/dev/mapper/secret";
@@ -43,15 +44,25 @@ fn luks2_outside_the_keyring_needs_no_key() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn plain_dm_crypt_keeps_its_offset() {
+fn plain_dm_crypt_keeps_its_offset_and_follows_a_device_that_it_was_seen_to_fill() {
     let open = "cryptsetup open --type plain -c aes-xts-plain64 -s 256 --offset 6144 --key-file key a secret";
     let lab = with_volume(&format!(
         "head -c 32 /dev/urandom >key; {open}; undo 'cryptsetup close secret'"
     ));
+    // One command cannot have seen it reach the end.
+    lab.sh(&lab
+        .verdict("volgrow grow mnt")
+        .is("refused", "SharedDevice")
+        .advice());
     assert_eq!(
         lab.verdict("volgrow grow mnt").is("grown", "").after(),
         GIB - 3 * MIB
     );
+    lab.watch("--watch mnt");
+    lab.sh("resize a $((2**31 + 4096))");
+    lab.until_df("mnt", 2 * GIB);
+    lab.sh("signal agent TERM; finish agent");
+    assert_eq!(lab.size(DEVICE), 2 * GIB + 4096 - 3 * MIB);
     reopen_and_verify(&lab, open);
 }
 
@@ -156,4 +167,50 @@ fn luks2_with_4k_sectors_on_a_partition_that_another_tool_made_odd_is_warned_of(
     lab.verdict("volgrow grow mnt --luks-key-file key")
         .is("unchanged", "");
     reopen_and_verify(&lab, "cryptsetup open --key-file key a1 secret");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn plain_dm_crypt_that_ends_before_its_device_takes_only_what_a_person_gives_it() {
+    let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
+    guest.sh(&format!(
+        "disk a 2G; head -c 32 /dev/urandom >key; head -c 4096 /dev/urandom >other
+        dd if=other of=a bs=1M seek=1280 conv=fsync status=none
+        cryptsetup open --type plain -c aes-xts-plain64 -s 256 --size $((2**21)) --key-file key a secret
+        undo 'cryptsetup close secret'; format {DEVICE} ext4; mounted {DEVICE} data"
+    ));
+    cluster.bound_in(&guest, "data");
+    guest
+        .verdict("volgrow grow data --size 1100Mi")
+        .is("grown", "");
+    cluster.start_in_guest(&guest, "");
+    assert!(
+        cluster
+            .until_reason("data", "AwaitingApproval")
+            .contains("may be other data")
+    );
+    assert_eq!(guest.size(DEVICE), 1100 * MIB);
+    guest.sh("dd if=a bs=4k skip=$((1280 * 256)) count=1 iflag=direct status=none | cmp - other");
+
+    guest
+        .verdict("volgrow grow data --size max")
+        .is("grown", "");
+    cluster.until_capacity("data", "2Gi");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn on_an_lv_with_no_key_the_advice_gives_the_size_that_was_asked_for() {
+    let lab = Lab::guest();
+    lab.sh(&format!(
+        "disk a 1G; group vg a; lvcreate -qq -L 216M -n data vg; luks /dev/vg/data secret luks2
+        format {DEVICE} ext4; mounted {DEVICE} mnt"
+    ));
+    let refused = lab.verdict("volgrow grow mnt --size 400Mi");
+    assert!(refused.is("refused", "KeyRequired").layers().is_empty());
+    lab.sh(&format!("{} --key-file key", refused.advice()));
+    assert_eq!(
+        lab.verdict("volgrow grow mnt").is("grown", "").after(),
+        400 * MIB
+    );
 }
