@@ -8,6 +8,7 @@ use std::{
 use nix::sys::statvfs::{FsFlags, Statvfs, fstatvfs};
 use procfs::KernelVersion;
 
+use super::kernel;
 use super::{
     Context, Error, Host, Result,
     device::OpenDevice,
@@ -135,6 +136,8 @@ pub fn add_limits_of_this_node(host: &Host, ext: &mut Ext) {
     ext.has_unlimited_descriptors = ext.meta_bg
         && tool::version(host, Tool::Resize2fs, &[])
             .is_ok_and(|version| version >= Version(1, 47, 2));
+    ext.kernel_misplaces_descriptors =
+        !ext.has_resize_inode && !host.ext4_resize_is_fixed && !kernel::has_ext4_resize_fix();
     // Linux 6.1 and 6.2 mended how bigalloc grows, the latter for 1 KiB blocks.
     let mended_in = KernelVersion::new(6, if ext.block_size == Bytes(1024) { 2 } else { 1 }, 0);
     ext.needs_newer_kernel = ext.blocks_per_cluster > 1

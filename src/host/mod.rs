@@ -13,6 +13,7 @@ pub mod hardware;
 pub mod heap;
 pub mod identity;
 mod ioctl;
+mod kernel;
 pub mod luks;
 pub mod lvm;
 pub mod mapper;
@@ -50,6 +51,8 @@ pub struct Host {
     /// Where the node's `/` is in this process's view.
     root: PathBuf,
     luks_keys: Option<PathBuf>,
+    /// The administrator says that the kernel has the fix for CVE-2024-35807, whatever its version.
+    pub ext4_resize_is_fixed: bool,
     luks_trials: luks::Trials,
     plain_crypt: plain_crypt::Sightings,
     groups: lvm::Cache,
@@ -109,6 +112,7 @@ impl Host {
         Ok(Self {
             root,
             luks_keys,
+            ext4_resize_is_fixed: false,
             luks_trials: luks::Trials::default(),
             plain_crypt: plain_crypt::Sightings::default(),
             groups: lvm::Cache::default(),

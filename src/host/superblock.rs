@@ -133,6 +133,9 @@ pub(super) fn parse_ext(block: &[u8; 1024]) -> Option<Superblock> {
         is_64bit,
         sparse_super: ro_compat & RO_COMPAT_SPARSE_SUPER != 0,
         meta_bg: incompat & INCOMPAT_META_BG != 0,
+        first_meta_bg: block.le32(0x104).into(),
+        has_resize_inode: compat & COMPAT_RESIZE_INODE != 0,
+        kernel_misplaces_descriptors: false,
         has_unlimited_descriptors: false,
         blocks_per_cluster: 1
             << cluster_shift

@@ -165,7 +165,7 @@ pub(super) fn version(host: &Host, tool: Tool, arguments: &[&str]) -> Result<Ver
 }
 
 /// The first word that is numbers with dots between them.
-fn parse_version(text: &str) -> Option<Version> {
+pub(super) fn parse_version(text: &str) -> Option<Version> {
     text.split(|c: char| !c.is_ascii_digit() && c != '.')
         .find_map(|word| {
             let mut numbers = word.split('.').map(|number| number.parse().ok());

@@ -64,6 +64,11 @@ pub struct Ext {
     pub is_64bit: bool,
     pub sparse_super: bool,
     pub meta_bg: bool,
+    /// With `meta_bg`: the first block of group descriptors that has that layout.
+    pub first_meta_bg: u64,
+    pub has_resize_inode: bool,
+    /// This kernel is not known to have the fix for CVE-2024-35807.
+    pub kernel_misplaces_descriptors: bool,
     /// The installed resize2fs lets the group descriptors outgrow a block group. Only with `meta_bg`.
     pub has_unlimited_descriptors: bool,
     /// More than one with `bigalloc`.

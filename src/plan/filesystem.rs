@@ -4,6 +4,7 @@
 //! such a gain from being planned, and so from being tried for ever.
 
 use super::{Draft, check_fits};
+use crate::model::text::quoted;
 use crate::model::{
     Action, BtrfsProfile, Bytes, Device, Ext, Filesystem, Finding, Format, Reason, Stack, Step, Xfs,
 };
@@ -23,6 +24,7 @@ enum Limit {
     ExtBlocks,
     ExtInodes,
     ExtDescriptors,
+    ExtKernelFault,
     BtrfsTooSmall,
 }
 
@@ -38,6 +40,9 @@ impl Limit {
             Self::ExtDescriptors => {
                 "its group descriptors would outgrow a block group, which resize2fs allows only from 1.47.2 and with meta_bg. Move the data to a filesystem made with larger blocks".to_owned()
             }
+            Self::ExtKernelFault => format!(
+                "it has no resize_inode, and a kernel without the fix for CVE-2024-35807 would write over file data. Boot a kernel that has the fix; if this one has, pass --ext4-resize-is-fixed. Or unmount it, run `e2fsck -fp {device}` and `resize2fs {device}`, and mount it again"
+            ),
             Self::BtrfsTooSmall => {
                 format!("the kernel resizes btrfs only to {BTRFS_SMALLEST_SIZE} or more. Enlarge the disk that far")
             }
@@ -89,7 +94,7 @@ pub(super) fn plan(
                 "{kind} on {} cannot pass {}: {}.",
                 device.name,
                 reach.size,
-                limit.cause_and_cure(&device.name)
+                limit.cause_and_cure(&quoted(&device.name))
             );
             draft.limit(Reason::FormatLimitReached, message);
         }
@@ -251,6 +256,7 @@ fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<Limit>) {
             blocks_in((ext.blocks_per_group - ext.first_data_block) * descriptors_per_block),
             Limit::ExtDescriptors,
         )),
+        most_groups_despite_kernel(ext).map(|groups| (blocks_in(groups), Limit::ExtKernelFault)),
     ];
     // resize2fs uses whole pages, and whole clusters.
     let wanted = room
@@ -282,6 +288,26 @@ fn ext_reach(ext: &Ext, room: Bytes) -> (Bytes, Option<Limit>) {
         blocks
     };
     (ext.block_size.times(usable), limit.map(|(_, cause)| cause))
+}
+
+/// How many groups the filesystem can be given on a kernel that has CVE-2024-35807. `None` if any number is safe.
+///
+/// Without `resize_inode`, growth switches to the `meta_bg` layout from the next block of descriptors on. If it adds a
+/// group to an earlier block, such a kernel copies that block to where `meta_bg` would have it: the start of the last
+/// group that the first block describes. With `resize_inode`, the kernel fills the last block before it switches.
+fn most_groups_despite_kernel(ext: &Ext) -> Option<u64> {
+    let per_block = ext.block_size.0 / ext.descriptor_size;
+    let groups = ext
+        .blocks
+        .saturating_sub(ext.first_data_block)
+        .div_ceil(ext.blocks_per_group);
+    let first_meta_bg = if ext.meta_bg {
+        ext.first_meta_bg
+    } else {
+        groups.div_ceil(per_block)
+    };
+    (ext.kernel_misplaces_descriptors && groups / per_block < first_meta_bg)
+        .then_some(groups.max(per_block - 1))
 }
 
 fn has_superblock_copy(ext: &Ext, group: u64) -> bool {

@@ -36,6 +36,9 @@ pub struct NodeOptions {
     /// The key for LUKS2 devices, or a directory of keys named LUKS-UUID.key or MAPPING.key
     #[arg(long, env = "VOLGROW_LUKS_KEY_FILE", value_name = "PATH")]
     luks_key_file: Option<PathBuf>,
+    /// This kernel has the fix for CVE-2024-35807 in ext4's growth, although its version does not show that
+    #[arg(long, env = "VOLGROW_EXT4_RESIZE_IS_FIXED", value_parser = BoolishValueParser::new())]
+    ext4_resize_is_fixed: bool,
 }
 
 impl NodeOptions {
@@ -59,11 +62,16 @@ impl NodeOptions {
         let given = paths
             .into_iter()
             .filter_map(|(flag, path)| Some([flag.into(), path?.into()]));
-        given.flatten().collect()
+        let is_fixed = self
+            .ext4_resize_is_fixed
+            .then(|| "--ext4-resize-is-fixed".into());
+        given.flatten().chain(is_fixed).collect()
     }
 
     pub fn open(&self) -> Result<(Arc<Host>, NodeRules), Stop> {
-        let host = Host::new(&self.host_root, self.luks_key_file.clone()).map_err(Stop::usage)?;
+        let mut host =
+            Host::new(&self.host_root, self.luks_key_file.clone()).map_err(Stop::usage)?;
+        host.ext4_resize_is_fixed = self.ext4_resize_is_fixed;
         Ok((
             Arc::new(host),
             NodeRules {

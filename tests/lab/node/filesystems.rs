@@ -339,3 +339,51 @@ fn a_btrfs_too_small_for_the_kernel_to_resize_waits_for_a_larger_disk() {
     lab.verdict("resize a 256M; volgrow grow mnt")
         .is("grown", "");
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ext4_without_resize_inode_does_not_meet_the_fault_of_an_older_kernel() {
+    let lab = Lab::guest();
+    // The guest's own kernel has the fix, so volgrow is shown the version of one that has not.
+    let on_old_kernel = |command: &str| {
+        lab.verdict(&format!(
+            r#"echo '#1 SMP Debian 6.1.76-1 (2024-02-01)' >version
+            unshare --mount bash -ec 'mount --bind version /proc/sys/kernel/version; exec "$@"' - volgrow {command}"#
+        ))
+    };
+    // A group has 4 MiB here, and a block of descriptors covers 64 of them.
+    lab.sh("disk a 100M; format a ext4 -g 1024 -O ^resize_inode; mounted a mnt; start_writer mnt");
+    on_old_kernel("grow mnt").is("unchanged", "");
+    lab.sh("resize a 400M");
+    assert_eq!(
+        on_old_kernel("grow mnt")
+            .is("grown", "FormatLimitReached")
+            .after(),
+        252 * MIB
+    );
+    assert_eq!(
+        on_old_kernel("plan mnt --ext4-resize-is-fixed")
+            .is("growable", "")
+            .after(),
+        400 * MIB
+    );
+    let advice = on_old_kernel("grow mnt")
+        .is("refused", "FormatLimitReached")
+        .says("CVE-2024-35807")
+        .advice();
+    lab.sh(&format!("stop_writer; umount mnt; {advice}; verify a mnt"));
+    assert_eq!(
+        on_old_kernel("grow mnt").is("unchanged", "").after(),
+        400 * MIB
+    );
+
+    // No group is added to a block of the old layout where the last such block is full.
+    lab.sh("disk b 512M; format b ext4 -g 1024 -O ^resize_inode; mounted b b.mnt; resize b 600M");
+    assert_eq!(
+        on_old_kernel("grow b.mnt").is("grown", "").after(),
+        600 * MIB
+    );
+    lab.sh("disk c 300M; format c ext4 -g 1024 -O ^resize_inode; mounted c c.mnt; resize c 600M");
+    on_old_kernel("grow c.mnt").is("refused", "FormatLimitReached");
+    lab.verdict("volgrow grow c.mnt").is("grown", "");
+}
