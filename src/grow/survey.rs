@@ -113,7 +113,8 @@ impl Survey<'_> {
             let device = self.read_device(block, &listed, is_top)?;
             let is_same =
                 |lower: &Device| before.get(&lower.id).is_none_or(|size| *size == lower.size);
-            if device.below.iter().all(is_same) {
+            // If its own size changed, another program's step may have been seen half done.
+            if device.below.iter().all(is_same) && block.size()? == device.size {
                 return Ok(device);
             }
         }

@@ -11,9 +11,12 @@ use procfs::KernelVersion;
 
 use super::{Context, Host, Result, device::OpenDevice, ioctl, superblock, sysfs::Block};
 use crate::model::{DeviceId, Format, Xfs};
+use std::{thread, time::Duration};
 
 /// xfs_repair goes by the majority, so an even sample of this many will do for a filesystem with more.
 const MOST_COPIES_READ: u64 = 32;
+/// A growth that is still running writes some more of the copies within this time.
+const SECOND_LOOK: Duration = Duration::from_millis(250);
 
 /// For each device, the UUID and the count of blocks with which its copies last agreed. Only a change of size can
 /// outdate them, so they are not read again before that.
@@ -53,17 +56,35 @@ pub(super) fn has_outdated_copies(host: &Host, block: &Block, uuid: u128, xfs: &
         return false;
     }
     // XFS does not write through the device's page cache.
-    let is_outdated = OpenDevice::direct(host, block).is_ok_and(|device| {
+    let Ok(device) = OpenDevice::direct(host, block) else {
+        return false;
+    };
+    let is_old = |group: u64| {
+        let found =
+            superblock::read_xfs(&device, xfs.block_size.times(group * xfs.blocks_per_group));
+        found.ok().map(|copy| {
+            copy.is_some_and(
+                |copy| matches!(copy.format, Format::Xfs(old) if old.blocks < xfs.blocks),
+            )
+        })
+    };
+    let count_old = || {
         sampled_groups(xfs.blocks.div_ceil(xfs.blocks_per_group))
-            .map(|group| xfs.block_size.times(group * xfs.blocks_per_group))
-            .map_while(|offset| superblock::read_xfs(&device, offset).ok())
-            .flatten()
-            .any(|copy| matches!(copy.format, Format::Xfs(old) if old.blocks < xfs.blocks))
-    });
-    if !is_outdated {
+            .map_while(is_old)
+            .filter(|is_old| *is_old)
+            .count()
+    };
+    let old = count_old();
+    if old == 0 {
         note_agreement(host, block.id, uuid, xfs.blocks);
+        return false;
     }
-    is_outdated
+    // Another program's growth may be under way. That writes the superblock itself last, whereas the mount after a
+    // power cut has replayed it from the log. A sync can write it sooner, but then the copies are still changing.
+    is_old(0) == Some(false) && {
+        thread::sleep(SECOND_LOOK);
+        count_old() == old
+    }
 }
 
 /// Group 0 holds the superblock itself.

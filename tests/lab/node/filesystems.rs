@@ -387,3 +387,21 @@ fn ext4_without_resize_inode_does_not_meet_the_fault_of_an_older_kernel() {
     on_old_kernel("grow c.mnt").is("refused", "FormatLimitReached");
     lab.verdict("volgrow grow c.mnt").is("grown", "");
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn an_xfs_growth_that_is_still_running_is_not_taken_for_an_interrupted_one() {
+    let lab = Lab::guest();
+    lab.sh(r#"modprobe dm_delay; disk a 1G; disk=$(readlink a)
+        dmsetup create slow --table "0 $((2**20)) linear $disk 0"; undo 'dmsetup remove --retry slow'
+        format /dev/mapper/slow xfs; mounted /dev/mapper/slow mnt
+        dmsetup reload slow --table "0 $((2**21)) delay $disk 0 0 $disk 0 2000"; dmsetup resume slow"#);
+    // Each write takes 2 s, so the filesystem has its new size for that long before the copies have.
+    let plans = lab.sh("start by_hand xfs_growfs mnt
+        until [ -e by_hand.exit ]; do volgrow plan mnt -o json >plan || true; [ -e by_hand.exit ] || cat plan; done");
+    assert!(
+        plans.contains(&format!("\"beforeBytes\": {GIB}")),
+        "{plans}"
+    );
+    assert!(!plans.contains("xfs-copies"), "{plans}");
+}
