@@ -7,6 +7,7 @@ use std::{
 
 use super::survey::Extent;
 use super::{Access, Target, explain, survey::Survey};
+use crate::model::text::quoted;
 use crate::plan::{Plan, extendable_volume};
 use crate::{
     host::{
@@ -188,15 +189,16 @@ fn stays_suspended(blocks: &[Block]) -> host::Result<Option<&Block>> {
 
 fn suspended(host: &Host, block: &Block) -> Finding {
     let name = block.display_name();
+    let word = quoted(&name);
     let uuid = block.text("dm/uuid").unwrap_or_default();
     let has_waiting_table = mapper::inactive_size(host, block).is_ok_and(|size| size > Bytes(0));
     let cure = if uuid.starts_with("LVM-") && has_waiting_table {
         // A plain resume would switch to a table that LVM may never have committed.
-        format!("`dmsetup clear {name}`, `dmsetup resume {name}` and `lvchange --refresh {name}`")
+        format!("`dmsetup clear {word}`, `dmsetup resume {word}` and `lvchange --refresh {word}`")
     } else if uuid.starts_with("CRYPT-LUKS") {
-        format!("`dmsetup resume {name}`, or cryptsetup's luksResume if its key was wiped")
+        format!("`dmsetup resume {word}`, or cryptsetup's luksResume if its key was wiped")
     } else {
-        format!("`dmsetup resume {name}`")
+        format!("`dmsetup resume {word}`")
     };
     let message = format!(
         "{name} is suspended, so all I/O to the volume waits. If whatever suspended it has finished, run {cure}. Where that was volgrow, its agent or its grow command resumes it."

@@ -3,7 +3,7 @@
 use super::{Access, Target, explain};
 use crate::{
     host::{
-        self, Host, device::OpenDevice, filesystem, mapper, private_mount, superblock,
+        self, Host, device::OpenDevice, filesystem, private_mount, superblock,
         superblock::Superblock, sysfs::Block, tool::Run,
     },
     model::{DeviceId, Filesystem, Finding, Format, Reason, Tool},
@@ -15,21 +15,6 @@ pub(super) fn measure(host: &Host, block: &Block) -> host::Result<Filesystem> {
         filesystem::add_limits_of_this_node(host, ext);
     }
     Ok(found)
-}
-
-/// Whether a device can be read, and holds none of the filesystems that volgrow knows.
-pub(super) fn is_blank(host: &Host, id: DeviceId) -> bool {
-    let probe = || {
-        let block = Block::new(id)?;
-        for lower in block.with_all_below()? {
-            // A read through it would wait for ever.
-            if mapper::is_suspended(&lower)? {
-                return Ok(false);
-            }
-        }
-        Ok::<_, host::Error>(superblock::probe(&OpenDevice::direct(host, &block)?)?.is_none())
-    };
-    probe().unwrap_or(false)
 }
 
 /// Runs `work` on a private mount of the device, provided that nothing holds it and it is clean.

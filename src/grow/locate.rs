@@ -199,9 +199,12 @@ impl<'a> Locator<'a> {
         };
         let may_have_quota = mount.enforces_project_quotas && contents.path != Path::new("/");
         // Through a bind mount of a directory, statfs would show that directory's quota and not the filesystem.
-        let whole = may_have_quota
+        // And a read-only view may be of a filesystem that is writable elsewhere.
+        let is_better = |best: &&Mount| may_have_quota || !best.read_only;
+        let whole = (may_have_quota || mount.read_only)
             .then(|| self.mount_of(mount.filesystem))
             .flatten()
+            .filter(is_better)
             .unwrap_or(mount);
         let mut location = self.location(&resolved, Access::Mounted(whole.clone()), Some(contents));
         location.target.quota_directory = may_have_quota.then(|| resolved.path.clone());
@@ -286,7 +289,7 @@ impl<'a> Locator<'a> {
         let names: Vec<_> = tops.iter().map(Block::display_name).collect();
         (!names.is_empty()).then(|| {
             format!(
-                "Mount what lies on it, and name that: {}.",
+                "Nothing that lies on it is mounted. If one of these has a filesystem of this machine's, mount and name that: {}.",
                 names.join(", ")
             )
         })

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{explain, idle};
+use super::{contents, explain};
 use crate::{
     host::{Host, mounts::Mount},
     model::{DeviceId, Finding, Place, Reason},
@@ -75,18 +75,19 @@ impl Location {
         }
     }
 
-    /// Refuses a device that has nothing on it to mount. Unlike the other checks, this reads it.
-    pub fn require_formatted(self, host: &Host, path: &Path) -> Result<Self, Finding> {
-        match self.target.access {
-            Access::Idle(device) if self.above.is_none() && idle::is_blank(host, device) => {
-                let message = format!(
-                    "{} has no filesystem that volgrow knows: none of ext2, ext3, ext4, XFS and btrfs. volgrow formats nothing, so make one and mount it.",
-                    path.display()
-                );
-                Err(Finding::new(Reason::NotMounted, message))
-            }
-            _ => Ok(self),
-        }
+    /// Refuses a device that holds no filesystem to mount, and says what it holds. Unlike the other checks, this reads it.
+    pub fn require_filesystem(self, host: &Host, path: &Path) -> Result<Self, Finding> {
+        let Access::Idle(device) = self.target.access else {
+            return Ok(self);
+        };
+        let Some(contents) = contents::other_than_filesystem(host, device) else {
+            return Ok(self);
+        };
+        let next = self.above.as_deref().unwrap_or(contents.next);
+        Err(Finding::new(
+            Reason::NotMounted,
+            format!("{} {}. {next}", path.display(), contents.fact),
+        ))
     }
 
     pub fn require_mounted(self, path: &Path) -> Result<Self, Finding> {
@@ -97,7 +98,7 @@ impl Location {
             )),
             Access::Idle(_) => {
                 let message = format!(
-                    "{} is not mounted, and volgrow grows filesystems only online. It can grow once it is mounted.",
+                    "{} is not mounted, and volgrow grows filesystems only online. Unless another machine uses it, it can grow once it is mounted.",
                     path.display()
                 );
                 Err(Finding::new(Reason::NotMounted, message))

@@ -2,6 +2,7 @@
 //! one step at a time, measuring before and after each.
 
 mod apply;
+mod contents;
 mod discover;
 mod idle;
 mod locate;

@@ -169,6 +169,7 @@ pub enum Tool {
     Lvm,
     Cryptsetup,
     Dmsetup,
+    Blkid,
 }
 
 impl Tool {
@@ -179,6 +180,7 @@ impl Tool {
             Self::XfsGrowfs => ("xfs_growfs", "xfsprogs"),
             Self::XfsLogprint => ("xfs_logprint", "xfsprogs"),
             Self::Btrfs => ("btrfs", "btrfs-progs"),
+            Self::Blkid => ("blkid", "util-linux"),
             Self::Lvm => ("lvm", "lvm2"),
             Self::Cryptsetup => ("cryptsetup", "cryptsetup"),
             Self::Dmsetup => ("dmsetup", "dmsetup or device-mapper"),

@@ -6,9 +6,7 @@ pub fn printable(text: &str, limit: usize) -> String {
     for character in text.trim().chars() {
         match character {
             '\n' | '\t' => line.push(' '),
-            '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                line.extend(character.escape_unicode())
-            }
+            mark if is_invisible(mark) => line.extend(mark.escape_unicode()),
             control if control.is_control() => line.extend(control.escape_default()),
             plain => line.push(plain),
         }
@@ -22,11 +20,31 @@ pub fn printable(text: &str, limit: usize) -> String {
 
 /// `value` as one word of a shell command. Every value in a command that a message advises goes through this.
 pub fn quoted(value: &str) -> String {
-    shlex::Quoter::new()
-        .allow_nul(true)
-        .quote(value)
-        .expect("only a NUL can fail, and that is allowed")
-        .into_owned()
+    // A backquote would end the command within its message, and [`printable`] would change the others.
+    let is_special =
+        |character: char| character == '`' || character.is_control() || is_invisible(character);
+    let quote = |text: &str| {
+        shlex::try_quote(text)
+            .expect("only a NUL can fail, and that is special")
+            .into_owned()
+    };
+    if !value.contains(is_special) {
+        return quote(value);
+    }
+    let piece = |character: char| match character {
+        special if is_special(special) => special
+            .to_string()
+            .bytes()
+            .map(|byte| format!("$'\\{byte:03o}'"))
+            .collect(),
+        plain => quote(&plain.to_string()),
+    };
+    value.chars().map(piece).collect()
+}
+
+/// Marks that change the direction of text, or break a line.
+fn is_invisible(character: char) -> bool {
+    matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub fn sha256(text: &str) -> String {

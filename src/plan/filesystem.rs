@@ -120,7 +120,7 @@ fn too_many_groups(xfs: &Xfs, size: Bytes) -> Option<String> {
 
 /// `device` is the name of the one that the filesystem is on.
 pub(super) fn obstacle(filesystem: &Filesystem, device: &str) -> Option<Finding> {
-    let kind = filesystem.name();
+    let (kind, device) = (filesystem.name(), quoted(device));
     let (reason, message) = match &filesystem.format {
         // First, because errors are a common cause of a read-only mount.
         Format::Ext(Ext {
@@ -149,17 +149,18 @@ pub(super) fn obstacle(filesystem: &Filesystem, device: &str) -> Option<Finding>
                 "This {kind} filesystem has bigalloc, which this kernel may corrupt when it grows, and resize2fs will not grow offline. Boot Linux 6.2 or later."
             ),
         ),
-        _ if filesystem.read_only => (
-            Reason::ReadOnly,
-            format!(
-                "The {kind} filesystem is mounted read-only. To let it grow, run `mount -o remount,rw '{}'`.",
-                filesystem
-                    .mount_point
-                    .as_deref()
-                    .unwrap_or(device.as_ref())
-                    .display()
-            ),
-        ),
+        _ if filesystem.read_only => {
+            let point = filesystem
+                .mount_point
+                .as_ref()
+                .map_or(device, |point| quoted(&point.to_string_lossy()));
+            (
+                Reason::ReadOnly,
+                format!(
+                    "The {kind} filesystem is mounted read-only. If that is not on purpose, run `mount -o remount,rw {point}` to let it grow."
+                ),
+            )
+        }
         _ => return None,
     };
     Some(Finding::new(reason, message))

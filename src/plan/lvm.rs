@@ -26,8 +26,11 @@ pub(super) fn plan(
     }
     if device.size > volume.size {
         let message = format!(
-            "The kernel maps {} of {2}, but LVM's metadata gives it only {}, and may hand the rest to another volume. Stop writing. If what it holds fits in the smaller size, run `lvchange --refresh {2}`.",
-            device.size, volume.size, volume.name
+            "The kernel maps {} of {2}, but LVM's metadata gives it only {}, and may hand the rest to another volume. Stop writing. If what it holds fits in the smaller size, run `lvchange --refresh {3}`.",
+            device.size,
+            volume.size,
+            volume.name,
+            quoted(&volume.name)
         );
         return Err(Finding::new(Reason::DeviceShrank, message));
     }
@@ -76,8 +79,9 @@ fn restriction(volume: &LogicalVolume, steps: &[Step]) -> Option<String> {
     }
     if !volume.group_is_whole && !steps.is_empty() {
         return Some(format!(
-            "A physical volume of the group {0} is missing or suspended, so LVM changes nothing in it. Attach or resume that device. Only if it is gone for good, run `vgreduce --removemissing {0}`.",
-            volume.group_name()
+            "A physical volume of the group {0} is missing or suspended, so LVM changes nothing in it. Attach or resume that device. Only if it is gone for good, run `vgreduce --removemissing {1}`.",
+            volume.group_name(),
+            quoted(volume.group_name())
         ));
     }
     let extensions = steps.iter().filter_map(|step| match &step.action {
@@ -92,14 +96,17 @@ fn restriction(volume: &LogicalVolume, steps: &[Step]) -> Option<String> {
             .any(|member| member.device == physical.device && !member.allocatable)
         {
             return Some(format!(
-                "LVM may not allocate from {0}, so {1} cannot have its new space. To allow that, run `pvchange --allocatable y {0}`.",
-                physical.path, volume.name
+                "LVM may not allocate from {0}, so {1} cannot have its new space. To allow that, run `pvchange --allocatable y {2}`.",
+                physical.path,
+                volume.name,
+                quoted(&physical.path)
             ));
         }
         if volume.contiguous && range.first != physical.allocated_end {
             return Some(format!(
-                "{0} must stay contiguous, and the new space does not follow it directly. To lift that, run `lvchange --alloc normal {0}`.",
-                volume.name
+                "{0} must stay contiguous, and the new space does not follow it directly. To lift that, run `lvchange --alloc normal {1}`.",
+                volume.name,
+                quoted(&volume.name)
             ));
         }
     }

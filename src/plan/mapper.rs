@@ -133,7 +133,7 @@ fn misalignment(device: &Device, crypt: &Crypt, below: Bytes) -> Option<String> 
             let cure = format!(
                 "Enlarge its disk by 2 MiB or more, or cut the unused sectors off with `{}` and `partx -u --nr {number} {}`.",
                 partition_advice::set_length(disk, *number, aligned.count(table.sector_size)),
-                disk.name
+                quoted(&disk.name)
             );
             partition_advice::keeping_boot_flag(cure, disk, table)
         }
@@ -187,7 +187,7 @@ fn disagreement(device: &Device) -> String {
     let removals = stale.iter().map(|path| {
         format!(
             "`multipathd del path {}`",
-            path.name.trim_start_matches("/dev/")
+            quoted(path.name.trim_start_matches("/dev/"))
         )
     });
     format!(

@@ -27,6 +27,7 @@ pub use pass::{Pass, Scope};
 pub use quota::QuotaRaise;
 
 use self::outlook::Supposed;
+use crate::model::text::quoted;
 use crate::model::{
     Action, Bytes, Ceiling, Device, DeviceId, Finding, Findings, Layer, Need, Reason, Severity,
     Stack, Step, Tool, Want, capacity, text::digest,
@@ -343,8 +344,7 @@ fn attempt(stack: &Stack, constraints: &Constraints, supposed: Supposed) -> Plan
 fn obstacles(stack: &Stack, steps: &[Step]) -> Vec<Finding> {
     let read_only = stack.all_devices().find(|device| device.read_only).map(|device| {
         let message = format!(
-            "{0} is a read-only device. Make it writable where it is attached, or with `blockdev --setrw {0}`.",
-            device.name
+            "{0} is a read-only device. Make it writable where it is attached, or with `blockdev --setrw {1}`.", device.name, quoted(&device.name)
         );
         Finding::new(Reason::ReadOnly, message)
     });

@@ -1,6 +1,7 @@
 //! What to say about a thin pool that is filling up, or has stopped working.
 
 use super::Draft;
+use crate::model::text::quoted;
 use crate::model::{Bytes, Fill, LogicalVolume, PoolTrouble, Reason, Want};
 
 pub(super) fn check(draft: &mut Draft, volume: &LogicalVolume) {
@@ -31,8 +32,9 @@ pub(super) fn check(draft: &mut Draft, volume: &LogicalVolume) {
     let mut cures = Vec::new();
     for (part, fill, want, option) in parts.into_iter().filter(|(_, fill, ..)| fill.is_filling()) {
         let command = format!(
-            "`lvextend {option} {}m {pool}`",
-            want.size().ceil(Bytes::MIB).count(Bytes::MIB)
+            "`lvextend {option} {}m {}`",
+            want.size().ceil(Bytes::MIB).count(Bytes::MIB),
+            quoted(&pool)
         );
         let cure = if want.size().saturating_sub(fill.size) > volume.group_free() {
             format!(
@@ -63,7 +65,8 @@ pub(super) fn check(draft: &mut Draft, volume: &LogicalVolume) {
         PoolTrouble::OutOfData | PoolTrouble::ReadOnly => "The kernel's log says why.".to_owned(),
         PoolTrouble::Failed | PoolTrouble::NeedsCheck => {
             format!(
-                "Stop using its volumes and deactivate them, then run `lvconvert --repair {pool}`."
+                "Stop using its volumes and deactivate them, then run `lvconvert --repair {}`.",
+                quoted(&pool)
             )
         }
     };

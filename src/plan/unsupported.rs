@@ -1,5 +1,6 @@
 //! What to tell someone whose volume lies on a layer that volgrow does not grow.
 
+use crate::model::text::quoted;
 use crate::model::{Device, Raid, Unsupported};
 
 /// A message has room for the commands of this many members or snapshots.
@@ -14,7 +15,12 @@ pub(super) fn advice(device: &Device, layer: &Unsupported) -> String {
         Unsupported::Raid(raid) => format!("{fact} {}", grow_raid(device, raid)),
         Unsupported::SnapshotOrigin(snapshots) => format!(
             "{fact} It grows once the snapshots are gone. If nothing needs them, run `lvremove {}`.",
-            snapshots[..snapshots.len().min(MAX_NAMED)].join(" ")
+            snapshots
+                .iter()
+                .take(MAX_NAMED)
+                .map(|name| quoted(name))
+                .collect::<Vec<_>>()
+                .join(" ")
         ),
         Unsupported::Other(_) => format!("{fact} Grow it by hand; what lies above it follows."),
     }
@@ -32,13 +38,13 @@ fn grow_raid(device: &Device, raid: &Raid) -> String {
         .iter()
         .filter_map(|member| member.partition.as_ref());
     let mut commands: Vec<_> = partitions
-        .map(|(disk, number)| format!("`growpart {disk} {number}`"))
+        .map(|(disk, number)| format!("`growpart {} {number}`", quoted(disk)))
         .collect();
     if commands.len() > MAX_NAMED {
         commands.truncate(MAX_NAMED);
         commands.push("and so on".to_owned());
     }
-    let array = format!("`mdadm --grow {} --size=max`", device.name);
+    let array = format!("`mdadm --grow {} --size=max`", quoted(&device.name));
     if commands.is_empty() {
         return format!(
             "Once all of its members are larger, run {array}. What lies above it follows."

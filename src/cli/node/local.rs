@@ -7,14 +7,15 @@ use std::{
 
 use clap::builder::BoolishValueParser;
 
+use super::paths::{check_together, first_unusable, locate};
 use super::{
     all, options::NodeOptions, outcome::Outcome, parallel, progress::Progress, sizing::Sizing,
 };
 use crate::{
     cli::{Exit, Stop, print},
-    grow::{self, Locator, NodeRules, Target, Trust},
+    grow::{self, Location, Target},
     host::{Host, rescan},
-    model::{Finding, Reason, Stack},
+    model::{Bytes, Finding, Stack, quantity, text::quoted},
     plan::{self, Constraints, Pass, Scope},
 };
 
@@ -60,7 +61,6 @@ pub enum Verb {
 /// What is the same for every path.
 struct Command<'a> {
     host: &'a Arc<Host>,
-    rules: &'a NodeRules,
     sizing: &'a Sizing,
     verb: Verb,
     progress: &'a Progress,
@@ -80,17 +80,25 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
         if verb == Verb::Grow {
             grow::finish_abandoned_steps(host);
         }
+        let located = parallel::map(&arguments.paths, |path| locate(host, rules, path));
+        check_together(&arguments.paths, &located, &arguments.sizing)?;
+        let volumes: Vec<_> = arguments.paths.iter().zip(located).collect();
+        let obstacle = first_unusable(&volumes).filter(|_| verb == Verb::Grow);
         Progress::show(|progress| {
             let command = Command {
                 host,
-                rules,
                 sizing: &arguments.sizing,
                 verb,
                 progress,
             };
-            parallel::map(&arguments.paths, |path| {
-                command
-                    .on(path)
+            parallel::map(&volumes, |(path, located)| {
+                let location = located.as_ref().map_err(Clone::clone);
+                location
+                    .and_then(|location| {
+                        obstacle
+                            .clone()
+                            .map_or_else(|| command.on(path, location), Err)
+                    })
                     .unwrap_or_else(|finding| Outcome::unmeasured(path, finding))
             })
         })
@@ -111,14 +119,21 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
 }
 
 impl Command<'_> {
-    fn on(&self, path: &Path) -> Result<Outcome, Finding> {
+    /// The arguments with which another `grow` would reach this volume, and leave the same reserve.
+    fn repeat(&self, path: &Path, location: &Location) -> String {
+        let reserve = self.sizing.lvm_reserve;
+        let words = [
+            location
+                .on_node_filesystem
+                .then(|| "--allow-node-filesystem".to_owned()),
+            (reserve > Bytes(0)).then(|| format!("--lvm-reserve {}", quantity::format(reserve))),
+            Some(quoted(&path.to_string_lossy())),
+        ];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    fn on(&self, path: &Path, location: &Location) -> Result<Outcome, Finding> {
         let host = self.host;
-        let absolute = std::path::absolute(path)
-            .map_err(|error| Finding::new(Reason::NotMounted, format!("{path:?}: {error}")))?;
-        let location = Locator::new(host, self.rules)?
-            .filesystem(&absolute, Trust::Everything)?
-            .require_formatted(host, path)?
-            .require_direct(host, path)?;
         let target = &location.target;
         let (before, mut stack) = self.measure(target)?;
         let Some(constraints) = self.sizing.constraints(plan::capacity(&stack)) else {
@@ -138,8 +153,9 @@ impl Command<'_> {
             before
         };
         let pass = Pass::measured(stack, &constraints);
+        let repeat = self.repeat(path, location);
         if self.verb == Verb::Plan {
-            return Ok(Outcome::planned(path, pass, &constraints));
+            return Ok(Outcome::planned(path, pass, &constraints, &repeat));
         }
         let pass = grow::run(
             host,
@@ -149,7 +165,7 @@ impl Command<'_> {
             Scope::Everything,
             self.progress,
         );
-        Ok(Outcome::ran(path, &before, pass, &constraints)
+        Ok(Outcome::ran(path, &before, pass, &constraints, &repeat)
             .noting_kubelet(location.on_kubelet_filesystem))
     }
 

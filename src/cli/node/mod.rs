@@ -6,6 +6,7 @@ mod local;
 mod options;
 mod outcome;
 mod parallel;
+mod paths;
 mod progress;
 mod sizing;
 mod watch;

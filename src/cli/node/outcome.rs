@@ -134,7 +134,13 @@ impl Outcome {
         }
     }
 
-    pub fn planned(path: &Path, Pass { stack, plan, .. }: Pass, constraints: &Constraints) -> Self {
+    /// `repeat` is the arguments that name this volume in another command.
+    pub fn planned(
+        path: &Path,
+        Pass { stack, plan, .. }: Pass,
+        constraints: &Constraints,
+        repeat: &str,
+    ) -> Self {
         let kind = match (
             plan.projected > stack.size(),
             plan.refused,
@@ -165,10 +171,16 @@ impl Outcome {
             ..Self::new(path, kind, &plan.findings)
         }
         .with_sizes(&stack, sizes, &plan.steps)
-        .summed_up(constraints)
+        .summed_up(constraints, repeat)
     }
 
-    pub fn ran(path: &Path, before: &Stack, pass: Pass, constraints: &Constraints) -> Self {
+    pub fn ran(
+        path: &Path,
+        before: &Stack,
+        pass: Pass,
+        constraints: &Constraints,
+        repeat: &str,
+    ) -> Self {
         let Pass {
             stack,
             plan,
@@ -190,7 +202,7 @@ impl Outcome {
             ..Self::new(path, kind, &findings)
         }
         .with_sizes(before, sizes, &done)
-        .summed_up(constraints)
+        .summed_up(constraints, repeat)
     }
 
     /// `after` has a size for each row of `before`.
@@ -210,7 +222,7 @@ impl Outcome {
     }
 
     /// Puts what happened, or would, before the first finding's message.
-    fn summed_up(self, constraints: &Constraints) -> Self {
+    fn summed_up(self, constraints: &Constraints, repeat: &str) -> Self {
         let [from, to] = [self.before_bytes, self.after_bytes].map(Option::unwrap_or_default);
         let summary = match self.outcome {
             Kind::Grown => format!("Grew from {from} to {to}."),
@@ -220,8 +232,7 @@ impl Outcome {
                     (&self.spare, constraints.is_sized()) =>
             {
                 format!(
-                    "The filesystem stays at {from}: the free space in {source} is not handed out unasked. To give this volume all {bytes} of it, run `volgrow grow --size max '{}'`.",
-                    self.path
+                    "The filesystem stays at {from}: the free space in {source} is not handed out unasked. To give this volume all {bytes} of it, run `volgrow grow --size max {repeat}`."
                 )
             }
             Kind::Growable | Kind::Unchanged

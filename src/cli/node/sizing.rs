@@ -36,6 +36,11 @@ fn goal(text: &str) -> Result<Goal, String> {
 }
 
 impl Sizing {
+    /// Whether each mention of a volume would add to it again.
+    pub fn is_relative(&self) -> bool {
+        self.by.is_some()
+    }
+
     /// For a volume that has `present` now. `None` where it has the size that is asked for already.
     pub fn constraints(&self, present: Bytes) -> Option<Constraints> {
         let demand = match (self.size, self.by) {

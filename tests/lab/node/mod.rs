@@ -1,5 +1,6 @@
 //! One node, without Kubernetes.
 
+mod advice;
 mod agent;
 mod all;
 mod buses;

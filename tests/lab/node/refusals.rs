@@ -43,15 +43,16 @@ fn the_nodes_own_filesystems_grow_only_when_allowed() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn read_only_is_refused() {
+fn read_only_is_refused_unless_the_filesystem_is_writable_elsewhere() {
     let lab = Lab::here();
     lab.sh("volume a xfs; mounted a.mnt bound -o bind,ro");
-    lab.verdict("volgrow grow bound")
+    lab.verdict("resize a 1536M; volgrow grow bound")
+        .is("grown", "");
+    lab.sh("not touch bound/file");
+    lab.verdict("mount -o remount,ro a.mnt; volgrow grow bound")
         .is("unchanged", "ReadOnly");
-    lab.verdict("resize a 2G; volgrow grow bound")
-        .is("refused", "ReadOnly");
     lab.sh(&lab
-        .verdict("mount -o remount,ro a.mnt; volgrow grow a")
+        .verdict("resize a 2G; volgrow grow a")
         .is("refused", "ReadOnly")
         .advice());
     lab.verdict("volgrow grow a").is("grown", "");
