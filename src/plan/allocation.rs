@@ -88,26 +88,24 @@ impl Source<'_> {
         let needed = demand.ceiling.as_ref().map_or(wanted, |ceiling| {
             gain_for(ceiling.size).floor(unit).min(wanted)
         });
-        let gain = match demand.cause {
-            Cause::Shortage | Cause::Most => needed.min(usable),
-            // A directory's request is met only by all of it.
-            Cause::Directory { .. } if needed < wanted => Bytes(0),
-            Cause::Request { .. } | Cause::Directory { .. } | Cause::Size if needed > usable => {
-                Bytes(0)
+        let is_cut_short = needed < wanted && !demand.is_met_by(capacity_at(size + needed));
+        let gain = match (demand.cause, &demand.ceiling) {
+            (Cause::Shortage | Cause::Most, _) => needed.min(usable),
+            // Any other demand is met whole or not at all, and no larger disk would help against the ceiling.
+            (_, Some(ceiling)) if is_cut_short => {
+                draft.limit(Reason::PolicyLimitReached, demand.held_by(ceiling));
+                return size;
             }
-            Cause::Request { .. } | Cause::Directory { .. } | Cause::Size => needed,
+            _ if needed > usable => Bytes(0),
+            _ => needed,
         };
 
         if needed > usable {
             self.say_what_lacks(draft, demand, needed);
         } else if let Some(ceiling) = &demand.ceiling
-            && needed < wanted
-            && !demand.is_met_by(capacity_at(size + gain))
+            && is_cut_short
         {
-            draft.limit(
-                Reason::PolicyLimitReached,
-                ceiling.reached(&demand.fact()).message,
-            );
+            draft.limit(Reason::PolicyLimitReached, demand.held_by(ceiling));
         }
         if let (Some(pool), true) = (self.volume.thin_pool(), gain > Bytes(0)) {
             let lacking = self.pool_lacks(pool, constraints, gain);

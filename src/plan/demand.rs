@@ -61,6 +61,20 @@ impl Demand {
         }
     }
 
+    /// The ceiling that rules the whole demand out. A request is met whole or not at all, so that a mistyped one does not
+    /// take everything up to the ceiling.
+    pub fn barring_ceiling(&self) -> Option<&Ceiling> {
+        let is_whole = matches!(self.cause, Cause::Request { .. } | Cause::Directory { .. });
+        self.ceiling
+            .as_ref()
+            .filter(|ceiling| is_whole && !self.is_met_by(ceiling.size))
+    }
+
+    /// Says that `ceiling` keeps this from being met.
+    pub fn held_by(&self, ceiling: &Ceiling) -> String {
+        ceiling.reached(&self.fact()).message + &self.how_to_withdraw()
+    }
+
     pub fn fact(&self) -> String {
         let size = quantity::format(self.size);
         match self.cause {
@@ -74,7 +88,7 @@ impl Demand {
         }
     }
 
-    /// Tells what ends the wait. Kubernetes lets a request be lowered, but not as far as the capacity.
+    /// Tells what ends the wait.
     pub(super) fn unmet(&self, obstacle: &str, wants: &[Want]) -> String {
         let needs_disk = wants.iter().any(|want| matches!(want, Want::Disk { .. }));
         let sequel = match self.consent {
@@ -96,15 +110,25 @@ impl Demand {
             }
             _ => Want::cure(wants),
         };
-        let mut message = format!("{}{obstacle}. {place}, {cure}, {sequel}.", self.fact());
-        if let Cause::Request { stated } | Cause::Directory { stated, .. } = self.cause {
-            let least = quantity::format(stated + Bytes::MIB);
-            message += &format!(
-                " If the request is a mistake, lower it to {least} (Kubernetes 1.32 or later)."
-            );
-        }
-        message
+        format!(
+            "{}{obstacle}. {place}, {cure}, {sequel}.{}",
+            self.fact(),
+            self.how_to_withdraw()
+        )
     }
+
+    fn how_to_withdraw(&self) -> String {
+        match self.cause {
+            Cause::Request { stated } | Cause::Directory { stated, .. } => how_to_withdraw(stated),
+            Cause::Shortage | Cause::Size | Cause::Most => String::new(),
+        }
+    }
+}
+
+/// A sentence to append. Kubernetes lets a request be lowered, but not as far as the claim's capacity, `stated`.
+pub fn how_to_withdraw(stated: Bytes) -> String {
+    let least = quantity::format(stated + Bytes::MIB);
+    format!(" If the request is a mistake, lower it to {least} (Kubernetes 1.32 or later).")
 }
 
 /// For a volume with no supplier, whose steps will leave it with `capacity`.
@@ -120,6 +144,10 @@ pub(super) fn wait_for_disk(draft: &mut Draft, stack: &Stack, capacity: Bytes) {
     let Some(demand) = draft.constraints.demand.as_ref().filter(is_unmet) else {
         return;
     };
+    // The ceiling of a directory's demand is only for extents.
+    if let (Some(ceiling), Cause::Request { .. }) = (demand.barring_ceiling(), demand.cause) {
+        return draft.limit(Reason::PolicyLimitReached, demand.held_by(ceiling));
+    }
     let wants = match &stack.devices[..] {
         _ if stack.logical_volumes().next().is_some() => Vec::new(),
         [device] => {

@@ -21,7 +21,7 @@ pub mod tests;
 mod unsupported;
 
 pub use allocation::{extendable_volume, spare};
-pub use demand::{Cause, Consent, Demand};
+pub use demand::{Cause, Consent, Demand, how_to_withdraw};
 pub use outlook::{Outlook, outlook, with_larger_disk};
 pub use pass::{Pass, Scope};
 pub use quota::QuotaRaise;
@@ -278,9 +278,18 @@ pub fn plan(stack: &Stack, constraints: &Constraints) -> Plan {
             },
             Supposed::Nothing,
         );
-        if without.projected == planned.projected {
+        // A format's limit may let only a part of a request through.
+        let falls_short = constraints.demand.as_ref().is_some_and(|demand| {
+            matches!(
+                demand.cause,
+                Cause::Request { .. } | Cause::Directory { .. }
+            ) && planned.findings.has(Reason::FormatLimitReached)
+                && capacity::is_overstated(planned.projected, demand.size)
+        });
+        if without.projected == planned.projected || falls_short {
             return Plan {
                 steps: without.steps,
+                projected: without.projected,
                 ..planned
             };
         }

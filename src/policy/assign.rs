@@ -10,6 +10,7 @@ use super::{
     shortage::Supply,
     volume::{Kind, Site, Volume},
 };
+use crate::plan::how_to_withdraw;
 use crate::{
     model::{
         Ceiling, DeviceId, Finding, Mode, Place, Reason, Severity, Sources,
@@ -275,10 +276,14 @@ fn add_directory(assignment: &mut Assignment, member: &Member, terms: &Terms, me
     if let (Some(request), Ok(Some(ceiling))) = (asked, &ceiling)
         && request > ceiling.size
     {
-        asked = Some(ceiling.size);
-        if stated.is_some_and(|stated| request > stated) {
+        // A request is met whole or not at all, so the volume is to stay as it is.
+        asked = volume.stated.map(|stated| stated.min(ceiling.size));
+        if let Some(stated) = stated.filter(|stated| request > *stated) {
             let fact = format!("The claim requests {}", quantity::format(request));
-            assignment.remarks.push(ceiling.reached(&fact));
+            let message = ceiling.reached(&fact).message + &how_to_withdraw(stated);
+            assignment
+                .remarks
+                .push(Finding::new(Reason::PolicyLimitReached, message));
         }
     }
     if volume.request > volume.stated

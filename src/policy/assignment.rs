@@ -161,13 +161,13 @@ impl Assignment {
     }
 
     /// With the shortage as their demand. `None` where the node cannot end it itself.
-    pub(super) fn constraints_against(&self, shortage: Option<Shortage>) -> Option<Constraints> {
+    pub(super) fn constraints_against(&self, observation: &Observation) -> Option<Constraints> {
         let autogrow = self
             .autogrow
             .as_ref()
             .filter(|autogrow| autogrow.supply == Supply::Node)?;
         let demand = Demand {
-            size: shortage?.wanted,
+            size: observation.shortage?.wanted,
             cause: Cause::Shortage,
             ceiling: Some(autogrow.rule.ceiling.clone()),
             node: self.node.clone(),
@@ -187,7 +187,7 @@ impl Assignment {
     /// A request that is large enough goes before a shortage, but one that cannot be met does not hold it up.
     pub fn constraints_for(&self, observation: &Observation) -> Constraints {
         let for_request = &self.constraints_for_request(observation);
-        let Some(for_shortage) = self.constraints_against(observation.shortage) else {
+        let Some(for_shortage) = self.constraints_against(observation) else {
             return for_request.clone();
         };
         let size =
@@ -198,7 +198,12 @@ impl Assignment {
                 .iter()
                 .any(|step| step.action == Action::Allocation)
         };
-        if size(for_request) >= size(&for_shortage)
+        let is_barred = for_request
+            .demand
+            .as_ref()
+            .is_some_and(|demand| demand.barring_ceiling().is_some());
+        if !is_barred
+            && size(for_request) >= size(&for_shortage)
             && (allocates(for_request) || !allocates(&for_shortage))
         {
             return for_request.clone();

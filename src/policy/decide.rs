@@ -147,7 +147,7 @@ pub(super) fn unattended_order(
                 ..assignment.constraints.clone()
             };
             let constraints = assignment
-                .constraints_against(observation.shortage)
+                .constraints_against(observation)
                 .unwrap_or_else(for_pool);
             Constraints {
                 demand_only: true,

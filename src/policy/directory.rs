@@ -20,7 +20,7 @@ const MARGIN: Bytes = Bytes::mib(32);
 pub struct Directory {
     /// The claim's capacity. `None` unless a claim is bound, and an administrator has set a mode that is not `off`.
     pub stated: Option<Bytes>,
-    /// The claim's request, but no more than its ceiling.
+    /// The claim's request. One that is above the ceiling counts as not raised.
     pub asked: Option<Bytes>,
     /// How large extents may make the filesystem. `Err` is a clause that says why none may be taken.
     pub extents: Result<Ceiling, String>,

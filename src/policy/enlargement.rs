@@ -4,6 +4,7 @@
 //! already has is in use, and only if planning with the larger disk shows that the new space would arrive.
 
 use super::{assignment::Assignment, decide::Outcome};
+use crate::plan::Demand;
 use crate::{
     model::{
         Action, Bytes, Ceiling, DiskIdentity, DiskRequest, Finding, LogicalVolume, Reason, Stack,
@@ -27,8 +28,30 @@ pub(super) fn request(
     else {
         return Ok(None);
     };
+    let observation = &outcome.observation;
+    let ask = |constraints| request_for(assignment, outcome, ceiling, constraints);
+    match ask(assignment.constraints_for(observation)) {
+        // A request that gets no disk does not keep one from a volume that is filling.
+        Err(obstacle) => {
+            let for_shortage = assignment
+                .constraints_against(observation)
+                .and_then(|constraints| ask(constraints).ok()?);
+            for_shortage.map(Some).ok_or(obstacle)
+        }
+        asked => asked,
+    }
+}
+
+fn request_for(
+    assignment: &Assignment,
+    outcome: &Outcome,
+    ceiling: &Ceiling,
+    constraints: Constraints,
+) -> Result<Option<DiskRequest>, Finding> {
     let (stack, capacity) = (&outcome.observation.stack, outcome.plan.capacity);
-    let constraints = within(ceiling, assignment.constraints_for(&outcome.observation));
+    let constraints = within(ceiling, constraints);
+    let cause = constraints.demand.as_ref().map(|demand| demand.cause);
+    let is_whole = matches!(cause, Some(Cause::Request { .. } | Cause::Directory { .. }));
     let now = plan::plan(stack, &constraints);
     let Some((label, from, wanted)) = wanted_disk(&now)? else {
         let is_capped = outcome.plan.wants.iter().any(|want| want.kind() == "disk");
@@ -54,10 +77,13 @@ pub(super) fn request(
         // Alignment and metadata took some of the new space, and a second enlargement would cost more than a GiB.
         to = within_ceiling(to.ceil(Bytes::GIB) + Bytes::GIB);
     }
-    check_use(stack, &suppose(to))?;
+    let supposed = suppose(to);
+    check_use(stack, &supposed)?;
+    if is_whole && supposed.wants.iter().any(|want| want.kind() == "disk") {
+        return Err(ceiling.reached("Disks are enlarged by whole GiB, so meeting the request would take the volume past its ceiling"));
+    }
 
     let volume = extendable_volume(stack, &constraints);
-    let cause = constraints.demand.as_ref().map(|demand| demand.cause);
     Ok(Some(DiskRequest {
         disk: DiskIdentity {
             label: label.to_owned(),
@@ -73,7 +99,7 @@ pub(super) fn request(
         spare_bytes: volume.map_or(Bytes(0), |volume| {
             volume.group_free().saturating_sub(constraints.reserve)
         }),
-        is_whole: matches!(cause, Some(Cause::Request { .. } | Cause::Directory { .. })),
+        is_whole,
         needs_approval: !assignment.unattended,
     }))
 }
@@ -82,10 +108,15 @@ pub(super) fn request(
 fn within(ceiling: &Ceiling, mut constraints: Constraints) -> Constraints {
     // Space is bought only if it needs no further approval to be used.
     constraints.is_reviewed = false;
-    // A directory's request is met only by all of it.
-    constraints.demand.take_if(|demand| {
-        matches!(demand.cause, Cause::Directory { .. }) && demand.size > ceiling.size
-    });
+    let is_barred = |demand: &mut Demand| {
+        Demand {
+            ceiling: Some(ceiling.clone()),
+            ..demand.clone()
+        }
+        .barring_ceiling()
+        .is_some()
+    };
+    constraints.demand.take_if(is_barred);
     if let Some(demand) = &mut constraints.demand {
         demand.size = demand.size.min(ceiling.size);
     }

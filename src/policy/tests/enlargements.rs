@@ -54,7 +54,9 @@ fn it_asks_for_no_more_than_its_ceiling_and_not_while_it_has_space_to_take() {
         Some((request.to_bytes, request.max_bytes))
     };
     assert_eq!(sizes(gib(3), on_disk(gib(1))), Some((gib(3), gib(8))));
-    assert_eq!(sizes(gib(50), on_disk(gib(1))), Some((gib(8), gib(8))));
+    assert_eq!(sizes(gib(50), on_disk(gib(1))), None);
+    assert_eq!(sizes(gib(50), on_lv(gib(2), gib(2))), None);
+    assert_eq!(sizes(gib(8), on_disk(gib(1))), Some((gib(8), gib(8))));
     assert_eq!(sizes(gib(3), on_disk(gib(2))), None);
     assert_eq!(sizes(gib(5), on_lv(gib(2), gib(2))), Some((gib(5), gib(9))));
     assert_eq!(sizes(gib(2), on_lv(gib(2), gib(2))), None);

@@ -92,7 +92,14 @@ fn a_request_takes_its_extents_and_no_more_within_mode_and_ceiling() {
     guest.enlarge("a", 20 * GIB);
     cluster.request("data", "9Gi");
     cluster.until_event("data", "PolicyLimitReached");
-    cluster.until_capacity("data", "5Gi");
+    guest.until(&format!(
+        "[ $(vgs --noheadings --units b --nosuffix -o vg_free vg) -gt {} ]",
+        10 * GIB
+    ));
+    cluster.until_findings("data", &["PolicyLimitReached"]);
+    assert_eq!(guest.size("/dev/mapper/clear"), 4 * GIB);
+    cluster.annotate_class("volgrow.io/max-size=9Gi");
+    cluster.until_capacity("data", "9Gi");
     guest.sh("stop_writer; verify /dev/mapper/clear data");
 }
 
