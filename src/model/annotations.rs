@@ -206,7 +206,7 @@ impl Setting<'_> {
     pub fn read<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Finding> {
         parse(self.text).map_err(|advice| {
             let message = format!(
-                "{} is \"{}\", which cannot be read. {advice}",
+                "{} is \"{}\", which cannot be used. {advice}",
                 self.source(),
                 self.text
             );

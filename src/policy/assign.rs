@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::settings::check_against_ceiling;
 use super::{
     assignment::{Assignment, AutogrowRule, Role},
     directory::Directory,
@@ -76,6 +77,15 @@ pub fn assign(flags: &Flags, volumes: &[(&Volume, Option<Site>)]) -> Vec<Option<
         .collect();
     let finish = |(volume, site): &(&Volume, Option<Site>)| {
         let mut assignment = by_name.remove(&volume.name)?;
+        // A neighbour may have lowered the ceiling since the rule was read.
+        if let Some(Err(slip)) = assignment
+            .autogrow
+            .as_ref()
+            .map(|autogrow| check_against_ceiling(&autogrow.rule))
+        {
+            assignment.autogrow = None;
+            assignment.remarks.push(slip);
+        }
         let others = neighbours
             .raw_devices
             .iter()

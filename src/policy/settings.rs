@@ -72,13 +72,56 @@ fn optional<T>(
     setting.map(|setting| setting.read(parse)).transpose()
 }
 
-pub fn min_free(text: &str) -> Result<Amount, String> {
-    match values::amount(text)? {
-        Amount::Share(share) if share == Share::percent(100) => {
-            Err("It must be below \"100%\".".to_owned())
-        }
-        amount => Ok(amount),
+/// A threshold counts what is free. One this high was almost surely meant as what is used, and would make an
+/// empty volume grow.
+const TOO_HIGH: Share = Share::percent(70);
+
+fn check_share(share: Share) -> Result<Share, String> {
+    if share < TOO_HIGH {
+        return Ok(share);
     }
+    let rest = 100 - share.of(100);
+    let meant = if rest > 0 {
+        format!(" To grow when that much is used, write \"{rest}%\".")
+    } else {
+        String::new()
+    };
+    Err(format!(
+        "It is the share that is to stay free, and must be below \"70%\".{meant}"
+    ))
+}
+
+fn check_threshold(amount: Amount) -> Result<Amount, String> {
+    match amount {
+        Amount::Share(share) => check_share(share).map(Amount::Share),
+        Amount::Size(_) => Ok(amount),
+    }
+}
+
+pub fn min_free(text: &str) -> Result<Amount, String> {
+    check_threshold(values::amount(text)?)
+}
+
+/// Fails for a threshold that would take even an empty volume to its ceiling, or most of the way.
+pub(super) fn check_against_ceiling(rule: &Autogrow) -> Result<(), Finding> {
+    let limit = Bytes(TOO_HIGH.of(rule.ceiling.size.0));
+    let Amount::Size(size) = rule.min_free else {
+        return Ok(());
+    };
+    if size < limit {
+        return Ok(());
+    }
+    let smaller_unit = Some(Bytes(size.0 / 1024)).filter(|size| (Bytes::MIB..limit).contains(size));
+    let meant = smaller_unit.map_or(String::new(), |size| {
+        format!(" Did you mean \"{}\"?", quantity::format(size))
+    });
+    let message = format!(
+        "Autogrow is to keep {} free, but {} is {}. The threshold must be below 70% of that, so lower it or raise the ceiling.{meant}",
+        quantity::format(size),
+        rule.ceiling.source,
+        quantity::format(rule.ceiling.size)
+    );
+    Err(Finding::new(Reason::InvalidPolicy, message))
 }
 
 /// pvc-autoresizer takes any quantity above zero, however small.
@@ -174,6 +217,12 @@ impl Sources {
 
     /// `None` where it is off. Every value is read even then, so that no slip goes unremarked.
     pub fn autogrow(&self, with_autoresizer: bool) -> Result<Option<Autogrow>, Finding> {
+        let rule = self.read_autogrow(with_autoresizer)?;
+        rule.iter().try_for_each(check_against_ceiling)?;
+        Ok(rule)
+    }
+
+    fn read_autogrow(&self, with_autoresizer: bool) -> Result<Option<Autogrow>, Finding> {
         let tuned = |key, parse| {
             let granted = optional(self.granted(key), parse)?;
             Ok::<_, Finding>(
@@ -250,15 +299,19 @@ impl Sources {
             source: limit.source(),
         };
         let amount =
-            |key| Ok(optional(written(key), autoresizer_amount)?.unwrap_or(Amount::Share(TENTH)));
+            |key, parse| Ok(optional(written(key), parse)?.unwrap_or(Amount::Share(TENTH)));
         Ok(Some(Autogrow {
             ceiling: own_ceiling
                 .filter(|own| own.size < limit.size)
                 .unwrap_or(limit),
-            min_free: amount(autoresizer::THRESHOLD)?,
-            min_free_inodes: optional(written(autoresizer::INODES_THRESHOLD), values::share)?
-                .unwrap_or(TENTH),
-            increase: amount(autoresizer::INCREASE)?,
+            min_free: amount(autoresizer::THRESHOLD, |text| {
+                check_threshold(autoresizer_amount(text)?)
+            })?,
+            min_free_inodes: optional(written(autoresizer::INODES_THRESHOLD), |text| {
+                check_share(values::share(text)?)
+            })?
+            .unwrap_or(TENTH),
+            increase: amount(autoresizer::INCREASE, autoresizer_amount)?,
             cooldown,
             like_autoresizer: true,
         }))

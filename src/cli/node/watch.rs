@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use clap::builder::BoolishValueParser;
 
+use crate::model::Sources;
 use crate::{
     agent::Watched,
     cli::Stop,
@@ -79,12 +80,20 @@ impl PathOptions {
             (INCREASE, self.autogrow_increase.as_deref()),
             (MAX_POOL_SIZE, self.max_pool_size.as_deref()),
         ];
-        Ok(Watched {
-            paths: paths.into_iter().collect(),
-            settings: settings
+        let sources = Sources {
+            volume: settings
                 .into_iter()
                 .filter_map(|(key, value)| Some((key, value?)))
                 .collect(),
+            are_flags: true,
+            ..Sources::default()
+        };
+        sources
+            .autogrow(false)
+            .map_err(|slip| Stop::usage(slip.message))?;
+        Ok(Watched {
+            paths: paths.into_iter().collect(),
+            settings: sources.volume,
         })
     }
 }

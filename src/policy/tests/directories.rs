@@ -86,7 +86,7 @@ fn a_raise_is_met_once_the_request_fits_and_the_difference_is_free() {
             &[(MODE, "auto"), (MAX_SIZE, "300Mi")],
             600,
             0,
-            Some(300),
+            Some(100),
             "Refused: PolicyLimitReached SharedFilesystem",
         ),
         (&[(MODE, "off")], 600, 0, None, "Disabled: Disabled"),
@@ -266,7 +266,7 @@ fn only_the_quota_on_record_is_raised_or_published() {
 #[test]
 fn autogrow_of_a_shared_filesystem_has_the_lowest_ceiling_and_no_tenants_tuning() {
     let class = [SHARING, &[(AUTOGROW, "true")]].concat();
-    let tuned = volume(Kind::Local, &class, &[(MIN_FREE, "90%")]);
+    let tuned = volume(Kind::Local, &class, &[(MIN_FREE, "60%")]);
     let lower = raised(
         &[(MODE, "auto"), (GROW_SHARED, "true"), (MAX_SIZE, "3Gi")],
         100,

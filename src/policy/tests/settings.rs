@@ -106,9 +106,17 @@ fn a_claim_tunes_autogrow_or_opts_out_but_cannot_turn_it_on() {
 fn a_slip_names_its_key_its_value_and_its_cure_even_where_autogrow_is_off() {
     assert_eq!(
         autogrow(&[], &[], &[(INCREASE, "10gi")]).unwrap_err(),
-        r#"InvalidPolicy: volgrow.io/autogrow-increase on the claim is "10gi", which cannot be read. Did you mean "10Gi"?"#
+        r#"InvalidPolicy: volgrow.io/autogrow-increase on the claim is "10gi", which cannot be used. Did you mean "10Gi"?"#
     );
     assert!(autogrow(ON, &[(MIN_FREE, "100%")], &[]).is_err());
+    let slip = |threshold| {
+        autogrow(ON, &[(MIN_FREE, threshold)], &[])
+            .err()
+            .map(|slip| slip.message)
+    };
+    assert!(slip("80%").unwrap().ends_with(r#"write "20%"."#));
+    assert!(slip("1Ti").unwrap().ends_with(r#"Did you mean "1Gi"?"#));
+    assert_eq!((slip("69%"), slip("70%").is_some()), (None, true));
 }
 
 #[test]
