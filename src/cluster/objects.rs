@@ -245,9 +245,12 @@ impl Volume {
         self.source.as_ref().is_some_and(Source::is_csi)
     }
 
+    /// `class` is `None` where that does not exist. A class is changed by deleting it and making it again, so what it
+    /// last held back stays in force meanwhile.
     pub fn sources(&self, class: Option<&Annotations>, claim: Option<&Claim>) -> Sources {
+        let on_record = || Some(self.status.as_ref()?.class_restrictions.as_deref()?.into());
         Sources {
-            class: class.cloned().unwrap_or_default(),
+            class: class.cloned().or_else(on_record).unwrap_or_default(),
             volume: self.annotations.clone(),
             claim: claim
                 .map(|claim| claim.annotations.clone())

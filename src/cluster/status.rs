@@ -3,7 +3,10 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Bytes, DiskRequest, FindingText, Mode, Phase, Publishing, Reason, Want};
+use crate::model::{
+    Bytes, DiskRequest, FindingText, Mode, Phase, Publishing, Reason, Want,
+    annotations::Restrictions,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,12 +31,21 @@ pub struct Status {
     /// The class's `volgrow.io/publish`, if that holds something back. It outlasts the deletion of the class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub publish: Option<Publishing>,
+    /// What else the class holds back. That too outlasts the deletion of the class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class_restrictions: Option<Box<Restrictions>>,
+    /// Set while no capacity is measured for a PV that once had a filesystem to itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_own_disk: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_bytes: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_bytes: Option<Bytes>,
+    /// The device under the filesystem, while something is wanted. It tells which volumes ask for the same space.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filesystem: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,6 +114,11 @@ impl Status {
         let is_it = |name: &str| name == reason.as_str();
         self.reason.as_deref().is_some_and(is_it)
             || self.findings.iter().any(|finding| is_it(&finding.reason))
+    }
+
+    /// Whether the volume has, or ever had, a filesystem or a device to itself.
+    pub fn has_had_own_disk(&self) -> bool {
+        self.had_own_disk || self.capacity_bytes.is_some()
     }
 
     /// Whether the two differ in anything but when they were seen.

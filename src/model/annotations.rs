@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Finding, Mode, Reason, text::printable};
+use serde::{Deserialize, Serialize};
 
 pub const MODE: &str = "volgrow.io/mode";
 pub const MAX_SIZE: &str = "volgrow.io/max-size";
@@ -116,13 +117,16 @@ impl Annotations {
             .map(|(_, value)| value.as_str())
     }
 
-    /// Without whatever grants something.
-    pub fn keep_restrictions(&mut self) {
-        self.unknown_keys.clear();
-        self.values.retain(|(key, value)| {
-            [MAX_SIZE, SNAPSHOT_FIRST].contains(key)
-                || (*key == MODE && value.parse() != Ok(Mode::Auto))
-        });
+    /// Those that hold something back, without whatever grants something. `None` if there are none.
+    pub fn restrictions(&self) -> Option<Box<Restrictions>> {
+        let get = |key| self.get(key).map(Box::<str>::from);
+        let restrictions = Restrictions {
+            mode: get(MODE).filter(|mode| mode.parse() != Ok(Mode::Auto)),
+            max_size: get(MAX_SIZE),
+            snapshot_first: get(SNAPSHOT_FIRST),
+            cooldown: get(COOLDOWN),
+        };
+        (restrictions != Restrictions::default()).then(|| Box::new(restrictions))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -140,6 +144,35 @@ impl<'a> FromIterator<(&'static str, &'a str)> for Annotations {
             values,
             unknown_keys: Vec::new(),
         }
+    }
+}
+
+/// What a class holds back, as its author wrote it. The JSON form is stored in PVs: fields may be added, never changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restrictions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mode: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_size: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot_first: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cooldown: Option<Box<str>>,
+}
+
+impl From<&Restrictions> for Annotations {
+    fn from(kept: &Restrictions) -> Self {
+        let pairs = [
+            (MODE, &kept.mode),
+            (MAX_SIZE, &kept.max_size),
+            (SNAPSHOT_FIRST, &kept.snapshot_first),
+            (COOLDOWN, &kept.cooldown),
+        ];
+        pairs
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value.as_deref()?)))
+            .collect()
     }
 }
 

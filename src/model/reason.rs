@@ -22,6 +22,7 @@ reasons! {
     // Data is at risk, or nothing can be known.
     DeviceShrank,
     DuplicateDevice,
+    DiskMissing,
     AgentMissing,
     Unresponsive,
     DeviceSuspended,

@@ -74,6 +74,8 @@ pub struct Sizes {
     pub disks: Vec<String>,
     pub disk: Bytes,
     pub device: Bytes,
+    /// The name of that device. Set only while something is wanted.
+    pub device_name: Option<String>,
     /// Type and size; `None` for a Block volume.
     pub filesystem: Option<(String, Bytes)>,
     /// The filesystem's size as `df` shows it. `None` where it is not mounted, and from an older agent.

@@ -98,6 +98,11 @@ fn sizes(assignment: &Assignment, outcome: &Outcome) -> Sizes {
         disks: stack.disk_labels(),
         disk: stack.disk_size(),
         device: stack.device_size(),
+        device_name: stack
+            .devices
+            .first()
+            .filter(|_| !plan.wants.is_empty())
+            .map(|device| device.name.clone()),
         filesystem: stack
             .filesystem
             .as_ref()

@@ -148,10 +148,11 @@ pub async fn follow(
             }
             Some(event) = class_events.next() => {
                 classes.apply(event, Class::keyed);
-                // A class is changed by deleting it and making it again. That gap must not lift what it forbade.
-                in_force.values_mut().for_each(Annotations::keep_restrictions);
-                in_force.extend(classes.iter().map(|(name, class)| (name.clone(), class.annotations.clone())));
+                // A class is changed by deleting it and making it again. That gap must not lift what it forbade, even
+                // if the coordinator has not yet put that on record.
+                in_force.values_mut().for_each(|class| *class = class.restrictions().as_deref().map(Into::into).unwrap_or_default());
                 in_force.retain(|_, annotations| !annotations.is_empty());
+                in_force.extend(classes.iter().map(|(name, class)| (name.clone(), class.annotations.clone())));
             }
             Some((key, claim)) = claims.updates.next() => drop(claims.read.insert(key, claim)),
             () = until(settled_at) => (settling, settled_at) = (HashSet::new(), None),
@@ -227,5 +228,9 @@ fn join(
         claim: bound.map(|claim| claim.key.clone()),
         may_mount: !volume.mounts_read_only && bound.is_some(),
         is_directory: volume.is_directory,
+        had_own_disk: volume
+            .status
+            .as_ref()
+            .is_some_and(cluster::Status::has_had_own_disk),
     })
 }

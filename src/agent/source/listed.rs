@@ -16,6 +16,8 @@ pub struct Listed {
     pub may_mount: bool,
     /// Its path is meant to be a directory, and not a mount point whose disk is missing.
     pub is_directory: bool,
+    /// It was once measured with a filesystem to itself.
+    pub had_own_disk: bool,
 }
 
 /// How to find a volume on the node.

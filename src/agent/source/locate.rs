@@ -10,9 +10,10 @@ use crate::{
     agent::{context::Settings, job::Job},
     grow::{Access, Location, Locator, Trust},
     host::Host,
-    model::{DeviceId, Finding, Sources},
+    model::{DeviceId, Finding, Reason, Sources, annotations::STATUS, text::quoted},
     policy::{self, Kind, Site},
 };
+use std::path::Path;
 
 struct Found {
     /// Empty for an attached volume that is not mounted.
@@ -121,6 +122,19 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
             ban: None,
         };
     }
+    if listed.had_own_disk
+        && locator
+            .filesystem_to_read(&path, Trust::NodeOnly)
+            .is_ok_and(|location| !location.direct)
+    {
+        let location = Err(disk_missing(&volume.name, &path));
+        return Found {
+            path,
+            location,
+            idle_device: None,
+            ban: None,
+        };
+    }
     // A directory's request needs no write, so it is met even on a filesystem that may not grow.
     let takes_requests =
         listed.is_directory && volume.sources.as_ref().is_some_and(Sources::mode_is_set);
@@ -159,4 +173,13 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
         idle_device,
         ban,
     }
+}
+
+fn disk_missing(volume: &str, path: &Path) -> Finding {
+    let message = format!(
+        "The PV had a disk of its own, but nothing is mounted at {} now, so what its pods write goes to another filesystem. Mount the disk there, and restart those pods. Only if the volume was made a directory on purpose, run `kubectl annotate pv {} {STATUS}-`.",
+        path.display(),
+        quoted(volume)
+    );
+    Finding::new(Reason::DiskMissing, message)
 }

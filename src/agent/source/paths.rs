@@ -44,6 +44,7 @@ impl Watched {
             claim: None,
             may_mount: false,
             is_directory: false,
+            had_own_disk: false,
         };
         self.names().zip(&self.paths).map(listed).collect()
     }

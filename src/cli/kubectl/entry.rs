@@ -41,6 +41,9 @@ pub struct Entry {
     /// Its filesystem is not its own, so a growth is the filesystem's and not the volume's.
     #[serde(skip)]
     pub is_shared: bool,
+    /// The device under its filesystem, while something is wanted.
+    #[serde(skip)]
+    pub device: Option<String>,
     /// Set while the volume asks for a larger disk.
     #[serde(skip)]
     pub enlargement: Option<Box<Enlargement>>,
@@ -143,6 +146,7 @@ impl Entry {
             enlargement: status.disk_request.as_ref().and(volume.enlargement.clone()),
             last_growth: status.last_growth,
             is_shared: status.has(Reason::SharedFilesystem),
+            device: status.device.clone(),
             ..base
         })
     }

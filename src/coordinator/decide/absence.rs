@@ -154,6 +154,7 @@ fn as_last_measured(volume: &Volume, stored: &Status, finding: Finding) -> Repor
             disks: stored.disks.clone(),
             disk,
             device,
+            device_name: None,
             filesystem: stored.filesystem.clone().zip(stored.filesystem_bytes),
             statfs: None,
             capacity: stored.capacity_bytes,

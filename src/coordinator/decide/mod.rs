@@ -83,6 +83,15 @@ pub fn decide(subject: Subject, agent: Agent, rights: Rights, now: Timestamp) ->
     };
     if let Some(report) = report {
         follow(&mut writes, subject, report, agent.presence, rights, now);
+    } else if let Some(stored) = &volume.status {
+        // The class may be restricted, and then deleted, while no agent reports.
+        let class_restrictions = subject.sources().class.restrictions();
+        if class_restrictions != stored.class_restrictions {
+            writes.status = Some(Some(Status {
+                class_restrictions,
+                ..stored.clone()
+            }));
+        }
     }
     writes
 }
@@ -128,12 +137,16 @@ fn follow(
         .and_then(|claim| status::condition(claim, &report, now))
         .map(Some);
 
+    let measured = status::of(&report);
     let status = Status {
+        class_restrictions: subject.sources().class.restrictions(),
+        had_own_disk: measured.capacity_bytes.is_none()
+            && volume.status.as_ref().is_some_and(Status::has_had_own_disk),
         last_growth,
         last_request,
         confirms,
         publish: publish::setting_of_class(subject).filter(|setting| *setting != Publishing::All),
-        ..status::of(&report)
+        ..measured
     };
     // New labels bring the date forward too, or a coordinator with an older report would put the old ones back.
     let is_news = writes.disk_labels.is_some()

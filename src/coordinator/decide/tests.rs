@@ -61,6 +61,7 @@ impl World {
     fn measure(&mut self, size: Bytes, publish: bool) {
         self.report.observed_at += Duration::from_secs(1);
         self.report.sizes = Some(Sizes {
+            device_name: None,
             disks: Vec::new(),
             disk: size,
             device: size,

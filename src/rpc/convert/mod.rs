@@ -51,6 +51,7 @@ impl From<&Report> for v1::Volume {
                 disks: sizes.disks.clone(),
                 disk_bytes: sizes.disk.0,
                 device_bytes: sizes.device.0,
+                device: sizes.device_name.clone().unwrap_or_default(),
                 filesystem,
                 filesystem_bytes: filesystem_size.0,
                 statfs_bytes: sizes.statfs.map(|size| size.0),
@@ -198,6 +199,7 @@ fn read_sizes(sizes: &v1::Sizes) -> Result<Sizes, Invalid> {
             .collect(),
         disk: read_size(sizes.disk_bytes)?,
         device: read_size(sizes.device_bytes)?,
+        device_name: read_optional_text(&sizes.device, 192),
         filesystem: read_optional_text(&sizes.filesystem, 16).map(|name| (name, filesystem_size)),
         statfs: sizes.statfs_bytes.map(read_size).transpose()?,
         capacity: sizes.capacity_bytes.map(read_size).transpose()?,
@@ -348,6 +350,7 @@ mod tests {
                 needs_approval: false,
             })),
             sizes: Some(Sizes {
+                device_name: Some("/dev/sda".into()),
                 disks: vec!["serial".into()],
                 disk: Bytes(4),
                 device: Bytes(3),

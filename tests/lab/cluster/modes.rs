@@ -157,3 +157,37 @@ fn nothing_grows_before_the_claim_has_been_read() {
     ));
     cluster.until_capacity("data", "2Gi");
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_deleted_classs_restrictions_outlast_every_process_until_the_class_returns() {
+    let cluster = Cluster::new(Some("off"));
+    cluster.annotate_class("volgrow.io/max-size=2Gi");
+    cluster.sh("volume a xfs; resize a 2G");
+    cluster.bound("data", "a.mnt");
+    cluster.request("data", "3Gi");
+    cluster.start("--default-mode auto");
+    cluster.until_pv("data", "/volgrow/phase", "Disabled");
+
+    cluster.sh("for process in agent coordinator; do signal $process TERM; finish $process; rm $process.log; done");
+    cluster.kubectl(&format!("delete storageclass {}", cluster.name));
+    cluster.start("--default-mode auto");
+    assert_eq!(cluster.pass_over("data").reason, "Disabled");
+    assert!(cluster.df("a.mnt") < GIB);
+
+    cluster.kubectl(&format!(
+        "annotate pv {} volgrow.io/mode=auto",
+        cluster.pv_name("data")
+    ));
+    assert!(
+        cluster
+            .until_reason("data", "PolicyLimitReached")
+            .contains("is 2Gi")
+    );
+
+    cluster.apply([json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "kubernetes.io/no-provisioner",
+        "metadata": { "name": cluster.name },
+    })]);
+    cluster.until_reason("data", "WaitingForDisk");
+}

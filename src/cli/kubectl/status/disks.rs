@@ -27,8 +27,8 @@ pub struct Disk {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Consumer<'a> {
     Pool(&'a str),
-    /// A status does not name its filesystem, so two of exactly one size on one disk count as one.
-    SharedFilesystem(Option<Bytes>),
+    /// By its device.
+    Filesystem(&'a str),
     Volume(&'a str),
 }
 
@@ -84,8 +84,10 @@ fn consumer(entry: &Entry) -> Consumer<'_> {
     let is_for_pool = |want: &&Want| matches!(want, Want::Pool { .. } | Want::PoolMetadata { .. });
     match entry.wants.iter().find(is_for_pool) {
         Some(want) => Consumer::Pool(want.name()),
-        None if entry.is_shared => Consumer::SharedFilesystem(entry.filesystem_bytes),
-        None => Consumer::Volume(&entry.volume),
+        None => entry
+            .device
+            .as_deref()
+            .map_or(Consumer::Volume(&entry.volume), Consumer::Filesystem),
     }
 }
 
@@ -135,7 +137,7 @@ mod tests {
         Entry {
             volume: name.into(),
             wants,
-            is_shared,
+            device: Some(if is_shared { "shared" } else { name }.into()),
             ..Entry::default()
         }
     }
