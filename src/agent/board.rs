@@ -8,10 +8,9 @@ use tokio::sync::watch;
 use super::handle::Handle;
 use crate::{
     host::rescan::SilentDisk,
-    model::{Bytes, DeviceId, PoolStatus, Report, Shortage, Usage},
-    policy::Supply,
+    model::{Bytes, DeviceId, Limits, PoolStatus, Report, Shortage, Stack, Usage},
+    policy::{Observation, OtherRaises, Supply},
 };
-use crate::{model::Stack, policy::Observation};
 
 #[derive(Debug, Default)]
 pub struct Board {
@@ -65,6 +64,8 @@ pub struct Figures {
     pub own_usage: Option<Usage>,
     pub shortage: Option<Shortage>,
     pub met_request: Option<Bytes>,
+    pub limits: Limits,
+    pub other_raises: OtherRaises,
     /// What autogrow can still add with nobody acting.
     pub headroom: Bytes,
     /// The volume groups under it, with their free space.
@@ -81,6 +82,8 @@ impl Figures {
             stack,
             shortage: self.shortage,
             met_request: self.met_request,
+            limits: self.limits.clone(),
+            other_raises: self.other_raises,
         }
     }
 

@@ -9,7 +9,12 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{board::Board, metrics::Metrics};
-use crate::{grow::NodeRules, host::Host, policy::Flags};
+use crate::{
+    grow::NodeRules,
+    host::Host,
+    policy::{Flags, Raises},
+};
+use parking_lot::Mutex;
 
 pub struct Settings {
     pub flags: Flags,
@@ -25,6 +30,7 @@ pub struct Context {
     pub settings: Settings,
     pub board: Arc<Board>,
     pub metrics: Metrics,
+    pub raises: Mutex<Raises>,
     /// One for each pass that may run at once.
     pub slots: Semaphore,
     /// Notified when a pass has left a volume with a sample to take.

@@ -77,6 +77,7 @@ pub async fn run(
         settings: config.settings,
         board,
         metrics,
+        raises: Default::default(),
         steps: TaskTracker::new(),
         workers: TaskTracker::new(),
         shutdown: shutdown.clone(),

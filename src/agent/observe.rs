@@ -10,17 +10,17 @@ use super::{
     sampler::{self, Sampler},
     stall::Stalls,
 };
-use crate::host::Host;
 use crate::{
     grow::{self, Target},
     host::{
-        self,
+        self, Host,
         rescan::{self, Occasion},
     },
-    model::{DiskIdentity, Finding, Hardware, Reason, Stack},
+    model::{DiskIdentity, Finding, Hardware, Limits, Reason, Stack},
     plan::Pass,
-    policy::{Observation, Rescan},
+    policy::{Observation, OtherRaises, Rescan},
 };
+use std::time::Instant;
 
 /// What measuring one volume carries from pass to pass.
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub struct Instruments {
     /// The identity of the stack that these two were read for.
     hardware_of: Option<String>,
     paths_disagreed: bool,
+    /// As of the start of the pass. No step changes them.
+    limits: Limits,
 }
 
 impl Instruments {
@@ -85,14 +87,21 @@ impl Instruments {
         let duty =
             sampler::key(job).map_or(Duty::Sample, |key| context.board.share_samples(handle, key));
         let shortage = match duty {
-            Duty::Sample => self.sampler.in_pass(job, &stack),
+            Duty::Sample => self.sampler.in_pass(job, &stack, &self.limits),
             Duty::Follow(found) => self.sampler.follow(job, found),
         };
-        Observation {
+        let mut observation = Observation {
             stack,
             shortage,
             met_request: None,
-        }
+            limits: self.limits.clone(),
+            other_raises: OtherRaises::default(),
+        };
+        context
+            .raises
+            .lock()
+            .weigh(&job.assignment, &mut observation, Instant::now());
+        observation
     }
 
     fn measure(
@@ -136,6 +145,7 @@ impl Instruments {
         }
         self.paths_disagreed = paths_disagree(&pass);
         self.stalls.check(&pass.stack)?;
+        self.limits = grow::limits(host, target, &pass.stack)?;
         Ok(pass.stack)
     }
 }

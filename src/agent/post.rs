@@ -106,6 +106,8 @@ fn figures(job: &Job, outcome: &Outcome) -> Figures {
         filesystem_usage: stack.usage(),
         own_usage: policy::own_usage(&job.assignment, stack),
         met_request: outcome.observation.met_request,
+        limits: outcome.observation.limits.clone(),
+        other_raises: outcome.observation.other_raises,
         shortage: outcome.observation.shortage,
         headroom: policy::headroom(&job.assignment, stack, &outcome.plan),
         groups: stack

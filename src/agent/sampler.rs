@@ -9,7 +9,7 @@ use super::{board::SampleKey, job::Job};
 use crate::{
     grow::Access,
     host::{self, Host, filesystem, mapper, mounts::Mount, sysfs::Block},
-    model::{Bytes, DeviceId, Layer, PoolStatus, Sample, Shortage, Stack, capacity},
+    model::{Bytes, DeviceId, Layer, Limits, PoolStatus, Sample, Shortage, Stack, capacity},
     plan,
     policy::{Gauge, pause_before_using},
 };
@@ -53,7 +53,8 @@ impl Default for Sampler {
 
 impl Sampler {
     /// Starts over from a stack that was measured just now, and returns the volume's shortage.
-    pub fn in_pass(&mut self, job: &Job, stack: &Stack) -> Option<Shortage> {
+    pub fn in_pass(&mut self, job: &Job, stack: &Stack, limits: &Limits) -> Option<Shortage> {
+        self.gauge.inode_limit = limits.inodes;
         self.next_sample = None;
         self.pools = stack
             .logical_volumes()

@@ -117,7 +117,13 @@ impl<'a> Hold<'a> {
             }
             (Action::Quota { soft, hard }, _) => {
                 let project = stack.quota.ok_or_else(mismatch)?.project;
-                quota::set_limits(&self.device, project, *soft, *hard)
+                quota::set_limits(
+                    &self.mount.as_ref().ok_or_else(mismatch)?.0,
+                    &self.device,
+                    project,
+                    *soft,
+                    *hard,
+                )
             }
             (Action::Partition, Layer::Partition(entry)) => {
                 partition::grow(host, &self.locks[0].0, block, entry, step.to, &held)

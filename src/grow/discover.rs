@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::survey::Extent;
-use super::{Access, Target, explain, survey::Survey};
-use crate::model::text::quoted;
-use crate::plan::{Plan, extendable_volume};
+use super::{
+    Access, Target, explain,
+    survey::{Extent, Survey},
+};
 use crate::{
     host::{
         self, Host, filesystem, luks,
@@ -16,8 +16,10 @@ use crate::{
         mapper,
         sysfs::Block,
     },
-    model::{Action, Bytes, Crypt, CryptKey, Finding, Layer, LvLayout, Reason, Stack, Step},
-    plan::{Constraints, plan},
+    model::{
+        Action, Bytes, Crypt, CryptKey, Finding, Layer, LvLayout, Reason, Stack, Step, text::quoted,
+    },
+    plan::{Constraints, Plan, extendable_volume, plan},
 };
 
 /// LVM and multipathd suspend a device for a moment whenever they change it.

@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::startup;
 use super::{
     explain,
     location::{Access, Location, Target, not_mounted, unreachable, unsafe_path},
+    startup,
 };
 use crate::{
     host::{
@@ -20,6 +20,7 @@ use crate::{
     },
     model::{DeviceId, Finding, Place, Reason},
 };
+use std::collections::HashMap;
 
 #[derive(Clone, Debug)]
 pub struct NodeRules {
@@ -47,6 +48,7 @@ pub struct Locator<'a> {
     /// Where links are the administrator's: on those, and on the way to the kubelet's directory.
     trusted: Vec<DeviceId>,
     btrfs_sets: OnceCell<Vec<Vec<DeviceId>>>,
+    best_mounts: RefCell<HashMap<DeviceId, Option<Mount>>>,
     /// Its directory, and the mount points below that, each with its filesystem.
     kubelet: OnceCell<(PathBuf, Vec<(PathBuf, DeviceId)>)>,
 }
@@ -100,6 +102,7 @@ impl<'a> Locator<'a> {
             node_devices,
             trusted,
             btrfs_sets: OnceCell::new(),
+            best_mounts: RefCell::default(),
             kubelet: OnceCell::new(),
         })
     }
@@ -197,17 +200,18 @@ impl<'a> Locator<'a> {
             },
             None => place(mount, &resolved.path),
         };
-        let may_have_quota = mount.enforces_project_quotas && contents.path != Path::new("/");
+        let shows_a_quota = mount.can_have_projects() && mount.root != Path::new("/");
+        let is_directory = contents.path != Path::new("/");
         // Through a bind mount of a directory, statfs would show that directory's quota and not the filesystem.
         // And a read-only view may be of a filesystem that is writable elsewhere.
-        let is_better = |best: &&Mount| may_have_quota || !best.read_only;
-        let whole = (may_have_quota || mount.read_only)
-            .then(|| self.mount_of(mount.filesystem))
+        let is_better = |best: &Mount| shows_a_quota || !best.read_only;
+        let whole = (shows_a_quota || mount.read_only)
+            .then(|| self.best_mount_of_filesystem(mount.filesystem))
             .flatten()
             .filter(is_better)
-            .unwrap_or(mount);
-        let mut location = self.location(&resolved, Access::Mounted(whole.clone()), Some(contents));
-        location.target.quota_directory = may_have_quota.then(|| resolved.path.clone());
+            .unwrap_or_else(|| mount.clone());
+        let mut location = self.location(&resolved, Access::Mounted(whole), Some(contents));
+        location.target.quota_directory = is_directory.then(|| resolved.path.clone());
         location.on_node_filesystem = self.node_filesystems.contains(&mount.filesystem);
         location.on_kubelet_filesystem = self.kubelet_filesystem == Some(mount.filesystem);
         Ok(location)
@@ -298,6 +302,19 @@ impl<'a> Locator<'a> {
     fn mount_of(&self, device: DeviceId) -> Option<&Mount> {
         self.best_mount(|mount| mount.filesystem == device)
             .or_else(|| self.btrfs_mount_of(device))
+    }
+
+    /// Each answer takes a walk through the mount table, and a thousand volumes may ask about one filesystem.
+    fn best_mount_of_filesystem(&self, filesystem: DeviceId) -> Option<Mount> {
+        let find = || {
+            self.best_mount(|mount| mount.filesystem == filesystem)
+                .cloned()
+        };
+        self.best_mounts
+            .borrow_mut()
+            .entry(filesystem)
+            .or_insert_with(find)
+            .clone()
     }
 
     fn btrfs_mount_of(&self, device: DeviceId) -> Option<&Mount> {

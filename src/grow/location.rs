@@ -28,7 +28,7 @@ pub struct Target {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// A directory inside the volume that the path names, yet to be checked for symlinks.
     pub unexamined: Option<PathBuf>,
-    /// The volume's directory, where that may have a project quota.
+    /// The volume's directory, which may have a quota. `None` if it has the whole filesystem.
     pub quota_directory: Option<PathBuf>,
     /// The mapped devices under the node's own filesystems, and under any other that starting the agent takes.
     pub node_devices: Vec<DeviceId>,

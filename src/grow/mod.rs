@@ -24,7 +24,7 @@ pub use run::{Observer, run};
 
 use crate::{
     host::{self, rescan::SilentDisk, sysfs::Block},
-    model::{Device, Finding, Need, Reason, Stack},
+    model::{Device, Finding, Limits, Need, Reason, Stack},
 };
 
 /// The disks under a volume that may have grown without saying so.
@@ -61,6 +61,15 @@ pub fn silent_disks_of_groups(stack: &Stack) -> Vec<SilentDisk> {
         .flatten()
         .filter_map(|block| SilentDisk::new(&block).ok()?)
         .collect()
+}
+
+/// The limits inside the filesystem of a stack that was measured just now.
+pub fn limits(host: &host::Host, target: &Target, stack: &Stack) -> Result<Limits, Finding> {
+    let (Access::Mounted(mount), Some(filesystem)) = (&target.access, &stack.filesystem) else {
+        return Ok(Limits::default());
+    };
+    host::limits::measure(host, mount, filesystem, target.quota_directory.as_deref())
+        .map_err(|error| explain(error, Reason::MeasureFailed))
 }
 
 /// Names an error's cause where it has a name, and otherwise calls it `fallback`.

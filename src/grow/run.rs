@@ -2,8 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Access, Target, apply::Hold, discover::discover_in, explain, idle};
-use super::{discover::refuse_copies, survey::Extent};
+use super::{
+    Access, Target,
+    apply::Hold,
+    discover::{discover_in, refuse_copies},
+    explain, idle,
+    survey::Extent,
+};
 use crate::{
     host::{Host, lvm::View},
     model::{Action, Finding, Reason, Step},

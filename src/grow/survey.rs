@@ -3,14 +3,12 @@
 use std::{collections::HashMap, thread, time::Duration};
 
 use super::{Access, Target, idle, unsupported};
-use crate::host::plain_crypt;
-use crate::plan::extendable_volume;
 use crate::{
     host::{
         self, Host, filesystem, luks,
         lvm::{self, View},
         mapper::{self, LvmDevices, Mapping},
-        neighbours,
+        neighbours, plain_crypt,
         quota::{self, Compare},
         sysfs::Block,
         table,
@@ -19,7 +17,7 @@ use crate::{
         Bytes, Crypt, CryptKey, Device, Flaw, Layer, LvLayout, Need, Partition, Quota, Stack,
         Unsupported,
     },
-    plan::Constraints,
+    plan::{Constraints, extendable_volume},
 };
 
 /// One reading of one volume.
@@ -99,7 +97,7 @@ impl Survey<'_> {
         } else {
             Compare::Parent
         };
-        quota::measure(self.host, mount, directory, compare).map(Some)
+        quota::measure(self.host, mount, directory, compare)
     }
 
     /// `is_top` is set for the filesystem's only device, and for what that encrypts.

@@ -8,11 +8,10 @@ use std::{
 use nix::sys::statvfs::{FsFlags, Statvfs, fstatvfs};
 use procfs::KernelVersion;
 
-use super::kernel;
 use super::{
     Context, Error, Host, Result,
     device::OpenDevice,
-    ioctl,
+    ioctl, kernel,
     mounts::Mount,
     superblock,
     sysfs::Block,
@@ -180,7 +179,7 @@ fn btrfs(host: &Host, root: &File) -> Result<(u128, Format, Vec<Block>)> {
     Ok((info.uuid, Format::Btrfs(btrfs), blocks))
 }
 
-fn btrfs_directory(uuid: u128) -> PathBuf {
+pub(super) fn btrfs_directory(uuid: u128) -> PathBuf {
     Path::new("/sys/fs/btrfs").join(uuid_text(uuid))
 }
 

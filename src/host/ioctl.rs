@@ -26,6 +26,7 @@ use zeroize::Zeroizing;
 
 use super::Fields;
 use crate::model::{Bytes, DeviceId, Xfs};
+use linux_raw_sys::general::FS_XFLAG_PROJINHERIT;
 
 /// Hands a descriptor to the runtime's poller.
 pub fn poll(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
@@ -93,11 +94,31 @@ pub fn set_same_label(mount: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// FS_IOC_FSGETXATTR: a file's project ID.
-pub fn project_id(file: &File) -> io::Result<u32> {
+pub struct Project {
+    pub id: u32,
+    /// What is made in this directory gets the same ID.
+    pub is_inherited: bool,
+}
+
+/// FS_IOC_FSGETXATTR: a file's project.
+pub fn project(file: &File) -> io::Result<Project> {
     let reply = exchange(file, FS_IOC_FSGETXATTR.into(), [0; size_of::<fsxattr>()])?;
-    Ok(u32::from_ne_bytes(
-        reply.array(offset_of!(fsxattr, fsx_projid)),
+    let field = |offset| u32::from_ne_bytes(reply.array(offset));
+    Ok(Project {
+        id: field(offset_of!(fsxattr, fsx_projid)),
+        is_inherited: field(offset_of!(fsxattr, fsx_xflags)) & FS_XFLAG_PROJINHERIT != 0,
+    })
+}
+
+/// BTRFS_IOC_INO_LOOKUP: the ID of the subvolume that a file is in.
+pub fn btrfs_subvolume(file: &File) -> io::Result<u64> {
+    // With no tree named, and the number that each subvolume's top directory has, it tells only the tree.
+    const TOP_DIRECTORY: u64 = 256;
+    let mut request = [0; 4096];
+    request[8..16].copy_from_slice(&TOP_DIRECTORY.to_ne_bytes());
+    Ok(u64_at(
+        &exchange(file, request_code_readwrite!(0x94, 18, 4096), request)?,
+        0,
     ))
 }
 
@@ -108,22 +129,49 @@ pub fn project_quota(
     project: u32,
     quota: &mut libc::dqblk,
 ) -> io::Result<()> {
-    const PRJQUOTA: libc::c_int = 2;
     assert!([libc::Q_GETQUOTA, libc::Q_SETQUOTA].contains(&command));
+    // SAFETY: both commands take a dqblk.
+    Ok(unsafe { quotactl(device, command, project, quota) }?)
+}
+
+/// Q_XGETQSTATV: whether the filesystem on `device` enforces project quotas. ext4 answers this too.
+pub fn enforces_project_quotas(device: &Path) -> io::Result<bool> {
+    const Q_XGETQSTATV: libc::c_int = 0x5808;
+    const FS_QUOTA_PDQ_ENFD: u16 = 1 << 5;
+    // This is `fs_quota_statv`. It starts with its version, and has its flags at byte 2.
+    let mut state = [0u8; 160];
+    state[0] = 1;
+    // SAFETY: the buffer is as large as that version of the structure, which holds no pointer.
+    match unsafe { quotactl(device, Q_XGETQSTATV, 0, &mut state) } {
+        // No kind of quota is on, or the kernel has none.
+        Err(Errno::ENOSYS | Errno::ESRCH | Errno::EINVAL) => Ok(false),
+        result => Ok(result.map(|()| u16::from_ne_bytes(state.array(2)) & FS_QUOTA_PDQ_ENFD != 0)?),
+    }
+}
+
+/// # Safety
+///
+/// `argument` must be what `command` expects.
+unsafe fn quotactl<T>(
+    device: &Path,
+    command: libc::c_int,
+    project: u32,
+    argument: &mut T,
+) -> nix::Result<()> {
+    const PRJQUOTA: libc::c_int = 2;
     let (command, project) = (libc::QCMD(command, PRJQUOTA), project.cast_signed());
     let result = device.with_nix_path(|device| {
-        // SAFETY: both commands take a dqblk, and it and the path outlive the call.
+        // SAFETY: the caller vouches for the argument, and it and the path outlive the call.
         unsafe {
             libc::quotactl(
                 command,
                 device.as_ptr(),
                 project,
-                std::ptr::from_mut(quota).cast(),
+                std::ptr::from_mut(argument).cast(),
             )
         }
     })?;
-    Errno::result(result)?;
-    Ok(())
+    Errno::result(result).map(drop)
 }
 
 pub struct BtrfsInfo {

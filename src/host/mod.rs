@@ -14,6 +14,7 @@ pub mod heap;
 pub mod identity;
 mod ioctl;
 mod kernel;
+pub mod limits;
 pub mod luks;
 pub mod lvm;
 pub mod mapper;

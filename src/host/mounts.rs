@@ -6,10 +6,12 @@ use std::{
     fmt::Write,
     fs::{self, File},
     io,
-    os::fd::{AsRawFd, OwnedFd},
-    os::unix::{
-        ffi::OsStringExt,
-        fs::{MetadataExt, OpenOptionsExt},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{
+            ffi::OsStringExt,
+            fs::{MetadataExt, OpenOptionsExt},
+        },
     },
     path::{Path, PathBuf},
 };
@@ -37,7 +39,7 @@ pub struct Mount {
     pub read_only: bool,
     /// XFS with its log or its realtime section on another device.
     pub has_external_device: bool,
-    pub enforces_project_quotas: bool,
+
     /// For an overlay at this process's `/`: where its changes are kept, as a path of whoever mounted it.
     pub upper_directory: Option<PathBuf>,
 }
@@ -52,6 +54,10 @@ pub struct MountTable {
 impl Mount {
     pub fn is_block_backed(&self) -> bool {
         self.filesystem.major != 0 || self.kind == "btrfs"
+    }
+
+    pub fn can_have_projects(&self) -> bool {
+        matches!(self.kind.as_str(), "xfs" | "ext4")
     }
 
     /// A mount table that has this mount alone. `None` if one line would not say all that a tool needs.
@@ -138,7 +144,7 @@ impl MountTable {
                 has_external_device: ["logdev", "rtdev"]
                     .iter()
                     .any(|option| info.super_options.contains_key(*option)),
-                enforces_project_quotas: info.super_options.contains_key("prjquota"),
+
                 upper_directory: info
                     .super_options
                     .get("upperdir")

@@ -10,7 +10,7 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ceiling {
     pub size: Bytes,
-    /// The annotation that sets it.
+    /// What sets it, in words for people.
     pub source: String,
 }
 
@@ -27,6 +27,11 @@ pub struct Autogrow {
 }
 
 impl Ceiling {
+    /// This one, or `other` if that is lower.
+    pub fn or_lower<'a>(&'a self, other: Option<&'a Self>) -> &'a Self {
+        other.filter(|other| other.size < self.size).unwrap_or(self)
+    }
+
     pub fn reached(&self, what: &str) -> Finding {
         let (source, size) = (&self.source, quantity::format(self.size));
         Finding::new(

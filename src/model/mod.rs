@@ -10,6 +10,7 @@ pub mod capacity;
 mod disk_request;
 mod filesystem;
 mod finding;
+mod limits;
 mod lvm;
 mod mode;
 mod node_path;
@@ -36,6 +37,7 @@ pub use filesystem::{
     Btrfs, BtrfsMember, BtrfsProfile, Ext, Filesystem, Format, Sample, Usage, Xfs,
 };
 pub use finding::{Finding, FindingText, Findings, Severity};
+pub use limits::{InodeLimit, Limits};
 pub use lvm::{GroupMember, Intent, LogicalVolume, LvLayout, PhysicalVolume};
 pub use mode::{Mode, ModeLimits};
 pub use node_path::NodePath;

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, DiskRequest, Findings, Mode, Want};
+use super::{Bytes, DiskRequest, Findings, InodeLimit, Mode, Want};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
@@ -84,7 +84,7 @@ pub struct Sizes {
     pub capacity: Option<Bytes>,
     /// Whether the PV may be raised to `capacity` now. A raised PV makes the kubelet fill the device.
     pub publish: bool,
-    /// Set for a PV that is a directory on a shared filesystem.
+    /// Set for a PV that is a directory on a shared filesystem, and for one that a quota keeps below its filesystem.
     pub directory: Option<DirectorySizes>,
 }
 
@@ -105,6 +105,8 @@ pub struct Shortage {
     pub at_size: Bytes,
     /// The capacity that would end it, or the ceiling.
     pub wanted: Bytes,
+    /// Set where only inodes are short, and this is what bounds them. No more space is wanted then.
+    pub inode_limit: Option<InodeLimit>,
 }
 
 /// What all of a volume's disks have in common.

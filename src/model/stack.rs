@@ -2,8 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Action, Step};
-use super::{Bytes, Filesystem, LogicalVolume, Partition, Quota, Usage};
+use super::{Action, Bytes, Filesystem, LogicalVolume, Partition, Quota, Step, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceId {

@@ -4,9 +4,9 @@
 //! such a gain from being planned, and so from being tried for ever.
 
 use super::{Draft, check_fits};
-use crate::model::text::quoted;
 use crate::model::{
-    Action, BtrfsProfile, Bytes, Device, Ext, Filesystem, Finding, Format, Reason, Stack, Step, Xfs,
+    Action, BtrfsProfile, Bytes, Device, Ext, Filesystem, Finding, Format, Reason, Stack, Step,
+    Xfs, text::quoted,
 };
 
 const SMALLEST_GAIN: Bytes = Bytes::MIB;

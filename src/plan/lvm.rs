@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use super::{
     Draft, allocation::Source, check_fits, group::FreeSpace, pool, pool_growth::Extension,
 };
-use crate::model::text::quoted;
 use crate::model::{
     Action, Bytes, Device, DeviceId, ExtentRange, Finding, Intent, LogicalVolume, LvLayout, Reason,
-    Step,
+    Step, text::quoted,
 };
 
 pub(super) fn plan(

@@ -1,9 +1,9 @@
 //! Device-mapper layers that simply follow the device below: dm-crypt and multipath.
 
-use super::Cause;
-use super::{Draft, check_fits, partition_advice};
-use crate::model::text::quoted;
-use crate::model::{Action, Bytes, Crypt, CryptKey, Device, Finding, Layer, Partition, Reason};
+use super::{Cause, Draft, check_fits, partition_advice};
+use crate::model::{
+    Action, Bytes, Crypt, CryptKey, Device, Finding, Layer, Partition, Reason, text::quoted,
+};
 
 pub(super) fn crypt(
     draft: &mut Draft,

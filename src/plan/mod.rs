@@ -27,10 +27,10 @@ pub use pass::{Pass, Scope};
 pub use quota::QuotaRaise;
 
 use self::outlook::Supposed;
-use crate::model::text::quoted;
 use crate::model::{
     Action, Bytes, Ceiling, Device, DeviceId, Finding, Findings, Layer, Need, Reason, Severity,
-    Stack, Step, Tool, Want, capacity, text::digest,
+    Stack, Step, Tool, Want, capacity,
+    text::{digest, quoted},
 };
 
 /// What a plan must meet and respect, beyond what the stack itself shows.

@@ -1,8 +1,7 @@
 //! What to say about a thin pool that is filling up, or has stopped working.
 
 use super::Draft;
-use crate::model::text::quoted;
-use crate::model::{Bytes, Fill, LogicalVolume, PoolTrouble, Reason, Want};
+use crate::model::{Bytes, Fill, LogicalVolume, PoolTrouble, Reason, Want, text::quoted};
 
 pub(super) fn check(draft: &mut Draft, volume: &LogicalVolume) {
     let Some((pool, status)) = volume.pool() else {

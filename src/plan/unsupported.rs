@@ -1,7 +1,6 @@
 //! What to tell someone whose volume lies on a layer that volgrow does not grow.
 
-use crate::model::text::quoted;
-use crate::model::{Device, Raid, Unsupported};
+use crate::model::{Device, Raid, Unsupported, text::quoted};
 
 /// A message has room for the commands of this many members or snapshots.
 const MAX_NAMED: usize = 6;

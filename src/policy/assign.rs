@@ -2,23 +2,21 @@
 
 use std::collections::HashMap;
 
-use super::settings::check_against_ceiling;
 use super::{
     assignment::{Assignment, AutogrowRule, Role},
     directory::Directory,
-    settings::Flags,
+    settings::{Flags, check_against_ceiling},
     sharing::{self, Member, Terms},
     shortage::Supply,
     volume::{Kind, Site, Volume},
 };
-use crate::plan::how_to_withdraw;
 use crate::{
     model::{
         Ceiling, DeviceId, Finding, Mode, Place, Reason, Severity, Sources,
         annotations::{AUTOGROW, ENLARGE, MODE},
         quantity,
     },
-    plan::{Cause, Consent, Constraints, Demand},
+    plan::{Cause, Consent, Constraints, Demand, how_to_withdraw},
 };
 
 #[derive(Debug)]

@@ -1,15 +1,16 @@
 //! What the agent is to do for one volume, and the plans that follow from that.
 
 use super::{
+    OtherRaises,
     directory::{Directory, Standing},
     shortage::Supply,
 };
 use crate::{
     model::{
-        Action, AddedSpace, Autogrow, Bytes, Ceiling, Finding, Mode, Reason, Shortage, Stack,
-        text::digest,
+        Action, AddedSpace, Autogrow, Bytes, Ceiling, Finding, Limits, Mode, Reason, Shortage,
+        Stack, text::digest,
     },
-    plan::{Cause, Consent, Constraints, Demand, Plan, capacity, plan},
+    plan::{Cause, Consent, Constraints, Demand, Plan, plan},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,6 +84,19 @@ pub struct Observation {
     pub shortage: Option<Shortage>,
     /// A directory's request that an earlier pass found to be met. It stays met, whatever is written afterwards.
     pub met_request: Option<Bytes>,
+    pub limits: Limits,
+    pub other_raises: OtherRaises,
+}
+
+impl Observation {
+    /// The shortage, with no more wanted than the volume could use.
+    pub(super) fn shortage_within_limits(&self) -> Option<Shortage> {
+        let mut shortage = self.shortage?;
+        if let Some(limit) = &self.limits.filesystem {
+            shortage.wanted = shortage.wanted.min(limit.size);
+        }
+        Some(shortage)
+    }
 }
 
 impl Role {
@@ -166,10 +180,14 @@ impl Assignment {
             .autogrow
             .as_ref()
             .filter(|autogrow| autogrow.supply == Supply::Node)?;
+        let limit = observation.limits.filesystem.as_ref();
         let demand = Demand {
-            size: observation.shortage?.wanted,
+            size: observation
+                .shortage_within_limits()
+                .filter(|shortage| shortage.inode_limit.is_none())?
+                .wanted,
             cause: Cause::Shortage,
-            ceiling: Some(autogrow.rule.ceiling.clone()),
+            ceiling: Some(autogrow.rule.ceiling.or_lower(limit).clone()),
             node: self.node.clone(),
             consent: match self.permit() {
                 Permit::All => Consent::Everything,
@@ -223,18 +241,29 @@ impl Assignment {
                 quota,
                 ..self.constraints.clone()
             },
-            None => self.constraints.clone(),
+            None => Constraints {
+                demand: self.request_within_limits(observation),
+                ..self.constraints.clone()
+            },
         }
+    }
+
+    /// The claim's unmet request, with the volume's limit as its ceiling where that is the lower.
+    pub(super) fn request_within_limits(&self, observation: &Observation) -> Option<Demand> {
+        let demand = self.constraints.demand.clone()?;
+        let ceilings = demand.ceiling.iter().chain(&observation.limits.volume);
+        Some(Demand {
+            ceiling: ceilings.min_by_key(|ceiling| ceiling.size).cloned(),
+            ..demand
+        })
     }
 
     /// Where a directory's request stands. `None` for any other volume.
     pub(super) fn standing(&self, observation: &Observation) -> Option<Standing> {
-        let (directory, stack) = (self.directory.as_ref()?, &observation.stack);
-        Some(directory.standing(
-            stack,
-            capacity(stack),
-            &self.constraints,
-            observation.met_request,
-        ))
+        Some(
+            self.directory
+                .as_ref()?
+                .standing(observation, &self.constraints),
+        )
     }
 }

@@ -1,16 +1,19 @@
 //! The request of a PV that is a directory on a shared filesystem, and its project quota.
 //!
-//! A raise by N bytes is met once the whole request fits in the filesystem, and N bytes are free there.
+//! A raise by N bytes is met once the whole request fits in the filesystem, and N bytes are free there beyond what
+//! [other raises](super::raises) have just been given.
 //! Where the directory has a quota, that must be raised as well.
 
+use super::{Observation, raises::Room};
 use crate::{
     model::{
         Bytes, Ceiling, Finding, Quota, Reason, Stack, Usage,
         annotations::{GROW_SHARED, MAX_SIZE, PROJECT_ID},
+        capacity::is_overstated,
         quantity,
         values::scale,
     },
-    plan::{Cause, Consent, Constraints, Demand, QuotaRaise, extendable_volume},
+    plan::{self, Cause, Consent, Constraints, Demand, QuotaRaise, extendable_volume, spare},
 };
 
 /// Added to what a request lacks. Filesystems drop a last group that is too small, and writers carry on meanwhile.
@@ -44,6 +47,8 @@ pub struct Standing {
     pub quota: Option<QuotaRaise>,
     /// What keeps the request from being met, where the plan would not say.
     pub obstacle: Option<Finding>,
+    /// Set while a raise is weighed against the free space.
+    pub room: Option<Room>,
 }
 
 impl Directory {
@@ -91,14 +96,19 @@ impl Directory {
         Some(Finding::new(Reason::UnsafeQuota, message))
     }
 
-    /// `capacity` is the filesystem's. `met` is a request that was found to be met before.
-    pub fn standing(
-        &self,
-        stack: &Stack,
-        capacity: Bytes,
-        constraints: &Constraints,
-        met: Option<Bytes>,
-    ) -> Standing {
+    /// Puts back a quota that is lower than the claim already shows, as after a power cut. That needs no new room.
+    fn quota_repair(&self, limit: Bytes, capacity: Bytes) -> Option<QuotaRaise> {
+        let to = self.stated?.min(self.asked?);
+        (is_overstated(limit, to) && to <= capacity).then_some(QuotaRaise {
+            project: self.project?,
+            to,
+            ceiling: self.quota_ceiling?,
+        })
+    }
+
+    pub fn standing(&self, observation: &Observation, constraints: &Constraints) -> Standing {
+        let (stack, others) = (&observation.stack, observation.other_raises);
+        let capacity = plan::capacity(stack);
         let limit = stack.quota.and_then(|quota| quota.limit());
         let is_in_doubt =
             self.quota_doubt(stack).is_some() || (limit.is_some() && self.project.is_none());
@@ -109,9 +119,20 @@ impl Directory {
             granted: self.stated.filter(|_| limit.is_none()),
             ..Standing::default()
         };
-        let Some((stated, asked)) = self.raise() else {
+        standing.quota = limit.and_then(|limit| self.quota_repair(limit, capacity));
+        let (Some((stated, asked)), None) = (self.raise(), standing.quota) else {
             return standing;
         };
+        if let Some(fixed) = observation
+            .limits
+            .volume
+            .as_ref()
+            .filter(|fixed| fixed.size < asked)
+        {
+            standing.obstacle =
+                Some(fixed.reached(&format!("The claim requests {}", quantity::format(asked))));
+            return standing;
+        }
         if let Some(limit) = limit {
             if limit >= asked && limit <= capacity {
                 return standing;
@@ -127,15 +148,40 @@ impl Directory {
                 standing.granted = Some(stated);
             }
         }
-        let lacking = asked
-            .saturating_sub(usage.used + usage.available)
-            .max(asked.saturating_sub(stated).saturating_sub(usage.available));
-        if lacking == Bytes(0) || met == Some(asked) {
+        let lacking_beside = |others: Bytes| {
+            let free_needed = asked.saturating_sub(stated) + others;
+            asked
+                .saturating_sub(usage.used + usage.available)
+                .max(free_needed.saturating_sub(usage.available))
+        };
+        if lacking_beside(others.met) == Bytes(0) || observation.met_request == Some(asked) {
             standing.granted = standing.granted.map(|_| asked);
+            standing.room = Some(Room::Enough);
             return standing;
         }
+        standing.room = Some(if lacking_beside(Bytes(0)) == Bytes(0) {
+            Room::OnlyAlone
+        } else {
+            Room::Lacking
+        });
+        let size_beside = |others| size_with_room_for(lacking_beside(others), capacity, usage);
+        let (own, for_all) = (
+            size_beside(others.met),
+            size_beside(others.met + others.waiting),
+        );
+        // One growth serves every raise that waits, unless asking for all of that would leave this one unmet too.
+        let in_group = extendable_volume(stack, constraints)
+            .map(|volume| capacity + spare(volume, constraints));
+        let bounds = self
+            .extents
+            .iter()
+            .map(|ceiling| ceiling.size)
+            .chain(in_group);
+        let is_bounded = bounds
+            .into_iter()
+            .any(|bound| (own..for_all).contains(&bound));
         let demand = Demand {
-            size: size_with_room_for(lacking, capacity, usage),
+            size: if is_bounded { own } else { for_all },
             cause: Cause::Directory {
                 request: asked,
                 stated,

@@ -4,13 +4,12 @@
 //! already has is in use, and only if planning with the larger disk shows that the new space would arrive.
 
 use super::{assignment::Assignment, decide::Outcome};
-use crate::plan::Demand;
 use crate::{
     model::{
         Action, Bytes, Ceiling, DiskIdentity, DiskRequest, Finding, LogicalVolume, Reason, Stack,
         Want,
     },
-    plan::{self, Cause, Constraints, Outlook, Plan, extendable_volume, with_larger_disk},
+    plan::{self, Cause, Constraints, Demand, Outlook, Plan, extendable_volume, with_larger_disk},
 };
 
 /// `Ok(None)` where no larger disk is wanted, or not yet. `Err` says why one that is wanted is not asked for.

@@ -2,8 +2,9 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use super::scratch::Scratch;
 use crate::model::{
-    Autogrow, Bytes, Sample, Shortage,
+    Autogrow, Bytes, InodeLimit, Sample, Shortage,
     values::{Amount, Share, scale},
 };
 
@@ -43,6 +44,9 @@ pub struct Gauge {
     history: VecDeque<(Duration, Bytes)>,
     /// It stands until the filesystem's size or the rule changes, so that one shortage causes one growth.
     shortage: Option<(Shortage, Autogrow)>,
+    scratch: Scratch,
+    /// What bounds the inodes, if that is not simply the size.
+    pub inode_limit: Option<InodeLimit>,
 }
 
 impl Gauge {
@@ -59,6 +63,7 @@ impl Gauge {
         rule: &Autogrow,
         supply: Supply,
     ) -> Duration {
+        let sample = self.scratch.leave_out(at, sample);
         self.history.push_back((at, sample.usage.used));
         while self
             .history
@@ -76,22 +81,40 @@ impl Gauge {
         let space = rule.min_free.of(sample.size).max(soon_used);
         let inodes = rule.min_free_inodes.of(sample.inodes);
         // A tenth more ends a shortage, so that hovering at the threshold is one shortage and not many.
+        let lacks_space = |tenths| sample.usage.available.0 < scale(space.0, tenths, 10);
         let is_short = |tenths| {
-            sample.usage.available.0 < scale(space.0, tenths, 10)
-                || sample.free_inodes < scale(inodes, tenths, 10).min(sample.inodes)
+            lacks_space(tenths) || sample.free_inodes < scale(inodes, tenths, 10).min(sample.inodes)
         };
+        // Under pvc-autoresizer's annotations, a shortage of inodes means what it does there.
+        let inode_limit = self
+            .inode_limit
+            .filter(|limit| !rule.like_autoresizer && is_in_force(*limit, sample));
         self.shortage.take_if(|(shortage, under)| {
-            shortage.at_size != sample.size || under != rule || !is_short(11)
+            shortage.at_size != sample.size
+                || under != rule
+                || !is_short(11)
+                || (shortage.inode_limit.is_some() && lacks_space(10))
         });
         if self.shortage.is_none() && is_short(10) {
-            let wanted = wanted(sample, capacity, soon_used, rule, supply).min(rule.ceiling.size);
-            self.shortage = Some((
-                Shortage {
-                    at_size: sample.size,
-                    wanted,
-                },
-                rule.clone(),
-            ));
+            // Inodes that more space would not bring add nothing to what is wanted.
+            let counted = if inode_limit.is_some() {
+                Sample {
+                    inodes: 0,
+                    free_inodes: 0,
+                    ..sample
+                }
+            } else {
+                sample
+            };
+            let shortage = Shortage {
+                at_size: sample.size,
+                wanted: wanted(counted, capacity, soon_used, rule, supply).min(rule.ceiling.size),
+                inode_limit: inode_limit.filter(|_| !lacks_space(10)),
+            };
+            self.shortage = Some((shortage, rule.clone()));
+        }
+        if self.scratch.is_active(at) {
+            return SHORTEST_PAUSE;
         }
         if self.shortage.is_some() {
             return PAUSE_WHEN_SHORT;
@@ -137,6 +160,16 @@ impl Gauge {
             Some(self.period_before(middle, length)?.1.min(later))
         };
         PERIODS.into_iter().filter_map(sustained).max().unwrap_or(0)
+    }
+}
+
+/// Whether `limit` is what leaves the filesystem so few inodes.
+fn is_in_force(limit: InodeLimit, sample: Sample) -> bool {
+    /// Twice the largest inode of XFS. Below its share, it counts an inode as free wherever one would fit.
+    const ROOM_FOR_INODE: Bytes = Bytes(4096);
+    match limit {
+        InodeLimit::XfsShare => sample.free_inodes < sample.usage.available.count(ROOM_FOR_INODE),
+        InodeLimit::Quota => true,
     }
 }
 
@@ -276,6 +309,54 @@ mod tests {
             );
             assert_eq!(gauge.shortage(), None);
         }
+    }
+
+    /// The capacity of a volume of 1 GiB after ten minutes, with each shortage met at once.
+    fn after_ten_minutes(used: impl Fn(Duration, Bytes) -> Bytes) -> Bytes {
+        let (mut gauge, mut at, mut capacity) = (Gauge::default(), Duration::ZERO, Bytes::GIB);
+        while at < Duration::from_secs(600) {
+            at += gauge.observe(
+                at,
+                sample(capacity, used(at, capacity)),
+                capacity,
+                &rule(),
+                Supply::Node,
+            );
+            capacity = gauge
+                .shortage()
+                .map_or(capacity, |shortage| shortage.wanted);
+        }
+        capacity
+    }
+
+    #[test]
+    fn a_file_that_takes_all_the_space_and_is_deleted_again_does_not_keep_the_volume_growing() {
+        for period in [700, 1300, 3100, 9000, 23_000] {
+            // Each round takes what is free when it starts, and holds that for half of the round.
+            let taken = std::cell::Cell::new((u128::MAX, Bytes(0)));
+            let capacity = after_ten_minutes(|at, capacity| {
+                let (round, within) = (at.as_millis() / period, at.as_millis() % period);
+                if taken.get().0 != round {
+                    taken.set((round, Bytes(capacity.0 / 10 * 9)));
+                }
+                if within < period / 2 {
+                    taken.get().1
+                } else {
+                    Bytes(0)
+                }
+            });
+            assert!(capacity <= Bytes::GIB.times(4), "{period} ms: {capacity}");
+        }
+    }
+
+    #[test]
+    fn a_leap_that_lasts_counts_even_after_others_that_did_not() {
+        let capacity = after_ten_minutes(|at, _| match at.as_secs() {
+            590.. => Bytes::mib(900),
+            _ if at.as_secs() > 580 && at.as_secs() % 2 == 0 => Bytes::mib(500),
+            _ => Bytes(0),
+        });
+        assert_eq!(capacity, Bytes::GIB.times(2));
     }
 
     #[test]

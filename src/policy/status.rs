@@ -1,16 +1,16 @@
 //! From how a pass ended to what is said of the volume: its findings, its phase, and what may be published.
 
 use super::{
+    Observation,
     advice::own_usage,
     assignment::{Assignment, Permit, Role},
     decide::{Outcome, unattended_order},
     enlargement,
     shortage::Supply,
 };
-use crate::model::text::quoted;
 use crate::model::{
-    Bytes, DirectorySizes, Finding, Findings, Mode, Phase, Quota, Reason, Report, Severity, Sizes,
-    Step, Want, capacity, quantity,
+    Bytes, DirectorySizes, Finding, Findings, InodeLimit, Mode, Phase, Quota, Reason, Report,
+    Severity, Sizes, Stack, Step, Want, capacity, quantity, text::quoted,
 };
 
 /// The report on a pass, or on why the volume could not be measured. The worker adds what only it knows.
@@ -72,6 +72,9 @@ pub fn report(assignment: &Assignment, outcome: Result<&Outcome, &Finding>) -> R
             .findings
             .extend(unknown_to_kubelet(assignment, outcome));
         add_directory(&mut report, assignment, outcome);
+        report
+            .findings
+            .extend(request_above_limit(assignment, &outcome.observation));
         add_autogrow(&mut report, assignment, outcome, is_growing);
         match enlargement::request(assignment, outcome) {
             Ok(request) => report.disk_request = request.map(Box::new),
@@ -94,6 +97,19 @@ pub fn report(assignment: &Assignment, outcome: Result<&Outcome, &Finding>) -> R
 fn sizes(assignment: &Assignment, outcome: &Outcome) -> Sizes {
     let (stack, plan) = (&outcome.observation.stack, &outcome.plan);
     let is_final = plan.settled && (plan.steps.is_empty() || assignment.role == Role::PublishOnly);
+    let is_its_own = matches!(assignment.role, Role::Owner | Role::PublishOnly);
+    let limit = outcome
+        .observation
+        .limits
+        .volume
+        .as_ref()
+        .map(|limit| limit.size);
+    let mut directory = directory_sizes(assignment, outcome);
+    if let Some(limit) =
+        limit.filter(|limit| *limit < plan.capacity && (is_its_own || directory.is_some()))
+    {
+        directory.get_or_insert_default().quota = Some(limit);
+    }
     Sizes {
         disks: stack.disk_labels(),
         disk: stack.disk_size(),
@@ -111,10 +127,10 @@ fn sizes(assignment: &Assignment, outcome: &Outcome) -> Sizes {
             .filesystem
             .as_ref()
             .and_then(|filesystem| filesystem.statfs_size),
-        capacity: matches!(assignment.role, Role::Owner | Role::PublishOnly)
-            .then_some(plan.capacity),
+        capacity: is_its_own
+            .then_some(limit.map_or(plan.capacity, |limit| limit.min(plan.capacity))),
         publish: assignment.mode.is_ok() && is_final,
-        directory: directory_sizes(assignment, outcome),
+        directory,
     }
 }
 
@@ -140,6 +156,40 @@ fn unknown_to_kubelet(assignment: &Assignment, outcome: &Outcome) -> Option<Find
     let message = "The kubelet cannot resize ext2, and would warn for ever if the PV's capacity rose. So a new size is shown only on the claim. With a journal, from tune2fs -j, the PV follows too.";
     (assignment.kubelet_resizes && filesystem.name() == "ext2")
         .then(|| Finding::new(Reason::PublishedOnClaim, message).with_severity(Severity::Note))
+}
+
+/// The filesystem may be large enough for a request that the volume still cannot hold, and then the plan says nothing.
+fn request_above_limit(assignment: &Assignment, observation: &Observation) -> Option<Finding> {
+    let demand = assignment.request_within_limits(observation)?;
+    let limit = demand
+        .barring_ceiling()
+        .filter(|ceiling| Some(*ceiling) == observation.limits.volume.as_ref())?;
+    Some(Finding::new(
+        Reason::PolicyLimitReached,
+        demand.held_by(limit),
+    ))
+}
+
+/// Says what ends a shortage of inodes that more space would not, or only by wasting most of it.
+fn inodes_run_short(limit: InodeLimit, stack: &Stack) -> Finding {
+    let point = stack
+        .filesystem
+        .as_ref()
+        .and_then(|filesystem| filesystem.mount_point.as_ref());
+    let point = point
+        .map(|point| point.to_string_lossy())
+        .unwrap_or_default();
+    let message = match limit {
+        // Given no size, xfs_growfs leaves the filesystem as large as it is.
+        InodeLimit::XfsShare => format!(
+            "The filesystem is running short of inodes although it has free space, because XFS lets them take only a share of that. To lift this limit, which costs nothing, run `xfs_growfs -m 100 {}` on the node.",
+            quoted(&point)
+        ),
+        InodeLimit::Quota => format!(
+            "The filesystem is near the limit on inodes of the project quota on {point}. Raise that: more space would not help."
+        ),
+    };
+    Finding::new(Reason::RunningShort, message)
 }
 
 /// What only a directory has to say: why its request waits, and whether its quota can be trusted.
@@ -306,7 +356,10 @@ fn add_autogrow(report: &mut Report, assignment: &Assignment, outcome: &Outcome,
     };
     let (size, ceiling) = (
         autogrow.stated.unwrap_or(outcome.plan.capacity),
-        &autogrow.rule.ceiling,
+        autogrow
+            .rule
+            .ceiling
+            .or_lower(outcome.observation.limits.filesystem.as_ref()),
     );
     let is_at_ceiling = !capacity::is_overstated(size, ceiling.size);
     if is_at_ceiling && !report.findings.has(Reason::PolicyLimitReached) {
@@ -314,9 +367,14 @@ fn add_autogrow(report: &mut Report, assignment: &Assignment, outcome: &Outcome,
             .findings
             .push(ceiling.reached(&format!("Autogrow has stopped: the volume has {size}")));
     }
-    let Some(shortage) = outcome.observation.shortage else {
+    let Some(shortage) = outcome.observation.shortage_within_limits() else {
         return;
     };
+    if let Some(limit) = shortage.inode_limit {
+        return report
+            .findings
+            .push(inodes_run_short(limit, &outcome.observation.stack));
+    }
     if autogrow.supply == Supply::Driver && assignment.unattended {
         // The coordinator raises the request, or says why it cannot.
         report.shortage = Some(shortage);

@@ -52,6 +52,7 @@ fn now_ms() -> u64 {
 fn sizes(disk: &str, bytes: u64) -> Option<v1::Sizes> {
     let (filesystem, disks) = ("xfs".to_owned(), vec![disk.to_owned()]);
     Some(v1::Sizes {
+        device: String::new(),
         statfs_bytes: None,
         disk_bytes: bytes,
         device_bytes: bytes,

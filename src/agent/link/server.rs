@@ -4,9 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use tonic::{Request, Response, Status, service::Routes};
 
-use crate::agent::observe;
 use crate::{
-    agent::{board::Entry, context::Context, handle::Handle, job::Job},
+    agent::{board::Entry, context::Context, handle::Handle, job::Job, observe},
     grow,
     model::{Reason, text::printable},
     policy::{self, Observation, Role, Trigger},

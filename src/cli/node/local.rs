@@ -7,9 +7,14 @@ use std::{
 
 use clap::builder::BoolishValueParser;
 
-use super::paths::{check_together, first_unusable, locate};
 use super::{
-    all, options::NodeOptions, outcome::Outcome, parallel, progress::Progress, sizing::Sizing,
+    all,
+    options::NodeOptions,
+    outcome::Outcome,
+    parallel,
+    paths::{check_together, first_unusable, locate},
+    progress::Progress,
+    sizing::Sizing,
 };
 use crate::{
     cli::{Exit, Stop, print},

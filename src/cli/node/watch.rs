@@ -4,12 +4,11 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use clap::builder::BoolishValueParser;
 
-use crate::model::Sources;
 use crate::{
     agent::Watched,
     cli::Stop,
     model::{
-        NodePath,
+        NodePath, Sources,
         annotations::{AUTOGROW, ENLARGE, INCREASE, MAX_POOL_SIZE, MAX_SIZE, MIN_FREE, MODE},
         values,
     },

@@ -225,6 +225,7 @@ fn a_request_is_raised_once_for_a_shortage_and_within_the_ceiling_whatever_the_a
     world.volume.source = Some(Source::Attached(Box::new(csi)));
     let short = |world: &mut World, at_size, wanted, seconds| {
         world.report.shortage = Some(Shortage {
+            inode_limit: None,
             at_size: gib(at_size),
             wanted: gib(wanted),
         });

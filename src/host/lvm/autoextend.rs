@@ -7,8 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::READING;
-use super::run;
+use super::{READING, run};
 use crate::{
     host::{Error, Host, Result, tool::Run},
     model::{ThinPool, Tool},

@@ -4,8 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::labels;
-use super::{View, read_group, report::Group};
+use super::{View, labels, read_group, report::Group};
 use crate::{
     host::{Fields, Host, Result, device::OpenDevice, sysfs::Block},
     model::{Bytes, DeviceId, LogicalVolume, Unsupported},

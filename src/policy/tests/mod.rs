@@ -99,6 +99,8 @@ fn on_disk(size: Bytes) -> Observation {
         stack: stacks::on_a_disk(Format::Ext(stacks::ext4(gib(1))), size),
         shortage: None,
         met_request: None,
+        limits: Default::default(),
+        other_raises: Default::default(),
     }
 }
 
@@ -206,6 +208,7 @@ fn in_pool(data_percent: u64, metadata_percent: u64) -> Observation {
 fn short(observation: Observation) -> Observation {
     Observation {
         shortage: Some(Shortage {
+            inode_limit: None,
             at_size: gib(1),
             wanted: gib(2),
         }),

@@ -144,11 +144,14 @@ fn live(seed: u64) -> Vec<Step> {
         set_usage(&mut stack, used);
         let wanted = (stack.device_size() + Bytes::mib(random.u64(1..2000))).min(choices.ceiling);
         let shortage = Some(Shortage {
+            inode_limit: None,
             at_size: stack.size(),
             wanted,
         })
         .filter(|_| assignment.autogrow.is_some() && random.bool());
         let mut observation = Observation {
+            limits: Default::default(),
+            other_raises: Default::default(),
             stack,
             shortage,
             met_request: memory.met_request(),

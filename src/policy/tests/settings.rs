@@ -109,11 +109,7 @@ fn a_slip_names_its_key_its_value_and_its_cure_even_where_autogrow_is_off() {
         r#"InvalidPolicy: volgrow.io/autogrow-increase on the claim is "10gi", which cannot be used. Did you mean "10Gi"?"#
     );
     assert!(autogrow(ON, &[(MIN_FREE, "100%")], &[]).is_err());
-    let slip = |threshold| {
-        autogrow(ON, &[(MIN_FREE, threshold)], &[])
-            .err()
-            .map(|slip| slip.message)
-    };
+    let slip = |threshold| autogrow(ON, &[(MIN_FREE, threshold)], &[]).err();
     assert!(slip("80%").unwrap().ends_with(r#"write "20%"."#));
     assert!(slip("1Ti").unwrap().ends_with(r#"Did you mean "1Gi"?"#));
     assert_eq!((slip("69%"), slip("70%").is_some()), (None, true));

@@ -229,6 +229,7 @@ fn read_shortage(shortage: v1::Shortage) -> Result<Shortage, Invalid> {
     Ok(Shortage {
         at_size: read_size(shortage.statfs_bytes)?,
         wanted: read_size(shortage.wanted_bytes)?,
+        inode_limit: None,
     })
 }
 
@@ -365,6 +366,7 @@ mod tests {
                 }),
             }),
             shortage: Some(Shortage {
+                inode_limit: None,
                 at_size: Bytes(1),
                 wanted: Bytes(5),
             }),

@@ -17,7 +17,7 @@ const SHAPES: [(&str, Provisioner); 3] = [
 #[ignore = "needs root: run tests/run"]
 fn a_raised_claim_completes_once_its_space_is_free_and_shows_no_use_but_its_own() {
     let cluster = Cluster::new(Some("auto"));
-    cluster.sh("volume a xfs 2G");
+    cluster.sh("volume a xfs 3G");
     for (name, shape) in SHAPES {
         cluster.bound_directory(&cluster, &format!("a.mnt/{name}"), shape, "100Mi");
     }
@@ -47,10 +47,10 @@ fn a_raised_claim_completes_once_its_space_is_free_and_shows_no_use_but_its_own(
     cluster.sh("rm a.mnt/filler.*");
     cluster.until_capacity("k3s", "1500Mi");
 
-    cluster.request("ebs", "3Gi");
+    cluster.request("ebs", "4Gi");
     let status = cluster.until_findings("ebs", &["WaitingForDisk", "SharedFilesystem"]);
     cluster.sh(&format!("resize a {}", status["wants"][0]["toBytes"]));
-    cluster.until_capacity("ebs", "3Gi");
+    cluster.until_capacity("ebs", "4Gi");
     cluster.assert_capacity("host", "1000Mi");
 }
 
@@ -69,8 +69,8 @@ fn on_the_root_disk_a_request_needs_only_a_mode_and_growth_needs_the_flag() {
     cluster.start("--kubelet-dir $PWD/a.mnt");
 
     for (name, _) in SHAPES {
-        cluster.request(name, "1Gi");
-        cluster.until_capacity(name, "1Gi");
+        cluster.request(name, "500Mi");
+        cluster.until_capacity(name, "500Mi");
         assert_eq!(
             cluster.until_findings(name, &["NodeFilesystem"])["phase"],
             "Ready"

@@ -7,6 +7,7 @@ mod exec;
 mod gce;
 mod layers;
 mod libvirt;
+mod needless;
 mod proxmox;
 mod proxy;
 

@@ -1,7 +1,6 @@
 //! dm-crypt, in the guest.
 
-use crate::harness::cluster::Cluster;
-use crate::harness::{GIB, Lab, MIB};
+use crate::harness::{GIB, Lab, MIB, cluster::Cluster};
 
 const DEVICE: &str = "/dev/mapper/secret";
 const REOPEN: &str = "cryptsetup open --key-file key a secret";
