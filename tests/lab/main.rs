@@ -2,6 +2,7 @@
 //!
 //! Each test is marked as ignored, so that plain `cargo test` needs no root.
 
+mod archives;
 mod cluster;
 mod compatibility;
 mod enlarger;
