@@ -9,13 +9,12 @@ use crc::{CRC_32_ISO_HDLC, Crc};
 use super::{
     Fields, Result,
     filesystem::uuid_text,
-    mbr,
+    mbr, partition_types,
     sectors::{Edit, Sectors},
 };
 use crate::model::{Bytes, Damage, Entry, Flaw, Scheme, Table};
 
 const SIGNATURE: &[u8] = b"EFI PART";
-const SWAP_TYPE: &str = "0657FD6D-A4AB-43C4-84E5-0933C84B4F4F";
 const MAX_ARRAY_LENGTH: usize = 1 << 20;
 /// Where the primary copy's entries are, unless boot code needs that place.
 const USUAL_ARRAY_SECTOR: u64 = 2;
@@ -85,6 +84,10 @@ pub fn read(disk: &Sectors, protected: u64, own: u32) -> Result<Result<Table, Da
         flaw: Some(Flaw::BadBackup),
         ..table
     };
+    let no_primary = Damage::Partial {
+        fault: "has no valid primary copy",
+        boot_entry: None,
+    };
 
     Ok(match (primary, backup) {
         (Some(primary), backup) if primary.valid => {
@@ -110,11 +113,11 @@ pub fn read(disk: &Sectors, protected: u64, own: u32) -> Result<Result<Table, Da
         {
             Ok(unfinished(backup.table(disk, USUAL_ARRAY_SECTOR)))
         }
-        (_, Some(backup)) if backup.valid => Err(Damage::Partial("has no valid primary copy")),
+        (_, Some(backup)) if backup.valid => Err(no_primary),
         (Some(primary), _)
             if Copy::read(disk, primary.other_sector())?.is_some_and(|backup| backup.valid) =>
         {
-            Err(Damage::Partial("has no valid primary copy"))
+            Err(no_primary)
         }
         _ => Err(Damage::Lost(
             "has no valid primary copy, and no backup at the disk's end",
@@ -376,6 +379,8 @@ impl Copy {
             unfinished: false,
             flaw: None,
             boot_entry: None,
+            has_boot_code: false,
+            hybrid_entries: Vec::new(),
             unusable_end: disk.size.times(
                 disk.count.saturating_sub(self.array_sectors(disk) + 1) - self.usable_end(disk),
             ),
@@ -398,7 +403,7 @@ fn entry(slot: &[u8], number: u32) -> Entry {
             .saturating_add(1)
             .saturating_sub(start),
         extended: false,
-        is_swap: kind == SWAP_TYPE,
+        purpose: partition_types::of_gpt(&kind, slot.le64(ATTRIBUTES)),
         attributes: format!(
             "type={kind}, uuid={}, name={:?}, attrs={:#x}",
             guid(slot, UNIQUE_PARTITION_GUID),

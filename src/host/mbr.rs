@@ -1,14 +1,15 @@
 //! MBR tables, with their chain of logical partitions.
 
 use super::{
-    Fields, Result,
+    Fields, Result, partition_types,
     sectors::{Edit, Sectors},
 };
 use crate::model::{Bytes, Damage, Entry, Scheme, Table};
 
 const MAX_LOGICAL: usize = 256;
 const PROTECTIVE_TYPE: u8 = 0xee;
-const SWAP_TYPE: u8 = 0x82;
+/// Where the disk's ID is, behind the boot code.
+const DISK_ID: usize = 440;
 /// Where a boot record's four slots of 16 bytes begin.
 const SLOTS: usize = 446;
 
@@ -28,6 +29,7 @@ struct Slot {
 
 pub struct BootRecord {
     id: u32,
+    has_boot_code: bool,
     slots: [Slot; 4],
 }
 
@@ -51,7 +53,7 @@ impl Slot {
             start: base + self.start,
             sectors: self.sectors,
             extended: self.is_extended(),
-            is_swap: self.kind == SWAP_TYPE,
+            purpose: partition_types::of_mbr(self.kind, self.bootable),
             attributes,
         }
     }
@@ -69,7 +71,8 @@ impl BootRecord {
             }
         };
         (sector.get(510..512)? == [0x55, 0xaa]).then(|| Self {
-            id: sector.le32(440),
+            id: sector.le32(DISK_ID),
+            has_boot_code: sector[..DISK_ID].iter().any(|byte| *byte != 0),
             slots: std::array::from_fn(slot),
         })
     }
@@ -94,6 +97,16 @@ impl BootRecord {
     pub fn is_hybrid(&self) -> bool {
         self.protected_sectors().is_some()
             && self.slots.iter().filter(|slot| slot.kind != 0).count() > 1
+    }
+
+    /// The partitions that it lists beside its protective entries.
+    pub fn hybrid_entries(&self) -> Vec<Entry> {
+        self.slots
+            .iter()
+            .zip(1..)
+            .filter(|(slot, _)| slot.is_used() && ![0, PROTECTIVE_TYPE].contains(&slot.kind))
+            .map(|(slot, number)| slot.entry(number, 0))
+            .collect()
     }
 }
 
@@ -155,6 +168,8 @@ pub fn read(disk: &Sectors, record: &BootRecord) -> Result<Result<Table, Damage>
         unfinished: false,
         flaw: None,
         boot_entry: None,
+        has_boot_code: record.has_boot_code,
+        hybrid_entries: Vec::new(),
         unusable_end: Bytes(0),
     }))
 }
@@ -195,7 +210,12 @@ pub fn edits(disk: &Sectors, table: &Table, entry: &Entry) -> Result<Option<Vec<
 }
 
 /// Makes the protective entry in sector 0 cover a GPT disk of `count` sectors.
+///
+/// A hybrid MBR stays as it is: its protective entry covers only a part, and a longer one would overlap the others.
 pub fn protect(sector: &mut [u8], count: u64) {
+    if BootRecord::parse(sector).is_some_and(|record| record.is_hybrid()) {
+        return;
+    }
     let slots = sector[SLOTS..][..64].chunks_mut(16);
     // Windows writes the largest length whatever the disk's size, and that stays right.
     for slot in slots.filter(|slot| slot[TYPE] == PROTECTIVE_TYPE && slot.le32(LENGTH) != u32::MAX)

@@ -22,6 +22,7 @@ mod mbr;
 pub mod mounts;
 pub mod multipathd;
 pub mod neighbours;
+mod partition_types;
 pub mod plain_crypt;
 pub mod private_mount;
 pub mod quota;

@@ -36,27 +36,45 @@ pub(super) fn parse(disk: &Sectors, partition: u32) -> Result<Result<Table, Dama
         .and_then(mbr::BootRecord::parse)
     else {
         return Ok(Err(match gpt::read(disk, u64::MAX, partition)? {
-            Ok(_) => Damage::Partial("has lost its protective MBR"),
+            Ok(_) => Damage::Partial {
+                fault: "has lost its protective MBR, and any boot loader in that",
+                boot_entry: None,
+            },
             Err(_) => Damage::Lost("is missing, or is neither GPT nor MBR"),
         }));
     };
     match record.protected_sectors() {
-        Some(_) if record.is_hybrid() => {
-            let table = gpt::read(disk, u64::MAX, partition)?;
-            Ok(table.map(|table| Table {
-                flaw: table.flaw.or(Some(Flaw::Hybrid)),
-                ..table
-            }))
+        Some(_) if record.is_hybrid() => Ok(match gpt::read(disk, u64::MAX, partition)? {
+            Ok(table) => Ok(with_hybrid_mbr(table, &record, partition)),
+            Err(Damage::Partial { fault, .. }) => Err(Damage::PartialHybrid(fault)),
+            Err(damage) => Err(damage),
+        }),
+        Some(protected) => {
+            let boot_entry = record.boot_entry();
+            Ok(match gpt::read(disk, protected, partition)? {
+                Ok(table) => Ok(Table {
+                    boot_entry,
+                    ..table
+                }),
+                Err(Damage::Partial { fault, .. }) => Err(Damage::Partial { fault, boot_entry }),
+                Err(damage) => Err(damage),
+            })
         }
-        Some(protected) => Ok(gpt::read(disk, protected, partition)?.map(|table| Table {
-            boot_entry: record.boot_entry(),
-            ..table
-        })),
         None if gpt::has_signature(disk)? => {
             Ok(Err(Damage::Ambiguous("is an MBR with a GPT behind it")))
         }
         None => mbr::read(disk, &record),
     }
+}
+
+/// A hybrid MBR is never written, so `partition` may grow only if each entry there stays true.
+fn with_hybrid_mbr(mut table: Table, record: &mbr::BootRecord, partition: u32) -> Table {
+    table.hybrid_entries = record.hybrid_entries();
+    let is_obstructed = table
+        .entry(partition)
+        .is_some_and(|own| table.hybrid_obstacles(own).next().is_some());
+    table.flaw = table.flaw.or(is_obstructed.then_some(Flaw::Hybrid));
+    table
 }
 
 /// The writes that turn `old` into `new`, in an order that is safe to cut short anywhere.
@@ -158,9 +176,12 @@ fn check(device: &OpenDevice, wanted: &Table, partition: u32) -> Result<()> {
     match with_sectors(device, |sectors| parse(sectors, partition))? {
         Ok(found) if is_same(&found, wanted) => Ok(()),
         Ok(found) => Err(Error::Malformed(format!("it reads back as {found}"))),
-        Err(Damage::Partial(fault) | Damage::Lost(fault) | Damage::Ambiguous(fault)) => {
-            Err(Error::Malformed(format!("it now {fault}")))
-        }
+        Err(
+            Damage::Partial { fault, .. }
+            | Damage::PartialHybrid(fault)
+            | Damage::Lost(fault)
+            | Damage::Ambiguous(fault),
+        ) => Err(Error::Malformed(format!("it now {fault}"))),
     }
 }
 

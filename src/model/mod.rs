@@ -53,5 +53,5 @@ pub use stack::{
     Unsupported,
 };
 pub use step::{Action, ExtentRange, Step};
-pub use table::{Contents, Damage, Entry, Flaw, Neighbour, Partition, Scheme, Table};
+pub use table::{Contents, Damage, Entry, Flaw, Neighbour, Partition, Purpose, Scheme, Table};
 pub use want::Want;

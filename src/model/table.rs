@@ -32,15 +32,26 @@ pub enum Contents {
     Swap {
         active: bool,
     },
-    /// In words for people, such as "ext4, mounted at /home".
-    Data(String),
+    /// A mounted filesystem that the machine can start without. This and the rest are in words for people,
+    /// such as "ext4, mounted at /home".
+    Files(String),
+    /// What the machine needs in order to start or to run pods.
+    System(String),
+    /// Anything else, such as a member of a volume group, or a filesystem that is not mounted.
+    Other(String),
 }
 
 /// Why a table cannot be used. Each holds words that complete "The partition table on DISK ...".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Damage {
     /// One copy of a GPT is whole, and the rest can be written again from it.
-    Partial(&'static str),
+    Partial {
+        fault: &'static str,
+        /// As [`Table::boot_entry`].
+        boot_entry: Option<u32>,
+    },
+    /// The same beside a hybrid MBR, which tools may take for the only table.
+    PartialHybrid(&'static str),
     /// Nothing on the disk says where the partitions are.
     Lost(&'static str),
     /// Only a person can tell what was meant.
@@ -50,7 +61,7 @@ pub enum Damage {
 /// Why a table that tells where its partitions are must still not be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    /// A GPT whose MBR lists partitions too.
+    /// A GPT whose MBR has an entry that a growth would leave too short, or would write over.
     Hybrid,
     /// A GPT whose backup is missing or corrupt, or differs from the primary copy.
     BadBackup,
@@ -73,11 +84,15 @@ pub struct Table {
     pub entries: Vec<Entry>,
     /// The sectors that chain an MBR's logical partitions.
     pub boot_records: Vec<u64>,
+    /// An MBR has code before its entries, so a BIOS may boot from it.
+    pub has_boot_code: bool,
     /// A write of this table was cut short, and must be done again.
     pub unfinished: bool,
     pub flaw: Option<Flaw>,
     /// The entry of a GPT's protective MBR that has the boot flag, without which some BIOSes skip the disk.
     pub boot_entry: Option<u32>,
+    /// The partitions that a GPT's MBR lists beside its protective entries, by their numbers there.
+    pub hybrid_entries: Vec<Entry>,
     /// What lies between a GPT's last usable sector and its backup.
     pub unusable_end: Bytes,
 }
@@ -89,10 +104,22 @@ pub struct Entry {
     pub sectors: u64,
     /// An MBR's extended partition, which contains the logical ones.
     pub extended: bool,
-    /// Its type is that of Linux swap.
-    pub is_swap: bool,
+    pub purpose: Purpose,
     /// Type, UUID, name and flags, in sfdisk's notation.
     pub attributes: String,
+}
+
+/// What a partition is for, by its type and flags. The words are for people, such as "EFI system partition".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A filesystem of the user's, or other partitions.
+    Data,
+    Swap,
+    /// A part of something larger, which may not be running.
+    Member(&'static str),
+    /// The machine may need it to start or to recover, although nothing has it open.
+    System(&'static str),
+    Unknown,
 }
 
 impl Entry {
@@ -118,6 +145,16 @@ impl Table {
 
     pub fn entry(&self, number: u32) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.number == number)
+    }
+
+    /// The entries of a hybrid MBR that keep `own` from growing: its own, and any in or behind it that the GPT lacks.
+    pub fn hybrid_obstacles(&self, own: &Entry) -> impl Iterator<Item = &Entry> {
+        self.hybrid_entries.iter().filter(move |listed| {
+            let covers = |other: &Entry| {
+                other != own && other.start <= listed.start && listed.end() <= other.end()
+            };
+            listed.end() > own.start && !self.entries.iter().any(covers)
+        })
     }
 
     /// The extended partition around a logical one.

@@ -12,6 +12,7 @@ mod mapper;
 mod outlook;
 mod partition;
 mod partition_advice;
+mod partition_blockers;
 mod pass;
 mod pool;
 mod pool_growth;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Draft, check_fits, partition_advice as advice};
+use super::{Draft, check_fits, partition_advice as advice, partition_blockers as blockers};
 use crate::model::{Action, Bytes, Device, Entry, Finding, Flaw, Partition, Reason, Scheme, Table};
 
 /// An MBR holds sector numbers in 32 bits.
@@ -35,7 +35,6 @@ pub(super) fn plan(
     let size_up_to = |end: Bytes| end.saturating_sub(partition.start).floor(Bytes::MIB);
     // The entry is larger than the kernel's partition where a growth was cut short between them.
     let recorded = sector.times(entry.sectors);
-    let edit_by_hand = |message| advice::keeping_boot_flag(message, disk, table);
     let mut reach = size_up_to(sector.times(end)).max(recorded);
 
     let in_the_way: Vec<_> = partition
@@ -46,7 +45,7 @@ pub(super) fn plan(
     if let Some(first) = in_the_way.first() {
         draft.limit(
             Reason::PartitionBlocked,
-            advice::deleted_only_from_table(device, partition, &in_the_way),
+            blockers::deleted_only_from_table(device, partition, &in_the_way),
         );
         return Ok(grow_within(
             draft,
@@ -58,15 +57,18 @@ pub(super) fn plan(
     }
     match table.flaw {
         Some(flaw) if reach > recorded => {
-            draft.limit(
-                Reason::PartitionTableDamaged,
-                edit_by_hand(advice::flawed(device, partition, flaw, reach.count(sector))),
-            );
+            let message = match flaw {
+                Flaw::BadBackup => advice::bad_backup(disk, table),
+                Flaw::Hybrid => advice::hybrid(disk, table, entry, reach.count(sector)),
+            };
+            draft.limit(Reason::PartitionTableDamaged, message);
             reach = recorded;
         }
         Some(Flaw::BadBackup) => {
-            let message = advice::flawed(device, partition, Flaw::BadBackup, entry.sectors);
-            draft.warn(Reason::PartitionTableDamaged, edit_by_hand(message));
+            draft.warn(
+                Reason::PartitionTableDamaged,
+                advice::bad_backup(disk, table),
+            );
         }
         Some(Flaw::Hybrid) | None => {}
     }
@@ -74,17 +76,17 @@ pub(super) fn plan(
     if sector.times(gap.end - gap.start) > Table::NOTABLE_GAP {
         draft.limit(
             Reason::PartitionBlocked,
-            edit_by_hand(advice::blocked(device, partition, table, entry, gap)),
+            blockers::blocked(device, partition, table, entry, gap),
         );
     } else if behind.is_empty() && table.unusable_end > Table::NOTABLE_GAP {
         draft.limit(
             Reason::PartitionTableDamaged,
-            edit_by_hand(advice::unusable_end(disk, table)),
+            advice::unusable_end(disk, table),
         );
     } else if behind.is_empty() && sector.times(disk_end - table_end) > Table::NOTABLE_GAP {
         draft.limit(
             Reason::FormatLimitReached,
-            advice::past_mbr_limit(disk, sector.times(MBR_END + 1)),
+            advice::past_mbr_limit(disk, table, sector.times(MBR_END + 1)),
         );
     }
     Ok(draft.grow(device, &device.name, device.size, reach, Action::Partition))
@@ -137,13 +139,7 @@ fn checked_entry<'a>(
             && sector.times(entry.sectors) >= device.size
     };
     let entry = table.entry(partition.number).filter(agrees);
-    let differs = || {
-        advice::keeping_boot_flag(
-            advice::differs_from_kernel(device, partition, table),
-            disk,
-            table,
-        )
-    };
+    let differs = || advice::differs_from_kernel(device, partition, table);
     Ok((table, entry.ok_or_else(|| damaged(differs()))?))
 }
 

@@ -1,84 +1,163 @@
-//! What to tell someone whose partition cannot grow: the cause, and the commands that end it.
+//! What to tell someone whose partition table keeps a partition from growing: the cause, and what ends it.
 //!
 //! Backquotes hold only commands that can be run as they stand, in the order given.
 
-use std::ops::Range;
-
-use crate::model::{Bytes, Contents, Damage, Device, Entry, Flaw, Neighbour, Partition, Table};
+use crate::model::{
+    Bytes, Damage, Device, Entry, Partition, Purpose, Scheme, Table,
+    text::{printable, quoted},
+};
 
 /// With these flags sfdisk edits the table of a disk that is in use, and leaves the kernel alone.
-const SFDISK: &str = "sfdisk --no-reread --no-tell-kernel";
-/// A message has room for the commands that remove this many partitions.
-const MAX_NAMED: usize = 3;
+pub(super) const SFDISK: &str = "sfdisk --no-reread --no-tell-kernel";
+/// A finding's message is cut at this length.
+const LONGEST_MESSAGE: usize = 700;
+/// A cause that was cut shorter than this would no longer say what is wrong.
+const SHORTEST_CAUSE: usize = 160;
+/// The cure where a device's name is so long that the commands do not fit.
+const CORRECT_BY_HAND: &str = "Correct the table with fdisk, and keep its boot flags.";
+
+/// Joins a cause and its cure, and shortens the cause where the message would otherwise be cut within a command.
+///
+/// `in_words` takes the place of a cure that is too long even so.
+pub(super) fn advise(cause: &str, cure: &str, in_words: &str) -> String {
+    let fits = cause.len().min(SHORTEST_CAUSE) + cure.len() < LONGEST_MESSAGE;
+    let cure = if fits { cure } else { in_words };
+    let room = LONGEST_MESSAGE - cure.len() - 1;
+    format!("{} {cure}", printable(cause, room))
+}
+
+/// Partitioning tools clear the protective MBR's boot flag. This is the sentence that sets it again, if there is one.
+pub(super) fn restore_boot_flag(disk: &Device, boot_entry: Option<u32>) -> String {
+    boot_entry.map_or_else(String::new, |number| {
+        format!(
+            " That clears the disk's boot flag: set it again with `{SFDISK} --activate {} {number}`.",
+            quoted(&disk.name)
+        )
+    })
+}
+
+/// `message`, which has a partitioning tool run, and what sets the boot flag again after that.
+pub(super) fn keeping_boot_flag(message: String, disk: &Device, table: &Table) -> String {
+    message + &restore_boot_flag(disk, table.boot_entry)
+}
 
 /// The command that sets the length of an entry.
 pub(super) fn set_length(disk: &Device, number: u32, sectors: u64) -> String {
-    format!("echo ,{sectors} | {SFDISK} -N {number} {}", disk.name)
-}
-
-/// Partitioning tools clear the protective MBR's boot flag. This adds what sets it again to a message that has one run.
-pub(super) fn keeping_boot_flag(message: String, disk: &Device, table: &Table) -> String {
-    match table.boot_entry {
-        Some(number) if message.contains("sfdisk --no") || message.contains("`sgdisk") => {
-            format!(
-                "{message} That clears the disk's boot flag: set it again with `{SFDISK} --activate {} {number}`.",
-                disk.name
-            )
-        }
-        _ => message,
-    }
+    format!(
+        "echo ,{sectors} | {SFDISK} -N {number} {}",
+        quoted(&disk.name)
+    )
 }
 
 pub(super) fn unusable_end(disk: &Device, table: &Table) -> String {
-    format!(
-        "The GPT on {0} keeps partitions out of the disk's last {1}, as one does that was copied from a smaller disk. Unless that space is in use, run `sgdisk -e {0}`.",
+    let cause = format!(
+        "The GPT on {} keeps partitions out of the disk's last {}, as one does that was copied from a smaller disk.",
         disk.name, table.unusable_end
-    )
+    );
+    let cure = format!(
+        "Unless that space is in use, run `sgdisk -e {}`.{}",
+        quoted(&disk.name),
+        restore_boot_flag(disk, table.boot_entry)
+    );
+    advise(&cause, &cure, CORRECT_BY_HAND)
 }
 
 pub(super) fn damaged(device: &Device, partition: &Partition, damage: Damage) -> String {
     let disk = &device.below[0];
     match damage {
-        Damage::Partial(fault) => {
-            rebuild(disk, fault) + " That clears a boot flag in the protective MBR, if it has one."
-        }
+        Damage::Partial { fault, boot_entry } => rebuild(disk, fault, boot_entry),
+        Damage::PartialHybrid(fault) => format!(
+            "{} Before the next reboot, save the disk's first 512 bytes, which hold a hybrid MBR. Open it with gdisk, and choose the GPT. If that lists the partitions as they should be, write the table, and then put the saved bytes back, since gdisk replaces them.",
+            not_repaired(disk, fault)
+        ),
         Damage::Ambiguous(fault) => ambiguous(disk, fault),
         Damage::Lost(fault) => format!(
-            "The partition table on {} {fault}. Do not reboot: only the kernel still knows the partitions. Restore the table from a backup, or write a new one with the starts and sizes in /sys/class/block. {} starts at byte {} and has {} bytes.",
+            "The partition table on {} {fault}. Do not reboot: only the kernel still knows the partitions. Restore the table from a backup, or write a new one with the starts and sizes in /sys/class/block, and with the types and UUIDs that the machine boots by. {} starts at byte {} and has {} bytes.",
             disk.name, device.name, partition.start.0, device.size.0
         ),
     }
 }
 
-fn rebuild(disk: &Device, fault: &str) -> String {
-    format!(
-        "The partition table on {0} {fault}, and volgrow repairs nothing. If `sgdisk --print {0}` lists the partitions as they should be, run `sgdisk -e {0}` to write the table whole again.",
-        disk.name
-    )
+pub(super) fn bad_backup(disk: &Device, table: &Table) -> String {
+    let fault = "has a backup GPT that is missing or does not match";
+    if table.hybrid_entries.is_empty() {
+        return rebuild(disk, fault, table.boot_entry);
+    }
+    // sgdisk refuses a damaged GPT beside a hybrid MBR.
+    let cure = format!(
+        "If `sfdisk --dump {0}` lists the partitions as they should be, run `{SFDISK} --relocate gpt-bak-std {0}` to write the backup again.",
+        quoted(&disk.name)
+    );
+    advise(&not_repaired(disk, fault), &cure, CORRECT_BY_HAND)
+}
+
+fn rebuild(disk: &Device, fault: &str, boot_entry: Option<u32>) -> String {
+    let cure = format!(
+        "If `sgdisk --print {0}` lists the partitions as they should be, run `sgdisk -e {0}` to write the table whole again.{1}",
+        quoted(&disk.name),
+        restore_boot_flag(disk, boot_entry)
+    );
+    advise(&not_repaired(disk, fault), &cure, CORRECT_BY_HAND)
 }
 
 pub(super) fn ambiguous(disk: &Device, fault: &str) -> String {
+    let cure = format!(
+        "Compare `sfdisk --dump {}` with what the kernel has in /sys/class/block, and correct the table with fdisk before the next reboot.",
+        quoted(&disk.name)
+    );
+    advise(&not_repaired(disk, fault), &cure, CORRECT_BY_HAND)
+}
+
+fn not_repaired(disk: &Device, fault: &str) -> String {
     format!(
-        "The partition table on {0} {fault}, and volgrow repairs nothing. Compare `sfdisk --dump {0}` with what the kernel has in /sys/class/block, and correct the table with fdisk before the next reboot.",
+        "The partition table on {} {fault}, and volgrow repairs nothing.",
         disk.name
     )
 }
 
-/// `sectors` is the length that the partition could have.
-pub(super) fn flawed(device: &Device, partition: &Partition, flaw: Flaw, sectors: u64) -> String {
-    let disk = &device.below[0];
-    match flaw {
-        Flaw::BadBackup => rebuild(disk, "has a backup GPT that is missing or does not match"),
-        Flaw::Hybrid => format!(
-            "The partition table on {} is a hybrid of GPT and MBR, which volgrow does not write. Run `{}`, which leaves the MBR as it is, and the rest follows. If something boots from this partition's entry in the MBR, renew that with gdisk.",
-            disk.name,
-            set_length(disk, partition.number, sectors)
-        ),
+/// For a hybrid MBR that keeps `own` from growing. `sectors` is the length that it could have.
+pub(super) fn hybrid(disk: &Device, table: &Table, own: &Entry, sectors: u64) -> String {
+    let name = quoted(&disk.name);
+    let in_mbr = format!("{SFDISK} --label-nested dos");
+    // An entry that the GPT lacks comes first, since a longer partition would overwrite what it holds.
+    let obstacle = table
+        .hybrid_obstacles(own)
+        .min_by_key(|listed| listed.start == own.start);
+    let Some(listed) = obstacle else {
+        return ambiguous(disk, "is a hybrid of GPT and MBR");
+    };
+    if listed.start != own.start {
+        let cause = format!(
+            "Entry {} of the hybrid MBR on {} lists {} sectors from sector {}, which the GPT lacks and a growth could overwrite.",
+            listed.number, disk.name, listed.sectors, listed.start
+        );
+        let cure = format!(
+            "If they hold data, add that partition to the GPT with gdisk. Only if the entry is left over from a partition that was deleted, run `{in_mbr} --delete {name} {}`.",
+            listed.number
+        );
+        return advise(&cause, &cure, CORRECT_BY_HAND);
     }
+    let cause = format!(
+        "The hybrid MBR on {} lists partition {} too, and volgrow does not write such an MBR.",
+        disk.name, own.number
+    );
+    let in_words =
+        "Unless something reads the partition through the MBR, take it out of that with gdisk.";
+    if own.start.saturating_add(sectors) > u32::MAX.into() {
+        let cause = format!("{cause} An MBR cannot address the size that it could have.");
+        return advise(&cause, in_words, in_words);
+    }
+    let cure = format!(
+        "Lengthen it in both tables with `{}` and `echo ,{sectors} | {in_mbr} -N {} {name}`, and the rest follows.",
+        set_length(disk, own.number, sectors),
+        listed.number
+    );
+    advise(&cause, &cure, in_words)
 }
 
 pub(super) fn differs_from_kernel(device: &Device, partition: &Partition, table: &Table) -> String {
     let (disk, number) = (&device.below[0], partition.number);
+    let name = quoted(&disk.name);
     let (start, sectors) = (
         partition.start.count(table.sector_size),
         device.size.count(table.sector_size),
@@ -88,12 +167,10 @@ pub(super) fn differs_from_kernel(device: &Device, partition: &Partition, table:
         .iter()
         .find(|entry| entry.start == start && entry.number != number)
     {
-        return format!(
-            "The partition table on {0} calls the partition at sector {start} number {1}, but the kernel calls it {number}. Stop using the disk's partitions and run `partx -u {0}`, or reboot.",
-            disk.name, same.number
-        );
+        return renumbered(disk, partition, same);
     }
-    let in_table = table.entry(number).map_or_else(
+    let entry = table.entry(number);
+    let in_table = entry.map_or_else(
         || format!("has no partition {number}"),
         |entry| {
             format!(
@@ -102,196 +179,67 @@ pub(super) fn differs_from_kernel(device: &Device, partition: &Partition, table:
             )
         },
     );
-    let write = format!("{SFDISK} --wipe never --wipe-partitions never");
-    let command = match table.entry(number) {
-        Some(entry) if entry.start == start => set_length(disk, number, sectors),
-        // Asked to move one entry, sfdisk refuses an old start such as 63. In a whole table it takes any.
-        Some(entry) => format!(
-            "sfdisk --dump {0} | sed 's/start= *{1}, size= *{2},/start={start}, size={sectors},/' | {write} {0}",
-            disk.name, entry.start, entry.sectors
-        ),
-        None => format!("echo {start},{sectors} | {write} -N {number} {}", disk.name),
-    };
-    format!(
-        "The partition table on {} {in_table}, but the kernel uses it at sector {start} with {sectors} sectors. Do not reboot: the kernel would then follow the table, and miss the data. To put the entry back, run `{command}`.",
+    let cause = format!(
+        "Do not reboot: the kernel would then miss the data. It uses the partition at sector {start} with {sectors} sectors, but the table on {} {in_table}.",
         disk.name
-    )
-}
-
-pub(super) fn past_mbr_limit(disk: &Device, limit: Bytes) -> String {
-    format!(
-        "The MBR on {0} cannot address more than {limit}. Convert it to GPT with `sgdisk -g {0}`. That changes its PARTUUIDs, and a disk that boots then needs its boot loader installed again.",
-        disk.name
-    )
-}
-
-/// For partitions that the kernel has where the table has free space.
-pub(super) fn deleted_only_from_table(
-    device: &Device,
-    partition: &Partition,
-    stale: &[&Neighbour],
-) -> String {
-    let disk = &device.below[0];
-    let names: Vec<_> = stale
-        .iter()
-        .take(MAX_NAMED)
-        .map(|other| describe(&other.name, &other.contents))
-        .collect();
-    let commands = stale.iter().take(MAX_NAMED).flat_map(|other| {
-        swapoff(other)
-            .into_iter()
-            .chain([forget(disk, partition, other)])
-    });
-    format!(
-        "The kernel still has {} behind {}, where the table on {} has free space. If deleting that was meant, and nothing else uses it, run {}.",
-        names.join(" and "),
-        device.name,
-        disk.name,
-        listed(commands)
-    )
-}
-
-/// For partitions that lie between the volume's and the free sectors in `gap`.
-pub(super) fn blocked(
-    device: &Device,
-    partition: &Partition,
-    table: &Table,
-    own: &Entry,
-    gap: Range<u64>,
-) -> String {
-    let disk = &device.below[0];
-    let blockers: Vec<_> = table
-        .entries
-        .iter()
-        .filter(|other| (own.start + 1..gap.start).contains(&other.start))
-        .collect();
-    let with_contents: Vec<_> = blockers.iter().filter(|entry| !entry.extended).collect();
-    let name = |entry: &Entry| {
-        in_kernel(partition, entry).map_or(format!("partition {}", entry.number), |other| {
-            other.name.clone()
-        })
-    };
-    let mut names: Vec<_> = with_contents
-        .iter()
-        .map(|entry| describe(&name(entry), &contents(partition, entry)))
-        .collect();
-    if names.len() > MAX_NAMED {
-        names.truncate(MAX_NAMED - 1);
-        names.push("others".to_owned());
-    }
-    let fact = format!(
-        "{} has {} free, but {} {} between that and {}. volgrow moves nothing.",
-        disk.name,
-        table.sector_size.times(gap.end - gap.start),
-        if names.is_empty() {
-            "an empty extended partition".to_owned()
-        } else {
-            names.join(" and ")
-        },
-        if names.len() > 1 { "lie" } else { "lies" },
-        device.name
     );
-    if blockers.is_empty() || blockers.len() > MAX_NAMED {
-        return format!(
-            "{fact} Move their data elsewhere and delete them, or grow the last of them instead."
-        );
-    }
-    format!(
-        "{fact} {}",
-        how_to_delete(disk, partition, table, &blockers)
-    )
-}
-
-/// The partition as the kernel has it.
-fn in_kernel<'a>(partition: &'a Partition, entry: &Entry) -> Option<&'a Neighbour> {
-    partition
-        .neighbours
-        .iter()
-        .find(|other| other.number == entry.number)
-}
-
-fn contents(partition: &Partition, entry: &Entry) -> Contents {
-    in_kernel(partition, entry).map_or(Contents::Unknown, |other| other.contents.clone())
-}
-
-fn how_to_delete(
-    disk: &Device,
-    partition: &Partition,
-    table: &Table,
-    blockers: &[&Entry],
-) -> String {
-    let first_logical = blockers
-        .iter()
-        .filter(|entry| table.container_of(entry).is_some())
-        .map(|entry| entry.number)
-        .min();
-    let would_be_renumbered = |entry: &Entry| {
-        !blockers.contains(&entry) && first_logical.is_some_and(|first| entry.number > first)
+    let write = format!("{SFDISK} --wipe never --wipe-partitions never");
+    let command = match entry {
+        Some(entry) if entry.start == start => set_length(disk, number, sectors),
+        // Asked to move one entry of an MBR, sfdisk refuses an old start such as 63. In a whole table it takes any.
+        // A GPT that was written whole would lose its hybrid MBR.
+        Some(entry) if table.scheme == Scheme::Mbr => format!(
+            "sfdisk --dump {name} | sed 's/start= *{}, size= *{},/start={start}, size={sectors},/' | {write} {name}",
+            entry.start, entry.sectors
+        ),
+        _ => format!("echo {start},{sectors} | {write} -N {number} {name}"),
     };
-    if table.entries.iter().any(would_be_renumbered) {
-        return "Deleting that gives other logical partitions new numbers, so move its data elsewhere, and delete it with fdisk while none of them is in use.".to_owned();
-    }
+    let lost = if entry.is_none() {
+        " If the machine boots or mounts by the partition's former type, UUID or flags, set those again with fdisk."
+    } else {
+        ""
+    };
+    let cure = format!(
+        "To put the entry back, run `{command}`.{}{lost}",
+        restore_boot_flag(disk, table.boot_entry)
+    );
+    advise(&cause, &cure, CORRECT_BY_HAND)
+}
 
-    // Deleting a logical partition renumbers those after it, so the highest goes first.
-    let numbers: Vec<_> = blockers
-        .iter()
-        .rev()
-        .map(|entry| entry.number.to_string())
-        .collect();
-    let known: Vec<_> = blockers
-        .iter()
-        .rev()
-        .filter_map(|entry| in_kernel(partition, entry))
-        .collect();
-    // The kernel refuses to drop a partition that is in use, so that comes before the table is changed.
-    let commands = (known.iter().filter_map(|other| swapoff(other)))
-        .chain(known.iter().map(|other| forget(disk, partition, other)))
-        .chain([format!(
-            "{SFDISK} --delete {} {}",
-            disk.name,
-            numbers.join(" ")
-        )]);
-    if blockers
-        .iter()
-        .filter(|entry| !entry.extended)
-        .all(|entry| matches!(contents(partition, entry), Contents::Swap { .. }))
-    {
+/// `entry` is where the kernel has `partition`, under another number.
+fn renumbered(disk: &Device, partition: &Partition, entry: &Entry) -> String {
+    let cause = format!(
+        "The partition table on {} calls the partition at sector {} number {}, but the kernel calls it {}.",
+        disk.name, entry.start, entry.number, partition.number
+    );
+    // An update in place fails where the new number's extent overlaps that of an old one.
+    let tool = if partition.mapped { "kpartx" } else { "partx" };
+    let first = "Correct whatever names it by its number, as /etc/fstab and the boot loader may.";
+    let cure = format!(
+        "{first} Then reboot, or stop using the disk's partitions and run `{tool} -d {0}`, `{tool} -a {0}`.",
+        quoted(&disk.name)
+    );
+    advise(&cause, &cure, &format!("{first} Then reboot."))
+}
+
+pub(super) fn past_mbr_limit(disk: &Device, table: &Table, limit: Bytes) -> String {
+    let cause = format!("The MBR on {} cannot address more than {limit}.", disk.name);
+    let in_words = "Move the data to a disk that has a GPT.";
+    let may_boot = table.has_boot_code
+        || table
+            .entries
+            .iter()
+            .any(|entry| matches!(entry.purpose, Purpose::System(_)));
+    // A GPT takes the sectors behind the MBR, which is where a BIOS's boot loader lies.
+    let cure = if may_boot {
         format!(
-            "To delete it, take any swap there out of /etc/fstab and the resume setting, then run {}. A swap file can take its place.",
-            listed(commands)
+            "The machine may boot from this disk, and converting it to GPT would break that. {in_words} Or back it up and, from a rescue system, convert it with gdisk, give it a BIOS boot or EFI system partition, replace its PARTUUIDs wherever they are used, and install the boot loader again."
         )
     } else {
         format!(
-            "Use the free space there instead, or copy that data elsewhere, stop using it, and then destroy it with {}.",
-            listed(commands)
+            "A GPT can, but has other PARTUUIDs. So first replace any in /etc/fstab, /etc/crypttab, the kernel's command line and PVs' paths, and then convert it with `sgdisk -g {}`.",
+            quoted(&disk.name)
         )
-    }
-}
-
-fn describe(name: &str, contents: &Contents) -> String {
-    match contents {
-        Contents::Unknown => name.to_owned(),
-        Contents::Swap { .. } => format!("{name} (swap)"),
-        Contents::Data(what) => format!("{name} ({what})"),
-    }
-}
-
-fn swapoff(other: &Neighbour) -> Option<String> {
-    (other.contents == Contents::Swap { active: true }).then(|| format!("swapoff {}", other.name))
-}
-
-/// The command that makes the kernel drop a partition.
-fn forget(disk: &Device, own: &Partition, other: &Neighbour) -> String {
-    if own.mapped {
-        format!("dmsetup remove {}", other.name)
-    } else {
-        format!("partx -d --nr {} {}", other.number, disk.name)
-    }
-}
-
-fn listed(commands: impl Iterator<Item = String>) -> String {
-    commands
-        .map(|command| format!("`{command}`"))
-        .collect::<Vec<_>>()
-        .join(", ")
+    };
+    advise(&cause, &cure, in_words)
 }

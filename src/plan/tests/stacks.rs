@@ -228,7 +228,7 @@ impl Builder {
                 start,
                 sectors,
                 extended: false,
-                is_swap: false,
+                purpose: crate::model::Purpose::Data,
                 attributes: String::new(),
             });
         }
@@ -242,7 +242,7 @@ impl Builder {
                     start,
                     sectors,
                     extended: true,
-                    is_swap: false,
+                    purpose: crate::model::Purpose::Data,
                     attributes: String::new(),
                 },
             );
@@ -257,6 +257,8 @@ impl Builder {
             unfinished: false,
             flaw: None,
             boot_entry: None,
+            has_boot_code: false,
+            hybrid_entries: Vec::new(),
             unusable_end: Bytes(0),
         };
         let partition = Partition {

@@ -3,10 +3,12 @@
 mod advice;
 mod agent;
 mod all;
+mod blockers;
 mod buses;
 mod crashes;
 mod encryption;
 mod filesystems;
+mod hybrid_tables;
 mod installers;
 mod iscsi;
 pub mod lvm;

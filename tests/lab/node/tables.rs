@@ -37,7 +37,7 @@ fn damage_is_refused_and_the_advice_cures_it() {
             "no valid primary copy",
         ),
         ("wipe 0; resize a 2G", "protective MBR"),
-        ("sgdisk --hybrid 1 a; resize a 2G", "hybrid"),
+        ("sgdisk --hybrid 2 a; resize a 2G", "hybrid"),
         (
             "echo ,500MiB | sfdisk -q --no-reread --no-tell-kernel -N2 $(readlink a); resize a 2G",
             "with 1024000 sectors",
@@ -101,7 +101,7 @@ fn a_partition_made_again_at_another_start_is_named_with_both() {
 #[ignore = "needs root: run tests/run"]
 fn a_filesystem_grows_where_its_table_needs_no_change() {
     for (flaw, reason) in [
-        ("sgdisk --hybrid 1 a", ""),
+        ("sgdisk --hybrid 2 a", ""),
         ("wipe 2097151", "PartitionTableDamaged"),
     ] {
         let lab = Lab::here();
@@ -215,6 +215,7 @@ fn a_table_stays_once_the_kernel_has_its_size() {
 fn following_the_advice_keeps_the_boot_flag() {
     for trouble in [
         "wipe 2097151; resize a 2G",
+        "poke 1100 x; resize a 2G",
         "resize a 2G; sfdisk --dump a 2>/dev/null | sfdisk -q --no-reread --no-tell-kernel --wipe-partitions never a",
     ] {
         let lab = Lab::here();
