@@ -9,7 +9,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
-    core::v1::{ObjectReference, PersistentVolume},
+    core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim},
 };
 use kube::{Api, api::Patch};
 use prometheus_client::registry::Registry;
@@ -125,6 +125,19 @@ impl Controller {
                     version: volume.version.clone(),
                     patch,
                     notice,
+                });
+            }
+            if let Some((claim, notice)) = keep::left_behind::warning(&self.snapshot, volume) {
+                let (namespace, name) = (&claim.key.namespace, &claim.key.name);
+                changes.push(Change {
+                    object: events::about::<PersistentVolumeClaim>(
+                        Some(namespace),
+                        name,
+                        &claim.uid,
+                    ),
+                    version: String::new(),
+                    patch: None,
+                    notice: Some(notice),
                 });
             }
         }

@@ -10,7 +10,10 @@ use kube::{
 use serde_json::Value;
 
 use super::objects::{Pv, Pvc};
-use crate::cluster::{ClaimKey, Halt, attempt, guard, patch_options, required};
+use crate::{
+    cluster::{ClaimKey, Halt, attempt, guard, patch_options, required},
+    model::text::quoted,
+};
 
 pub struct Inventory {
     pub(super) client: Client,
@@ -97,8 +100,10 @@ impl Inventory {
             .filter(|volume| volume.serves(key) || Some(&*volume.name) == named);
         match serving.clone().find(|volume| !is_acceptable(&volume.name)) {
             Some(other) => Err(Halt::Refused(format!(
-                "pv/{} is already reserved for the claim {key}",
-                other.name
+                "pv/{} is already reserved for the claim {key}; `kubectl volgrow pin --undo -n {} {}` drops that, and keeps its data",
+                other.name,
+                quoted(&key.namespace),
+                quoted(&key.name)
             ))),
             None => Ok(serving.next()),
         }

@@ -14,6 +14,7 @@ pub mod reattach;
 mod record;
 mod replica;
 pub mod resize;
+mod rival;
 mod snapshot;
 
 pub use inventory::{Change, Inventory};

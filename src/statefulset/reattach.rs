@@ -10,10 +10,11 @@ use super::{
     Change, Inventory, KEEP, KEPT, Pv, claim_name,
     objects::{Set, split_claim_name},
     record::{Record, Standing, insist_on_keeping, now},
+    rival::{Rival, make_way},
 };
 use crate::{
     cluster::{ClaimKey, Halt, required},
-    model::quantity,
+    model::{quantity, text::quoted},
 };
 
 #[derive(Clone, Copy)]
@@ -29,6 +30,13 @@ pub struct Request<'a> {
     /// A new name for the claim, or for the set.
     pub to: Option<&'a str>,
     pub replicas: Option<i32>,
+}
+
+pub struct Plan<'a> {
+    pub changes: Vec<Change<'a>>,
+    pub warnings: Vec<String>,
+    /// What is left for the user to do after the changes.
+    pub next_step: Option<String>,
 }
 
 /// The volumes that hold this origin's data.
@@ -61,10 +69,7 @@ fn find<'a>(
         .iter()
         .find(|(volume, _)| volume.kept == Some(Err(())))
     {
-        Some((volume, _)) => Err(Halt::Refused(format!(
-            "pv/{} has a {KEPT} that this version cannot read",
-            volume.name
-        ))),
+        Some((volume, _)) => Err(unreadable(volume)),
         None => Ok(found),
     }
 }
@@ -77,17 +82,24 @@ fn describe(origin: Origin, namespace: &str) -> String {
     }
 }
 
-/// The changes, and warnings.
-pub async fn plan<'a>(
-    inventory: &'a Inventory,
-    request: Request<'_>,
-) -> Result<(Vec<Change<'a>>, Vec<String>), Halt> {
+pub async fn plan<'a>(inventory: &'a Inventory, request: Request<'_>) -> Result<Plan<'a>, Halt> {
     let (client, namespace) = (&inventory.client, inventory.client.default_namespace());
     let from = request.from_namespace.unwrap_or(namespace);
-    let by_claim = candidates_by_claim(inventory, &request, from)?;
+    let mut by_claim = candidates_by_claim(inventory, &request, from)?;
+    let is_installed_again = by_claim.iter().any(|(name, candidates)| {
+        inventory.claims.contains_key(&inventory.key(name))
+            && candidates.iter().any(|(_, record)| record.left_behind)
+    });
+    // Such a set gets only what it missed, and not what it had given up before.
+    if is_installed_again {
+        by_claim.retain(|_, candidates| {
+            candidates.retain(|(_, record)| record.left_behind);
+            !candidates.is_empty()
+        });
+    }
     let target = required(Api::<Namespace>::all(client.clone()).get(namespace)).await?;
-    let (mut changes, mut warnings) = (Vec::new(), Vec::new());
-    if let Origin::Set(old) = request.origin {
+    let (mut changes, mut warnings, mut in_the_way) = (Vec::new(), Vec::new(), Vec::new());
+    if let (Origin::Set(old), false) = (request.origin, is_installed_again) {
         let new = request.to.unwrap_or(old);
         let set =
             required(Api::<StatefulSet>::default_namespaced(client.clone()).get_opt(new)).await?;
@@ -110,8 +122,12 @@ pub async fn plan<'a>(
     }
     for (name, candidates) in by_claim {
         let key = inventory.key(&name);
-        let (volume, record) = choose(candidates, &key)?;
-        inventory.holder(&key, |name| name == volume.name)?;
+        let chosen = choose(candidates, &key)?;
+        let rival = Rival::of(&chosen, &key, inventory, request.origin);
+        let (volume, mut record) = chosen;
+        inventory.holder(&key, |name| {
+            name == volume.name || rival.is_some_and(|rival| rival.volume.name == name)
+        })?;
         if inventory
             .claims
             .get(&key)
@@ -122,6 +138,11 @@ pub async fn plan<'a>(
                 volume.name
             )));
         }
+        if let Some(rival) = rival {
+            changes.push(rival.keep_its_volume()?);
+            in_the_way.extend(rival.objects(&record));
+        }
+        record.waits_behind = rival.map(|rival| rival.claim.uid.clone());
         if volume.reserved_for() == Some(&key) {
             changes.push(Change::new(
                 volume,
@@ -146,11 +167,22 @@ pub async fn plan<'a>(
             Some(patch),
         ));
     }
-    Ok((changes, warnings))
+    Ok(Plan {
+        changes,
+        warnings,
+        next_step: make_way(namespace, in_the_way),
+    })
+}
+
+pub(super) fn unreadable(volume: &Pv) -> Halt {
+    Halt::Refused(format!(
+        "pv/{} has a {KEPT} that this version cannot read",
+        volume.name
+    ))
 }
 
 /// A volume whose claim has gone, with what is recorded of it.
-type Candidate<'a> = (&'a Pv, Record);
+pub(super) type Candidate<'a> = (&'a Pv, Record);
 
 /// The volumes that could be reattached, by the name of the claim that each would get.
 fn candidates_by_claim<'a>(
@@ -170,7 +202,7 @@ fn candidates_by_claim<'a>(
         if owner.namespace != from {
             let advice = format!(
                 "pass -n {0}, or --from-namespace {0} to move its data",
-                owner.namespace
+                quoted(&owner.namespace)
             );
             return Err(Halt::Refused(format!(
                 "pv/{} came from another namespace: {advice}",

@@ -29,6 +29,12 @@ pub struct Record {
     /// The namespace of the claim that it serves. A later one of the same name has another UID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_uid: Option<String>,
+    /// Its set went, and the next set of that name did not get the volume, or will not by itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_behind: bool,
+    /// The UID of a claim that has the reserved name and another volume. The reservation is for the claim after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_behind: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +83,8 @@ impl Record {
             claim: None,
             set: None,
             namespace_uid: None,
+            left_behind: false,
+            waits_behind: None,
         };
         let mut record = volume.record().cloned().unwrap_or_else(first);
         if let Some((key, Some(uid))) = volume
@@ -137,7 +145,11 @@ impl Record {
     /// Drops a reservation. A reference to a claim that is gone is what makes a volume Released.
     pub fn leave_released(self, volume: &Pv, now: Timestamp) -> Value {
         let former_claim = self.former_claim(volume);
-        let mut patch = self.in_state(Standing::Released, now).store(volume);
+        let mut patch = Self {
+            waits_behind: None,
+            ..self.in_state(Standing::Released, now)
+        }
+        .store(volume);
         if let Some(former_claim) = former_claim {
             patch["spec"]["claimRef"] = former_claim;
         }
@@ -164,7 +176,7 @@ impl Record {
     }
 }
 
-/// For a command's patch. Under a `false`, its own or its class's, the controller would give the volume back at once.
+/// For a command's patch. Under a `false`, its own or its class's, the controller would give the volume back.
 pub fn insist_on_keeping(volume: &Pv, mut patch: Value) -> Value {
     if volume.kept.is_none()
         || volume

@@ -8,8 +8,8 @@ use super::{
 use crate::{
     cli::{Exit, Stop, print, tree},
     statefulset::{
-        Change, Inventory,
-        reattach::{self, Origin},
+        Inventory,
+        reattach::{self, Origin, Plan},
     },
 };
 
@@ -63,11 +63,10 @@ pub async fn reattach(arguments: ReattachArguments) -> Result<Exit, Stop> {
         to: arguments.to.as_deref(),
         replicas: arguments.replicas,
     };
-    let (changes, warnings) = reattach::plan(&inventory, request).await?;
+    let plan = reattach::plan(&inventory, request).await?;
     carry_out(
         &inventory,
-        &changes,
-        &warnings,
+        &plan,
         &arguments.consent,
         "Those claims will get the volumes' data.",
     )
@@ -78,11 +77,14 @@ pub async fn release(arguments: ReleaseArguments) -> Result<Exit, Stop> {
     let subjects = subject::all(&arguments.subjects)?;
     let origins = subjects.iter().map(origin).collect::<Result<Vec<_>, _>>()?;
     let inventory = Inventory::read(arguments.cluster.client().await?).await?;
-    let changes = reattach::plan_release(&inventory, origins.into_iter())?;
+    let plan = Plan {
+        changes: reattach::plan_release(&inventory, origins.into_iter())?,
+        warnings: Vec::new(),
+        next_step: None,
+    };
     carry_out(
         &inventory,
-        &changes,
-        &[],
+        &plan,
         &arguments.consent,
         "Deleted data cannot be brought back.",
     )
@@ -91,11 +93,15 @@ pub async fn release(arguments: ReleaseArguments) -> Result<Exit, Stop> {
 
 async fn carry_out(
     inventory: &Inventory,
-    changes: &[Change<'_>],
-    warnings: &[String],
+    plan: &Plan<'_>,
     consent: &Consent,
     question: &'static str,
 ) -> Result<Exit, Stop> {
+    let Plan {
+        changes,
+        warnings,
+        next_step,
+    } = plan;
     inventory.check(changes).await?;
     print(&format!(
         "Plan:\n{}",
@@ -112,6 +118,12 @@ async fn carry_out(
     } else if consent.is_given(question).await? {
         inventory.apply(changes).await?;
         print("Done.\n")?;
+    } else {
+        return Ok(Exit::Success);
+    }
+    // It is safe only once the changes have been made, so a dry run does not show it.
+    if let Some(step) = next_step {
+        print(&format!("{step}\n"))?;
     }
     Ok(Exit::Success)
 }

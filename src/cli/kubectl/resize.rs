@@ -15,7 +15,11 @@ use super::{
 use crate::{
     cli::{Exit, Stop, print, remark, tree, values::period},
     cluster::{Claim, required},
-    model::{Bytes, quantity, text::printable, values},
+    model::{
+        Bytes, quantity,
+        text::{printable, quoted},
+        values,
+    },
     statefulset::resize::{Goal, Resize},
 };
 
@@ -60,7 +64,8 @@ impl Arguments {
                 let goal = Goal::To(values::size(size).map_err(advice)?);
                 if let Some(unsigned) = size.strip_prefix('+') {
                     remark(format_args!(
-                        "Note: to Kubernetes {size} means {unsigned}. To add that much, use --by {unsigned}."
+                        "Note: to Kubernetes {size} means {unsigned}. To add that much, use --by {}.",
+                        quoted(unsigned)
                     ));
                 }
                 Ok((subject::one(words)?, goal))

@@ -3,6 +3,8 @@
 //! A volume is reserved only if the controller saw its set go while it was a member. Whatever happened
 //! unseen is in doubt, and a volume in doubt stays Released.
 
+mod cause;
+pub mod left_behind;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +13,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use self::cause::Cause;
 use super::{
     KEEP, KEPT,
     objects::{Pv, Pvc, Set},
@@ -19,7 +22,10 @@ use super::{
 };
 use crate::{
     cluster::{ClaimKey, events::Notice},
-    model::{text::digest, values},
+    model::{
+        text::{digest, quoted},
+        values,
+    },
 };
 
 /// Deletions that follow each other this closely are one uninstall. After it, the other replicas have moved on.
@@ -76,6 +82,9 @@ pub fn decide(snapshot: &Snapshot, volume: &Pv, now: Now) -> Decision {
                 "This version cannot read {KEPT}, and leaves the volume alone."
             )),
         },
+        (Some(Ok(false)), Some(Ok(_))) if volume.keep.is_none() && case.outlives_its_claim() => {
+            case.keep_despite_its_class()
+        }
         (Some(Ok(false)), Some(Ok(record))) => {
             let message = format!(
                 "{KEEP} is false, so the reclaim policy is {} again.",
@@ -134,10 +143,17 @@ impl Case<'_> {
         }
     }
 
-    fn leave_released(&self, record: Record, cause: &str) -> Decision {
-        let name = &self.volume.name;
+    fn leave_released(&self, mut record: Record, key: &ClaimKey, cause: Cause) -> Decision {
+        let living = self.snapshot.set_of(key).map(|(set, _)| &set.uid);
+        let has_set_gone = record
+            .set
+            .as_ref()
+            .is_some_and(|own| living != Some(&own.uid));
+        record.left_behind = has_set_gone && cause.leaves_data_wanted();
         let message = format!(
-            "The volume stays Released, with its data: {cause}. To use it again, see `kubectl volgrow reattach pv/{name}`."
+            "The volume stays Released, with its data: {cause}. To use it again, see `kubectl volgrow reattach -n {} {}`.",
+            quoted(&key.namespace),
+            self.in_a_command()
         );
         self.decided(
             record.leave_released(self.volume, self.now.time),
@@ -145,6 +161,38 @@ impl Case<'_> {
             "NotReserved",
             message,
         )
+    }
+
+    fn in_a_command(&self) -> String {
+        quoted(&format!("pv/{}", self.volume.name))
+    }
+
+    /// Whether its claim has gone or is going, so that its former reclaim policy would act at once.
+    fn outlives_its_claim(&self) -> bool {
+        let Some((key, uid)) = &self.volume.claim else {
+            return false;
+        };
+        let claim = self.snapshot.claims.get(key);
+        self.volume.is_released()
+            || self.snapshot.namespace_uid(&key.namespace).is_none()
+            || claim.is_none_or(|claim| claim.is_deleting || Some(&claim.uid) != uid.as_ref())
+    }
+
+    /// Whoever edits a class does not see which volumes wait in it, so that edit deletes none of them.
+    fn keep_despite_its_class(&self) -> Decision {
+        let decision = self.keep();
+        let is_waiting = self.volume.is_released() || self.volume.reserved_for().is_some();
+        if decision.patch.is_some() || !is_waiting {
+            return decision;
+        }
+        let message = format!(
+            "{KEEP} is false on the StorageClass, but this volume has no claim, and stays kept so that no data is deleted. To stop keeping it, run `kubectl volgrow release {}`, which says what that deletes, and asks.",
+            self.in_a_command()
+        );
+        Decision {
+            patch: None,
+            notice: Some(self.notice(false, "StillKept", message)),
+        }
     }
 
     fn keep(&self) -> Decision {
@@ -157,7 +205,7 @@ impl Case<'_> {
         match record.state {
             Standing::Reserved if volume.reserved_for().is_some() => {
                 match self.obstacle(&record, key) {
-                    Some(cause) => self.leave_released(record, cause),
+                    Some(cause) => self.leave_released(record, key, cause),
                     None => self.store(&record),
                 }
             }
@@ -232,22 +280,18 @@ impl Case<'_> {
             Standing::SetDeleted
                 if self.snapshot.set_of(key).is_some() && self.claim_went_at(&record).is_none() =>
             {
-                Some(Err(
-                    "its StatefulSet was installed again while the controller was away",
-                ))
+                Some(Err(Cause::InstalledUnseen))
             }
             Standing::SetDeleted => Some(Ok(())),
-            Standing::Stale => Some(Err(
-                "its StatefulSet was scaled down, so that data is stale",
-            )),
-            _ => Some(Err("it was not known as a member of a StatefulSet")),
+            Standing::Stale => Some(Err(Cause::ScaledDown)),
+            _ => Some(Err(Cause::NoMember)),
         };
         match (
             verdict,
             self.obstacle(&record, key),
             record.namespace_uid.clone(),
         ) {
-            (Some(Err(cause)), ..) | (_, Some(cause), _) => self.leave_released(record, cause),
+            (Some(Err(cause)), ..) | (_, Some(cause), _) => self.leave_released(record, key, cause),
             (Some(Ok(())), None, Some(namespace)) => {
                 let message = format!(
                     "Its StatefulSet was deleted, and the volume is reserved for the next claim called {key}."
@@ -264,16 +308,17 @@ impl Case<'_> {
     }
 
     /// Why the volume must not wait for a claim of this name.
-    fn obstacle(&self, record: &Record, key: &ClaimKey) -> Option<&'static str> {
+    fn obstacle(&self, record: &Record, key: &ClaimKey) -> Option<Cause> {
         let namespace = self.snapshot.namespace_uid(&key.namespace);
         if namespace.is_none() || namespace != record.namespace_uid.as_ref() {
-            return Some("its namespace was deleted");
+            return Some(Cause::NamespaceDeleted);
         }
         let is_other = |name: &String| *name != self.volume.name;
         let is_replaced = self
             .snapshot
             .claims
             .get(key)
+            .filter(|claim| record.waits_behind.as_ref() != Some(&claim.uid))
             .is_some_and(|claim| claim.volume.as_ref().is_some_and(is_other));
         let is_pinned_elsewhere = || {
             self.snapshot
@@ -281,8 +326,11 @@ impl Case<'_> {
                 .values()
                 .any(|other| is_other(&other.name) && other.reserved_for() == Some(key))
         };
-        if is_replaced || (record.state != Standing::Reserved && is_pinned_elsewhere()) {
-            return Some("its claim's name has another volume now");
+        if is_replaced {
+            return Some(Cause::Replaced);
+        }
+        if record.state != Standing::Reserved && is_pinned_elsewhere() {
+            return Some(Cause::PinnedElsewhere);
         }
         let (set, ordinal) = self
             .snapshot
@@ -290,8 +338,7 @@ impl Case<'_> {
             .filter(|_| record.state == Standing::Reserved)?;
         let is_passed_over = !set.ordinals.contains(&ordinal)
             && self.now.time.duration_since(set.created.max(record.since)) > LONGEST_INSTALL;
-        is_passed_over
-            .then_some("its StatefulSet came back with fewer replicas, so that data is now stale")
+        is_passed_over.then_some(Cause::PassedOver)
     }
 
     fn claim_went_at(&self, record: &Record) -> Option<Instant> {
@@ -319,12 +366,8 @@ impl Case<'_> {
     }
 
     /// For a member whose claim is gone. `None` while it is too early to tell.
-    fn went_with_its_set(
-        &self,
-        record: &Record,
-        key: &ClaimKey,
-    ) -> Option<Result<(), &'static str>> {
-        let unseen = Some(Err("the controller did not see it go with its StatefulSet"));
+    fn went_with_its_set(&self, record: &Record, key: &ClaimKey) -> Option<Result<(), Cause>> {
+        let unseen = Some(Err(Cause::WentUnseen));
         let uid = &record.set.as_ref()?.uid;
         let living = self
             .snapshot
@@ -340,9 +383,7 @@ impl Case<'_> {
             return unseen;
         };
         if !has_replica_for(set, key) {
-            return Some(Err(
-                "its StatefulSet was scaled down, so that data is stale",
-            ));
+            return Some(Err(Cause::ScaledDown));
         }
 
         let gone = self
@@ -378,9 +419,7 @@ impl Case<'_> {
                 LONGEST_UNINSTALL
             }
         {
-            return Some(Err(
-                "its claim was deleted while its StatefulSet lived on, so that data is stale",
-            ));
+            return Some(Err(Cause::Outlived));
         }
         set_went_at.map(|_| Ok(()))
     }

@@ -3,7 +3,11 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::{ResourceExt, api::DynamicObject};
 
-use crate::{cluster::Halt, model::Bytes, statefulset::objects::Set};
+use crate::{
+    cluster::Halt,
+    model::{Bytes, text::quoted},
+    statefulset::objects::Set,
+};
 
 pub fn typed(set: &DynamicObject) -> Result<StatefulSet, Halt> {
     set.clone().try_parse().map_err(|error| {
@@ -58,7 +62,11 @@ pub fn check_steady(set: &StatefulSet) -> Result<(), Halt> {
         || (is_rolling && status.replicas > 0 && status.current_revision != status.update_revision)
         || Some(status.replicas) > spec.replicas
     {
-        "is in the middle of a rollout; try again when `kubectl rollout status` says that it is complete"
+        &format!(
+            "is in the middle of a rollout; try again when `kubectl rollout status -n {} {}` says that it is complete",
+            quoted(&set.namespace().unwrap_or_default()),
+            quoted(&format!("statefulset/{}", set.name_any()))
+        )
     } else if status.collision_count > Some(0) {
         "has had a revision hash collision, so creating it again could replace its pods; resize each claim"
     } else {

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{cluster::Cluster, eventually, linger};
+use crate::harness::{REPOSITORY, cluster::Cluster, commands_in, eventually, linger};
 
-const POLICY: &str = "/spec/persistentVolumeReclaimPolicy";
+pub const POLICY: &str = "/spec/persistentVolumeReclaimPolicy";
 
 /// A set `db` on three kept volumes whose policy was Delete, and the volume of each ordinal.
-fn with_set(when_deleted: &str) -> (Cluster, Vec<String>) {
+pub fn with_set(when_deleted: &str) -> (Cluster, Vec<String>) {
     with_set_kept_by(when_deleted, |cluster| cluster.start_controller(""))
 }
 
@@ -65,6 +65,17 @@ pub fn until_kept(cluster: &Cluster, volume: &str, state: &str) {
         pv.pointer(POLICY).unwrap() == "Retain" && pv["spec"]["claimRef"]["name"].is_string(),
         "{pv}"
     );
+}
+
+/// Runs the commands in a message as they stand, agrees to what they ask, and returns what they print.
+#[track_caller]
+pub fn follow(cluster: &Cluster, message: &str) -> String {
+    cluster.sh(&format!(
+        "mkdir -p plugins; ln -sf $(command -v volgrow) plugins/kubectl-volgrow
+        export PATH=$PWD/plugins:$PATH KUBECONFIG=plane/kubeconfig KUBECACHEDIR=plane/cache
+        {{ {}\n}} <<<y",
+        commands_in(message)
+    ))
 }
 
 pub fn uninstall(cluster: &Cluster, volumes: &[String]) {
@@ -232,6 +243,60 @@ fn only_release_or_an_explicit_false_brings_the_former_policy_back() {
         .plugin(&format!("release pv/{} --yes", names[1]))
         .is(3, "no kept volume");
     until_kept(&cluster, &volumes[2], "Reserved");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn false_on_a_class_deletes_no_volume_whose_claim_has_gone() {
+    let (cluster, volumes) = with_set("Retain");
+    cluster.kubectl("scale statefulset db --replicas 2");
+    until_kept(&cluster, &volumes[2], "Stale");
+    cluster.kubectl("delete statefulset db");
+    cluster.kubectl("delete pvc data-db-1 data-db-2");
+    until_kept(&cluster, &volumes[1], "Reserved");
+    until_kept(&cluster, &volumes[2], "Released");
+
+    cluster.annotate_class("volgrow.io/keep=false");
+
+    cluster.until_pv(&volumes[0], POLICY, "Delete");
+    let events = [(1, "Reserved"), (2, "Released")].map(|(ordinal, state)| {
+        let volume = &volumes[ordinal];
+        let event = eventually("the controller to decide", || {
+            assert_eq!(cluster.pv(volume).pointer(POLICY).unwrap(), "Retain");
+            let events = cluster.events(&cluster.pv_name(volume));
+            events
+                .into_iter()
+                .find(|event| event.starts_with("StillKept"))
+        });
+        until_kept(&cluster, volume, state);
+        event
+    });
+    assert!(follow(&cluster, &events[1]).contains("DELETES"));
+    cluster.until_pv(&volumes[2], POLICY, "Delete");
+    assert_eq!(install(&cluster, "db", 2, "Retain"), volumes[..2]);
+    cluster.until_pv(&volumes[1], POLICY, "Delete");
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_cleanup_script_leaves_no_reservation_for_a_later_namespace_to_take() {
+    let (cluster, volumes) = with_set("Retain");
+    uninstall(&cluster, &volumes);
+    cluster.sh("signal controller KILL; finish controller");
+    // Other tests' PVs on this control plane would only make it slow.
+    cluster.kubectl("annotate pv -l volgrow.io/node volgrow.io/status-");
+
+    cluster.sh(&format!(
+        "KUBECONFIG=plane/kubeconfig KUBECACHEDIR=plane/cache {REPOSITORY}/deploy/uninstall-cleanup"
+    ));
+
+    for volume in &volumes {
+        until_kept(&cluster, volume, "Released");
+    }
+    cluster
+        .plugin("reattach statefulset/db --yes")
+        .is(0, "Done");
+    assert_eq!(install(&cluster, "db", 3, "Retain"), volumes);
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod pools;
 mod proportional;
 mod publishing;
 mod quotas;
+mod reinstalls;
 mod requests;
 pub mod resize;
 mod restarts;
