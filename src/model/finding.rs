@@ -27,7 +27,7 @@ pub enum Severity {
 
 impl Finding {
     /// Leaves room in a Kubernetes event, which holds 1 KiB.
-    const LONGEST_MESSAGE: usize = 700;
+    pub const LONGEST_MESSAGE: usize = 700;
 
     /// A trouble.
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {

@@ -2,6 +2,7 @@
 //!
 //! Backquotes hold only commands that can be run as they stand, in the order given.
 
+use crate::model::Finding;
 use crate::model::{
     Bytes, Damage, Device, Entry, Partition, Purpose, Scheme, Table,
     text::{printable, quoted},
@@ -9,8 +10,7 @@ use crate::model::{
 
 /// With these flags sfdisk edits the table of a disk that is in use, and leaves the kernel alone.
 pub(super) const SFDISK: &str = "sfdisk --no-reread --no-tell-kernel";
-/// A finding's message is cut at this length.
-const LONGEST_MESSAGE: usize = 700;
+
 /// A cause that was cut shorter than this would no longer say what is wrong.
 const SHORTEST_CAUSE: usize = 160;
 /// The cure where a device's name is so long that the commands do not fit.
@@ -20,9 +20,9 @@ const CORRECT_BY_HAND: &str = "Correct the table with fdisk, and keep its boot f
 ///
 /// `in_words` takes the place of a cure that is too long even so.
 pub(super) fn advise(cause: &str, cure: &str, in_words: &str) -> String {
-    let fits = cause.len().min(SHORTEST_CAUSE) + cure.len() < LONGEST_MESSAGE;
+    let fits = cause.len().min(SHORTEST_CAUSE) + cure.len() < Finding::LONGEST_MESSAGE;
     let cure = if fits { cure } else { in_words };
-    let room = LONGEST_MESSAGE - cure.len() - 1;
+    let room = Finding::LONGEST_MESSAGE - cure.len() - 1;
     format!("{} {cure}", printable(cause, room))
 }
 
