@@ -131,6 +131,10 @@ fn stored(text: &str) {
         let written = serde_json::to_string(&record).unwrap();
         assert_eq!(enlarge::record::Record::parse(&written), Some(record));
     }
+    if let Some(ledger) = enlarge::ledger::Ledger::parse(text) {
+        let written = serde_json::to_string(&ledger).unwrap();
+        assert_eq!(enlarge::ledger::Ledger::parse(&written), Some(ledger));
+    }
     let annotations = [(cluster::ENLARGEMENT.to_owned(), text.to_owned())].into();
     if let Some(note) = Enlargement::read(&annotations) {
         let now = Timestamp::UNIX_EPOCH;

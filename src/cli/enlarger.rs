@@ -28,6 +28,9 @@ pub struct Arguments {
     /// No disk is made larger than this, such as 2Ti
     #[arg(long, env = "VOLGROW_MAX_DISK_SIZE", value_name = "SIZE", value_parser = values::size)]
     max_disk_size: Bytes,
+    /// The most that all disks together gain in any 24 hours. Requests and autogrow each have this much [default: --max-disk-size]
+    #[arg(long, env = "VOLGROW_MAX_DAILY_GROWTH", value_name = "SIZE", value_parser = values::size)]
+    max_daily_growth: Option<Bytes>,
     /// No disk is given more snapshots than this
     #[arg(
         long,
@@ -181,6 +184,9 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let settings = Settings {
         limits: Limits {
             max_disk_size: arguments.max_disk_size,
+            max_daily_growth: arguments
+                .max_daily_growth
+                .unwrap_or(arguments.max_disk_size),
             max_snapshots: arguments.max_snapshots,
             dry_run: arguments.dry_run,
         },

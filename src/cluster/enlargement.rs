@@ -40,6 +40,8 @@ pub enum Stage {
     Delayed,
     ProviderRefused,
     LimitReached,
+    /// Too little is left of `--max-daily-growth`. That ends by itself.
+    DailyLimitReached,
     /// Only in the metrics of `--dry-run`, which writes to no volume.
     WouldEnlarge,
 }
@@ -75,7 +77,7 @@ impl Enlargement {
             Stage::Enlarging => Reason::Enlarging,
             Stage::BudgetSpent | Stage::Delayed => Reason::EnlargementDelayed,
             Stage::ProviderRefused => Reason::ProviderRefused,
-            Stage::LimitReached => Reason::PolicyLimitReached,
+            Stage::LimitReached | Stage::DailyLimitReached => Reason::PolicyLimitReached,
             Stage::WouldEnlarge => return None,
         };
         Some(Finding::new(reason, &self.message))

@@ -4,10 +4,15 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Node, ObjectReference, PersistentVolume, PersistentVolumeClaim};
 
-use super::{metrics::Metrics, need::Case, record::Record, view::View};
+use super::{
+    metrics::Metrics,
+    need::Case,
+    record::{Hold, Record},
+    view::View,
+};
 use crate::{
     cluster::{
-        Writer,
+        Stage, Writer,
         events::{Notice, about},
     },
     model::{NodePath, text::digest},
@@ -64,6 +69,41 @@ impl Audience {
             reason: reason.to_owned(),
             message,
         });
+    }
+
+    /// Says nothing if the record's intent is still the one with the ID `earlier`.
+    pub fn tell_of_intent(&mut self, earlier: Option<String>, record: &Record, case: &Case) {
+        let intent = record.intent.as_ref();
+        let Some(intent) = intent.filter(|intent| Some(&intent.id) != earlier.as_ref()) else {
+            return;
+        };
+        let approved = case.needs.iter().filter(|need| need.request.needs_approval);
+        let approvals: String = approved
+            .map(|need| format!(" Plan {} was approved.", need.plan()))
+            .collect();
+        let message = format!(
+            "Enlarging disk {} from {} to {}.{approvals}",
+            record.disk, intent.from_bytes, intent.to_bytes
+        );
+        self.tell(record, "Enlarging", &intent.id, message);
+    }
+
+    /// Tells of a hold that says something other than `earlier` did. Its detail goes only to the log.
+    pub fn tell_of_hold(&mut self, earlier: Option<&Hold>, record: &Record, is_dry_run: bool) {
+        let is_news = |hold: &&Hold| {
+            earlier.is_none_or(|old| old.message != hold.message || old.detail != hold.detail)
+        };
+        let Some(hold) = record.hold.as_ref().filter(is_news) else {
+            return;
+        };
+        let (node, detail) = (&record.node, hold.detail.as_deref());
+        if is_dry_run {
+            self.tell(record, "DryRun", &hold.at.to_string(), hold.message.clone());
+            detail.inspect(|detail| tracing::info!(node, disk = record.disk, "{detail}"));
+        } else if hold.stage != Stage::Enlarging {
+            // The coordinator makes the event, once the volume's status shows this.
+            tracing::warn!(node, stage = ?hold.stage, detail, "{}", hold.message);
+        }
     }
 
     /// Tells of a change that `after` has and `before` has not. If its reply was lost, it shows only in the disk's size.

@@ -17,10 +17,11 @@ use super::{
     Context,
     audience::Audience,
     decide::{self, Next},
+    ledger,
     metrics::DiskState,
     record::{Record, Stored},
-    round::{Round, TAKEOVER},
-    store::{Slot, write_note},
+    round::{Grounds, Round, TAKEOVER},
+    store::{Slot, save_ledger, write_note},
     view::{Survey, View, is_active},
 };
 use crate::{
@@ -195,8 +196,8 @@ impl Enlarger {
                 let others = self
                     .records()
                     .filter(|other| other.node == record.node && other.disk != record.disk);
-                let intents = others.filter_map(|other| other.intent.clone()).collect();
-                let round = Round::new(self.context.clone(), slot, record, case, intents, audience);
+                let grounds = Grounds::new(case, others.cloned().collect());
+                let round = Round::new(self.context.clone(), slot, record, grounds, audience);
                 Some(round.run().map(Outcome::with).boxed())
             }
         }
@@ -224,7 +225,8 @@ impl Enlarger {
 
     fn note_for(&self, volume: &Volume, survey: &Survey) -> Option<Enlargement> {
         let need = survey.needs.get(&volume.name).map(|(need, _)| need);
-        decide::note(&volume.name, need, self.record_for(volume, survey))
+        let record = self.record_for(volume, survey);
+        decide::note(volume, need, record, &self.context.namespace)
     }
 
     fn start_note(&mut self, name: &str, writer: &Writer) -> Option<BoxFuture<'static, Outcome>> {
@@ -251,6 +253,13 @@ impl Enlarger {
             note,
             keeps_approval,
         );
+        Some(write.map(|written| Outcome::of(written.is_ok())).boxed())
+    }
+
+    fn start_ledger(&self, writer: &Writer) -> Option<BoxFuture<'static, Outcome>> {
+        let (ledger, version) = self.view.ledger_with_classes()?;
+        let (writer, context) = (writer.clone(), self.context.clone());
+        let write = async move { save_ledger(&writer, &context, &ledger, &version).await };
         Some(write.map(|written| Outcome::of(written.is_ok())).boxed())
     }
 
@@ -308,6 +317,7 @@ impl Controller for Enlarger {
             classes,
             machines,
             records,
+            ledger,
         } = &self.view;
         volumes.is_synced()
             && paths.is_synced()
@@ -315,6 +325,7 @@ impl Controller for Enlarger {
             && classes.is_synced()
             && machines.is_synced()
             && records.is_synced()
+            && ledger.is_some()
     }
 
     fn next_tick(&self) -> Instant {
@@ -325,6 +336,13 @@ impl Controller for Enlarger {
         self.next_tick = Instant::now() + TICK;
         let survey = self.survey();
         self.context.metrics.set_states(self.states(&survey));
+        let rivals = survey.cases.values();
+        *self.context.rivals.lock() = rivals
+            .filter_map(|case| Some((case.machine.name.clone(), case.rival.clone()?)))
+            .collect();
+        if !self.context.limits.dry_run {
+            self.queue.add(ledger::NAME);
+        }
         let is_open = |record: &&Record| {
             record.intent.is_some()
                 || record.hold.is_some()
@@ -345,6 +363,7 @@ impl Controller for Enlarger {
     fn start(&mut self, key: &str, writer: &Writer) -> Option<BoxFuture<'static, Outcome>> {
         match key.strip_prefix(VOLUME) {
             Some(volume) => self.start_note(volume, writer),
+            None if key == ledger::NAME => self.start_ledger(writer),
             None => self.start_disk(key, writer),
         }
     }

@@ -6,18 +6,22 @@
 mod audience;
 mod controller;
 mod decide;
+pub mod ledger;
 mod metrics;
 mod need;
 pub mod provider;
 pub mod record;
+mod reread;
 mod round;
 mod store;
 mod view;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::stream::select_all;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, runtime::watcher::Config};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use self::decide::Limits;
@@ -68,6 +72,10 @@ struct Context {
     /// Tells this process from other replicas.
     replica: String,
     metrics: Metrics,
+    /// By node: another that says it is the same machine. The controller keeps this up to date for rounds under way.
+    rivals: Mutex<HashMap<String, String>>,
+    /// Held by the round that is reading and writing the ledger.
+    ledger_turn: tokio::sync::Mutex<()>,
 }
 
 pub async fn run(
@@ -87,6 +95,8 @@ pub async fn run(
             namespace: settings.namespace,
             replica: record::new_id(),
             metrics: Metrics::default(),
+            rivals: Mutex::default(),
+            ledger_turn: tokio::sync::Mutex::default(),
         });
         let writer = Writer {
             client: cluster::client(&cluster::config().await?)?,
@@ -145,7 +155,16 @@ fn updates(
             cluster::watch(Api::all(client.clone()), all()),
             |enlarger: &mut Enlarger, event| {
                 enlarger.view().classes.apply(event, Class::keyed);
+                // What it says of snapshots is to be in the ledger before it can be deleted.
+                enlarger.hurry();
             },
+        ),
+        work::updates(
+            cluster::watch_one(
+                Api::<ConfigMap>::namespaced(client.clone(), &context.namespace),
+                ledger::NAME,
+            ),
+            |enlarger: &mut Enlarger, object| enlarger.view().ledger = Some(object.into()),
         ),
         work::updates(
             cluster::watch(Api::all(client.clone()), all()),

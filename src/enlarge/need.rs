@@ -3,8 +3,11 @@
 use serde::Serialize;
 
 use crate::{
-    cluster::Volume,
-    model::{Bytes, DiskRequest, Mode, ModeLimits, NodePath, Sources, text::digest},
+    cluster::{Claim, ClaimKey, Volume},
+    model::{
+        Bytes, Ceiling, DiskRequest, Mode, ModeLimits, NodePath, Sources, capacity,
+        text::{digest, quoted},
+    },
 };
 
 /// What a Node says of its machine. Its kubelet writes that, so it is a claim for the provider to confirm.
@@ -24,14 +27,31 @@ pub struct Need {
     pub volume: String,
     pub uid: String,
     pub request: DiskRequest,
-    /// The PV's `max-size` and `max-pool-size` together. `None` for a path, whose flags are its node's word.
-    pub ceiling: Option<Bytes>,
+    pub claim: Option<ClaimKey>,
+    /// `None` for a path, whose flags are its node's word.
+    pub terms: Option<Terms>,
     pub capacity: Bytes,
     /// All of the volume's disks together, as its node last measured them.
     pub disk_bytes: Bytes,
+    /// The same for the devices directly under its filesystem.
+    pub device_bytes: Bytes,
+    /// How many times its filesystem may store each byte.
+    pub copies: u64,
     pub approval: Option<String>,
     /// The last question that a coordinator with the volume's agent has seen.
     pub confirms: Option<String>,
+}
+
+/// What a PV, its class and its claim allow and ask for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Terms {
+    pub ceiling: Bytes,
+    pub pool_ceiling: Option<Bytes>,
+    /// The claim's request, while that is more than the claim has.
+    pub request: Option<Bytes>,
+    pub autogrows: bool,
+    /// It lets a filesystem that it shares be grown, which a neighbour's autogrow may then do.
+    pub grows_shared: bool,
 }
 
 /// Everything that bears on one disk now.
@@ -77,15 +97,43 @@ impl Machine {
     }
 }
 
+/// What `kubectl volgrow` calls a volume, as one word of a command.
+pub fn subject(volume: &str) -> String {
+    match NodePath::parse(volume) {
+        Some(_) => quoted(&format!("node/{volume}")),
+        None => quoted(&format!("pv/{volume}")),
+    }
+}
+
+impl Terms {
+    /// `None` unless the volume's disk may be enlarged. `claim` is the one that is bound to it.
+    fn of(sources: &Sources, claim: Option<&Claim>) -> Option<Self> {
+        let size = |ceiling: Ceiling| ceiling.size;
+        let raised = claim.filter(|claim| claim.request > claim.capacity);
+        Some(Self {
+            ceiling: sources.enlargement_ceiling().ok()?.map(size)?,
+            pool_ceiling: sources.pool_ceiling().ok().flatten().map(size),
+            request: raised.and_then(|claim| claim.request),
+            autogrows: claim.is_some() && matches!(sources.autogrow(false), Ok(Some(_))),
+            grows_shared: matches!(sources.shared_ceiling(), Ok(Some(_))),
+        })
+    }
+
+    /// Whether a filesystem or a pool that fills is a reason to enlarge the disk.
+    pub fn may_fill(&self) -> bool {
+        self.autogrows || self.grows_shared || self.pool_ceiling.is_some()
+    }
+}
+
 impl Need {
     /// `None` unless the volume asks for a larger disk, and may.
-    pub fn of(volume: &Volume, sources: &Sources) -> Option<Self> {
+    pub fn of(volume: &Volume, sources: &Sources, claim: Option<&Claim>) -> Option<Self> {
         let status = volume.status.as_ref()?;
         let mut request = DiskRequest::clone(status.disk_request.as_ref()?);
         if status.mode == Mode::Off || status.agent_sought_at.is_some() || volume.is_csi() {
             return None;
         }
-        let mut ceiling = None;
+        let mut terms = None;
         if NodePath::parse(&volume.name).is_none() {
             // The agent's own limits are in its request. Here only a mode that someone set counts.
             let limits = ModeLimits {
@@ -93,17 +141,22 @@ impl Need {
                 max: Mode::Auto,
             };
             request.needs_approval |= sources.mode(limits).ok()? == Mode::Manual;
-            let for_pool = sources.pool_ceiling().ok().flatten();
-            let own = sources.enlargement_ceiling().ok()??;
-            ceiling = Some(own.size + for_pool.map_or(Bytes(0), |ceiling| ceiling.size));
+            let bound = claim.filter(|claim| volume.is_bound_to(claim));
+            terms = Some(Terms::of(sources, bound)?);
         }
         Some(Self {
             volume: volume.name.clone(),
             uid: volume.uid.clone(),
             request,
-            ceiling,
+            claim: volume.claim.as_ref().map(|(key, _)| key.clone()),
+            terms,
             capacity: volume.capacity.unwrap_or_default(),
             disk_bytes: status.disk_bytes?,
+            device_bytes: status.device_bytes.or(status.disk_bytes)?,
+            copies: match status.filesystem.as_deref() {
+                Some("btrfs") => 2,
+                _ => 1,
+            },
             approval: volume.approval.clone(),
             confirms: status.confirms.clone(),
         })
@@ -124,6 +177,12 @@ impl Need {
         ))
     }
 
+    /// Whether nothing but tables and headers lies on its disks beside it.
+    pub fn fills_its_disks(&self) -> bool {
+        self.device_bytes <= self.disk_bytes
+            && !capacity::is_overstated(self.device_bytes, self.disk_bytes)
+    }
+
     pub fn has_consent(&self) -> bool {
         let approved = self
             .approval
@@ -139,12 +198,31 @@ impl Case {
         let needs: Vec<_> = self
             .needs
             .iter()
-            .map(|need| (need.plan(), need.ceiling, &need.approval))
+            .map(|need| {
+                let (disk, is_whole) = (&need.request.disk, need.request.is_whole);
+                (need.plan(), disk, is_whole, &need.terms, &need.approval)
+            })
             .collect();
         digest(&format!(
             "{needs:?} {:?} {:?} {}",
             self.machine, self.rival, self.snapshots_first
         ))
+    }
+
+    /// What is left of this case for a round that began with `earlier`, or `None` if that is nothing.
+    ///
+    /// A node's figures answer the terms that it knew, and a description is of the machine and the disk that were named.
+    /// Whatever has other terms or names by now must wait for a round of its own.
+    pub fn unchanged_since(mut self, earlier: &Self) -> Option<Self> {
+        self.needs.retain(|now| {
+            earlier.needs.iter().any(|then| {
+                (&now.volume, &now.uid, &now.terms) == (&then.volume, &then.uid, &then.terms)
+                    && now.request.disk == then.request.disk
+            })
+        });
+        let is_same = (&self.machine, &self.rival) == (&earlier.machine, &earlier.rival)
+            && self.snapshots_first == earlier.snapshots_first;
+        (is_same && !self.needs.is_empty()).then_some(self)
     }
 
     /// The disk's size, as its node measures it.

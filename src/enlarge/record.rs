@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cluster::Stage,
+    cluster::{NODE, Stage, node_label},
     model::{Bytes, text::digest},
 };
 
@@ -25,6 +25,9 @@ pub struct Record {
     pub node: String,
     /// Its label.
     pub disk: String,
+    /// Which disk that was when its provider last described it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_disk: Option<String>,
     /// The replica that is calling the provider. It changes this every few seconds while it lives.
     pub worker: Option<String>,
     pub question: Option<Question>,
@@ -50,10 +53,16 @@ pub struct Question {
 pub struct Intent {
     /// The `requestId` of the call that enlarges.
     pub id: String,
+    /// Its ID in the ledger, which stays when the call gets a new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purchase: Option<String>,
     /// What the provider calls the disk.
     pub provider_disk: String,
     pub from_bytes: Bytes,
     pub to_bytes: Bytes,
+    /// The part of the gain that is for claims' requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_bytes: Option<Bytes>,
     /// The digest of the case that it was sized for.
     pub case: String,
     pub volumes: Vec<Beneficiary>,
@@ -82,6 +91,12 @@ pub struct Snapshot {
     /// The `requestId` of its call, which the snapshot is tagged with.
     pub id: String,
     pub is_taken: bool,
+    /// When its ID was made, so it is no older than this. One whose age is not known counts as old.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub begun: Option<Timestamp>,
+    /// How many snapshots the provider counted then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count_before: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +113,11 @@ pub enum Call {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     pub stage: Stage,
+    /// What volumes are told, and so what tenants read.
     pub message: String,
+    /// The provider's words, which go nowhere but here and to the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
     pub at: Timestamp,
     pub until: Timestamp,
     /// How many holds of this stage came just before it.
@@ -150,6 +169,19 @@ pub fn later(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
+impl Intent {
+    pub fn purchase(&self) -> &str {
+        self.purchase.as_deref().unwrap_or(&self.id)
+    }
+}
+
+impl Beneficiary {
+    /// A PV that was made again under the same name is another volume.
+    pub fn is(&self, name: &str, uid: &str) -> bool {
+        self.name == name && self.uid == uid
+    }
+}
+
 impl Record {
     pub fn new(node: &str, disk: &str) -> Self {
         Self {
@@ -167,6 +199,26 @@ impl Record {
 
     pub fn name(&self) -> String {
         name(&self.node, &self.disk)
+    }
+
+    /// Whether it has nothing that is worth keeping.
+    pub fn is_blank(&self) -> bool {
+        *self
+            == Self {
+                provider_disk: self.provider_disk.clone(),
+                ..Self::new(&self.node, &self.disk)
+            }
+    }
+
+    /// Takes in the changes and snapshots that the same disk has had under another name.
+    pub fn add_history_of(&mut self, other: &Self) {
+        self.snapshots = self.snapshots.max(other.snapshots);
+        self.changes.extend(other.changes.iter().cloned());
+        // A disk only grows, so its sizes put the changes in order, and tell one that both records have.
+        self.changes.sort_by_key(|change| change.from_bytes);
+        self.changes.dedup_by_key(|change| change.from_bytes);
+        self.changes
+            .drain(..self.changes.len().saturating_sub(CHANGES_KEPT));
     }
 
     /// Takes in that the provider has the intent's call. A second time changes nothing.
@@ -206,7 +258,9 @@ impl Record {
 
     /// `version` is that of the ConfigMap which it replaces, or empty.
     pub fn to_config_map(&self, version: &str) -> ConfigMap {
+        let node = node_label(&self.node);
         let labels = RECORDS.split(',').filter_map(|label| label.split_once('='));
+        let labels = labels.chain([(NODE, node.as_str())]);
         let text = serde_json::to_string(self).expect("a record is plain data");
         ConfigMap {
             metadata: ObjectMeta {

@@ -1,7 +1,8 @@
-//! One round with the provider for one disk. It makes at most one call that changes anything.
+//! One round with the provider for one disk. It makes at most one snapshot and one enlargement.
 //!
 //! Each write of the record names the version that it replaces, and one comes before every such call. So of two
-//! replicas only one gets that far, and whoever follows a crash finds what was about to be done.
+//! replicas only one gets that far, and whoever follows a crash finds what was about to be done. Each call also rests on
+//! a description of the disk, and then on a reading of the cluster, that were both made just before it.
 
 use std::{
     pin::pin,
@@ -14,11 +15,13 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     Context,
     audience::Audience,
-    decide::{self, Moment, Step},
+    decide::{self, Moment, Obstacle, Step},
+    ledger::{self, Ledger},
     need::Case,
     provider::{Description, Failure, Target},
-    record::{Intent, Record, new_id},
-    store::Slot,
+    record::{Call, Record, new_id},
+    reread,
+    store::{Slot, cancel_purchase, save_ledger, unread},
 };
 use crate::{
     cluster::{Stage, WriteFailure},
@@ -29,19 +32,54 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A replica that has not shown that for so long has lost the disk.
 pub const TAKEOVER: Duration = Duration::from_secs(10);
+/// If the writes between a reading of the cluster and its call take longer than this, it is read again.
+const READING_LIFE: Duration = Duration::from_secs(2);
 
-/// One to decide, and one just before the call. A third is for a disk that changed in between.
+/// For each call: one to decide, and one just before it. A third is for a disk that changed in between.
 const MAX_DESCRIPTIONS: usize = 3;
+/// For each description. Another replica's write to the ledger makes a further one necessary.
+const MAX_READINGS: usize = 8;
 
 pub struct Round {
     context: Arc<Context>,
     slot: Slot,
     record: Record,
-    case: Case,
-    /// Those of the node's other records.
-    other_intents: Vec<Intent>,
+    /// The record before this round's decisions.
+    before: Record,
+    grounds: Grounds,
     audience: Audience,
     saved_at: Instant,
+}
+
+/// What the round's decisions rest on, as it was last read.
+#[derive(Default)]
+pub struct Grounds {
+    case: Case,
+    other_records: Vec<Record>,
+    ledger: Ledger,
+    snapshot_just_taken: Option<String>,
+}
+
+impl Grounds {
+    /// `other_records` are those of the disk's node.
+    pub fn new(case: Case, other_records: Vec<Record>) -> Self {
+        Self {
+            case,
+            other_records,
+            ..Self::default()
+        }
+    }
+
+    fn now(&self, context: &Context) -> Moment<'_> {
+        Moment {
+            case: &self.case,
+            other_records: &self.other_records,
+            ledger: &self.ledger,
+            snapshot_just_taken: self.snapshot_just_taken.as_deref(),
+            limits: context.limits,
+            now: Timestamp::now(),
+        }
+    }
 }
 
 impl Round {
@@ -49,16 +87,15 @@ impl Round {
         context: Arc<Context>,
         slot: Slot,
         record: Record,
-        case: Case,
-        other_intents: Vec<Intent>,
+        grounds: Grounds,
         audience: Audience,
     ) -> Self {
         Self {
             context,
             slot,
+            before: record.clone(),
             record,
-            case,
-            other_intents,
+            grounds,
             audience,
             saved_at: Instant::now(),
         }
@@ -66,29 +103,16 @@ impl Round {
 
     /// Returns the record's slot, and whether every write to it succeeded.
     pub async fn run(mut self) -> (Slot, bool) {
-        let before = self.record.clone();
-        let held_for = before.hold.as_ref().map(|hold| hold.message.clone());
+        let held_for = self.record.hold.clone();
         let is_saved = self.converse().await.is_ok() && {
             self.record.worker = None;
             self.slot.save(&self.record).await.is_ok()
         };
-        if let Some(hold) = self
-            .record
-            .hold
-            .clone()
-            .filter(|hold| Some(&hold.message) != held_for.as_ref())
-        {
-            if self.context.limits.dry_run {
-                self.audience
-                    .tell(&self.record, "DryRun", &hold.at.to_string(), hold.message);
-            } else if hold.stage != Stage::Enlarging {
-                // The coordinator makes the event, once the volume's status shows this.
-                tracing::warn!(node = self.record.node, stage = ?hold.stage, "{}", hold.message);
-            }
-        }
+        self.audience
+            .tell_of_hold(held_for.as_ref(), &self.record, self.context.limits.dry_run);
         if is_saved {
             self.audience
-                .tell_of_change(&before, &self.record, &self.context.metrics);
+                .tell_of_change(&self.before, &self.record, &self.context.metrics);
         }
         self.audience.post(&self.slot.writer).await;
         (self.slot, is_saved)
@@ -97,77 +121,165 @@ impl Round {
     async fn converse(&mut self) -> Result<(), WriteFailure> {
         self.record.question = None;
         self.save().await?;
+        let mut call = self.next_call().await?;
+        if let Some((disk, Step::Snapshot { id })) = call.clone() {
+            call = match self.snapshot(&disk, id).await? {
+                true => self.next_call().await?,
+                false => None,
+            };
+        }
+        match call {
+            Some((disk, Step::Enlarge { id, to })) => return self.enlarge(&disk, &id, to).await,
+            _ => decide::without_call(&mut self.record, &self.before),
+        }
+        Ok(())
+    }
+
+    /// The call that is to be made at once, with the disk that it is for. `None` ends the round.
+    async fn next_call(&mut self) -> Result<Option<(Description, Step)>, WriteFailure> {
+        let asked = self.grounds.case.digest();
         for _ in 0..MAX_DESCRIPTIONS {
             let disk = match self.describe().await {
                 Ok(disk) => disk,
-                Err(failure) => {
-                    moment(&self.case, &self.context).fail(&mut self.record, "describe", &failure);
-                    return Ok(());
+                Err(obstacle) => {
+                    self.hold(obstacle);
+                    return Ok(None);
                 }
             };
-            let others = std::mem::take(&mut self.other_intents);
-            if let Some(intent) = decide::intent_to_adopt(&self.record, &disk, &self.case, &others)
-            {
-                self.record.intent = Some(intent.clone());
-                self.save().await?;
-            }
             let earlier = self.record.intent.as_ref().map(|intent| intent.id.clone());
-            match decide::step(&mut self.record, &disk, &moment(&self.case, &self.context)) {
-                Step::Hold => return Ok(()),
-                Step::Store if self.context.limits.dry_run => {
-                    self.rehearse();
-                    return Ok(());
+            match self.decide(&disk).await? {
+                None | Some(Step::Hold) => return Ok(None),
+                Some(Step::Store) if self.context.limits.dry_run => {
+                    let moment = self.grounds.now(&self.context);
+                    decide::rehearse(&mut self.record, &moment);
+                    return Ok(None);
                 }
-                Step::Store => {
+                Some(Step::Store) => {
                     self.save().await?;
-                    self.tell_intent(earlier);
+                    self.audience
+                        .tell_of_intent(earlier, &self.record, &self.grounds.case);
                 }
-                Step::Snapshot { id } => return self.snapshot(&disk, &id).await,
-                Step::Enlarge { id, to } => return self.enlarge(&disk, &id, to).await,
+                Some(call) => return Ok(Some((disk, call))),
             }
         }
-        self.record.intent = None;
-        let unsteady = Failure::Refused("it gives another ID or size each time".to_owned());
-        moment(&self.case, &self.context).fail(&mut self.record, "describe", &unsteady);
-        Ok(())
+        // If it was the volumes that kept changing their minds, the next round follows at once.
+        if self.grounds.case.digest() == asked {
+            self.record.intent = None;
+            let unsteady = Failure::Refused("it gives another ID or size each time".to_owned());
+            self.hold(Obstacle::of_call("describe", &self.record.disk, &unsteady));
+        }
+        Ok(None)
+    }
+
+    /// Reads the cluster again, decides on that, and enters a call in the ledger. `None` if the case no longer stands.
+    async fn decide(&mut self, disk: &Description) -> Result<Option<Step>, WriteFailure> {
+        let context = self.context.clone();
+        // This process's rounds take turns, or all but one of them would have to read everything again.
+        let _turn = context.ledger_turn.lock().await;
+        let intent = self.record.intent.clone();
+        for _ in 0..MAX_READINGS {
+            let Some(ledger_version) = self.reread().await? else {
+                return Ok(None);
+            };
+            let (read_at, moment) = (Instant::now(), self.grounds.now(&context));
+            decide::recognise(&mut self.record, disk, &moment);
+            // What it has taken over from another record is neither news nor this round's doing.
+            self.before.changes.clone_from(&self.record.changes);
+            if self.record.intent != intent {
+                self.before.intent.clone_from(&self.record.intent);
+            }
+            let step = decide::step(&mut self.record, disk, &moment);
+            let Some(purchase) = decide::purchase(&step, &self.record, disk, moment.now) else {
+                return Ok(Some(step));
+            };
+            // An intent that was taken over must be stored here before it is acted on, and a dry run acts on none.
+            if self.record.intent != intent || context.limits.dry_run {
+                return Ok(Some(Step::Store));
+            }
+            let mut ledger = self.grounds.ledger.clone();
+            ledger.enter(purchase, moment.now);
+            match save_ledger(&self.slot.writer, &context, &ledger, &ledger_version).await {
+                Err(WriteFailure::Conflict) => continue,
+                written => written?,
+            }
+            self.make_sure_of_turn().await?;
+            if read_at.elapsed() < READING_LIFE {
+                return Ok(Some(step));
+            }
+        }
+        Err(WriteFailure::Transient)
+    }
+
+    /// Renews the grounds, and returns the ledger's version. `None` ends the round.
+    async fn reread(&mut self) -> Result<Option<String>, WriteFailure> {
+        let (client, case) = (&self.slot.writer.client, &self.grounds.case);
+        let reading = reread::case(client, &self.context, &self.record, case).await;
+        let reading = reading.map_err(unread)?;
+        let Some(ledger) = reading.ledger.ledger else {
+            let message = format!(
+                "Disk {} is not enlarged, since the enlarger cannot read its ConfigMap {}. Run the release that wrote it, or undo the edit.",
+                self.record.disk,
+                ledger::NAME
+            );
+            self.hold(Obstacle::new(Stage::Delayed, message));
+            return Ok(None);
+        };
+        let Some(case) = reading.case.and_then(|now| now.unchanged_since(case)) else {
+            return Ok(None);
+        };
+        let others = &mut self.grounds.other_records;
+        others.retain(|other| reading.records.iter().all(|read| read.disk != other.disk));
+        others.extend(reading.records);
+        others.retain(|other| other.disk != self.record.disk);
+        (self.grounds.case, self.grounds.ledger) = (case, ledger);
+        Ok(Some(reading.ledger.version))
+    }
+
+    fn hold(&mut self, obstacle: Obstacle) {
+        let moment = self.grounds.now(&self.context);
+        moment.hold(&mut self.record, obstacle);
     }
 
     fn target(&self) -> Target {
+        let case = &self.grounds.case;
         Target {
-            node: self.case.machine.clone(),
-            disk: self.case.needs[0].request.disk.clone(),
-            counts_snapshots: self.case.snapshots_first,
+            node: case.machine.clone(),
+            disk: case.needs[0].request.disk.clone(),
+            counts_snapshots: case.snapshots_first,
         }
     }
 
-    async fn describe(&mut self) -> Result<Description, Failure> {
-        if let Some(rival) = &self.case.rival {
-            return Err(Failure::Refused(format!(
-                "it was not asked, since the nodes {} and {rival} both say that they are the same machine",
-                self.record.node
-            )));
-        }
+    async fn describe(&mut self) -> Result<Description, Obstacle> {
+        decide::check_names(&self.record, &self.grounds.case)?;
         let (context, target) = (self.context.clone(), self.target());
         self.call("describe", context.provider.describe(&target))
             .await
+            .map_err(|failure| Obstacle::of_call("describe", &self.record.disk, &failure))
     }
 
-    async fn snapshot(&mut self, disk: &Description, id: &str) -> Result<(), WriteFailure> {
-        self.make_sure_of_turn().await?;
+    /// Returns whether the snapshot is there.
+    async fn snapshot(&mut self, disk: &Description, id: String) -> Result<bool, WriteFailure> {
         let (context, target) = (self.context.clone(), self.target());
         let answer = self
-            .call("snapshot", context.provider.snapshot(&target, disk, id))
+            .call("snapshot", context.provider.snapshot(&target, disk, &id))
             .await;
-        if answer.is_ok() {
-            let message = format!(
-                "Took a snapshot of disk {} ({}), tagged {id}. volgrow never deletes it.",
-                self.record.disk, disk.id
-            );
-            self.audience
-                .tell(&self.record, "SnapshotTaken", id, message);
+        let is_taken = answer.is_ok();
+        decide::after_snapshot(&mut self.record, answer, &self.grounds.now(&context));
+        if !is_taken {
+            let intent = self.record.intent.as_ref();
+            if intent.is_some_and(|intent| intent.call != Call::Begun) {
+                self.cancel_purchase().await;
+            }
+            return Ok(false);
         }
-        decide::after_snapshot(&mut self.record, answer, &moment(&self.case, &context));
-        Ok(())
+        let message = format!(
+            "Took a snapshot of disk {}, tagged {id}. volgrow never deletes it.",
+            self.record.disk
+        );
+        self.audience
+            .tell(&self.record, "SnapshotTaken", &id, message);
+        self.grounds.snapshot_just_taken = Some(id);
+        self.save().await.map(|()| true)
     }
 
     async fn enlarge(
@@ -176,13 +288,28 @@ impl Round {
         id: &str,
         to: Bytes,
     ) -> Result<(), WriteFailure> {
-        self.make_sure_of_turn().await?;
         let (context, target) = (self.context.clone(), self.target());
         let answer = self
             .call("enlarge", context.provider.enlarge(&target, disk, id, to))
             .await;
-        decide::after_enlarge(&mut self.record, answer, &moment(&self.case, &context));
+        let is_refused = matches!(answer, Err(Failure::Refused(_) | Failure::BudgetSpent(_)));
+        decide::after_enlarge(&mut self.record, answer, &self.grounds.now(&context));
+        // A program that ends badly may still have done its work, so its word alone gives no allowance back.
+        let is_unchanged = |now: Description| {
+            now.identity() == disk.identity() && now.size == disk.size && now.busy.is_none()
+        };
+        if is_refused && self.describe().await.is_ok_and(is_unchanged) {
+            self.cancel_purchase().await;
+        }
         Ok(())
+    }
+
+    /// If this fails, the purchase only counts for longer than it need have.
+    async fn cancel_purchase(&self) {
+        if let Some(intent) = &self.record.intent {
+            let _turn = self.context.ledger_turn.lock().await;
+            let _ = cancel_purchase(&self.slot.writer, &self.context, intent.purchase()).await;
+        }
     }
 
     /// Waits for the provider, within its time limit.
@@ -232,59 +359,5 @@ impl Round {
             self.save().await?;
         }
         Ok(())
-    }
-
-    /// Turns the intent that was about to be recorded into words.
-    fn rehearse(&mut self) {
-        let Some(intent) = self.record.intent.take() else {
-            return;
-        };
-        let message = format!(
-            "Would {}enlarge disk {} ({}) from {} to {}.",
-            if intent.snapshot.is_some() {
-                "snapshot and "
-            } else {
-                ""
-            },
-            self.record.disk,
-            intent.provider_disk,
-            intent.from_bytes,
-            intent.to_bytes
-        );
-        moment(&self.case, &self.context).hold(&mut self.record, Stage::WouldEnlarge, message);
-    }
-
-    /// Says nothing if the intent is still the one with the ID `earlier`.
-    fn tell_intent(&mut self, earlier: Option<String>) {
-        let Some(intent) = self
-            .record
-            .intent
-            .clone()
-            .filter(|intent| Some(&intent.id) != earlier.as_ref())
-        else {
-            return;
-        };
-        let approved = self
-            .case
-            .needs
-            .iter()
-            .filter(|need| need.request.needs_approval);
-        let approvals: String = approved
-            .map(|need| format!(" Plan {} was approved.", need.plan()))
-            .collect();
-        let message = format!(
-            "Enlarging disk {} from {} to {}.{approvals}",
-            self.record.disk, intent.from_bytes, intent.to_bytes
-        );
-        self.audience
-            .tell(&self.record, "Enlarging", &intent.id, message);
-    }
-}
-
-fn moment<'a>(case: &'a Case, context: &Context) -> Moment<'a> {
-    Moment {
-        case,
-        limits: context.limits,
-        now: Timestamp::now(),
     }
 }

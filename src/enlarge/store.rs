@@ -1,22 +1,25 @@
-//! The enlarger's writes: its records, and its notes on volumes.
+//! The enlarger's writes: its records, its ledger, and its notes on volumes.
 
 use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{ConfigMap, PersistentVolume},
 };
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{DeleteParams, Patch, PostParams, Preconditions},
 };
 use serde_json::json;
 
 use super::{
     Context,
+    ledger::{self, Ledger},
     record::{Record, Stored},
+    reread,
 };
 use crate::{
     cluster::{
-        self, APPROVED_ENLARGEMENT, ENLARGEMENT, Enlargement, Volume, WriteFailure, Writer, paths,
+        self, APPROVED_ENLARGEMENT, ENLARGEMENT, Enlargement, Halt, Volume, WriteFailure, Writer,
+        paths,
     },
     model::NodePath,
 };
@@ -45,17 +48,8 @@ impl Slot {
             self.stored.record = Some(record.clone());
             return Ok(());
         };
-        let (name, object, options) = (
-            record.name(),
-            record.to_config_map(&self.stored.version),
-            PostParams::default(),
-        );
-        let request = async {
-            match object.metadata.resource_version {
-                Some(_) => api.replace(&name, &options, &object).await,
-                None => api.create(&options, &object).await,
-            }
-        };
+        let name = record.name();
+        let request = put(api, record.to_config_map(&self.stored.version));
         (_, self.stored) = Stored::keyed(self.writer.call("record", &name, request).await?);
         Ok(())
     }
@@ -71,6 +65,53 @@ impl Slot {
             .await
             .map(drop)
     }
+}
+
+/// Replaces the version that `object` names, or creates it if it names none.
+async fn put(api: &Api<ConfigMap>, object: ConfigMap) -> kube::Result<ConfigMap> {
+    let options = PostParams::default();
+    match object.metadata.resource_version {
+        Some(_) => api.replace(&object.name_any(), &options, &object).await,
+        None => api.create(&options, &object).await,
+    }
+}
+
+/// Fails if anyone else has written the ledger since `version`.
+pub async fn save_ledger(
+    writer: &Writer,
+    context: &Context,
+    ledger: &Ledger,
+    version: &str,
+) -> Result<(), WriteFailure> {
+    let api = Api::namespaced(writer.client.clone(), &context.namespace);
+    let request = put(&api, ledger.to_config_map(version));
+    writer.call("ledger", ledger::NAME, request).await.map(drop)
+}
+
+/// Gives back the allowance of a purchase that did not happen.
+pub async fn cancel_purchase(
+    writer: &Writer,
+    context: &Context,
+    id: &str,
+) -> Result<(), WriteFailure> {
+    loop {
+        let stored = reread::ledger(&writer.client, &context.namespace).await;
+        let stored = stored.map_err(unread)?;
+        let Some(mut ledger) = stored.ledger.filter(|_| !stored.version.is_empty()) else {
+            return Ok(());
+        };
+        ledger.cancel(id);
+        match save_ledger(writer, context, &ledger, &stored.version).await {
+            Err(WriteFailure::Conflict) => {}
+            written => return written,
+        }
+    }
+}
+
+/// A read that a write depends on has failed, so that write is to be tried again.
+pub fn unread(error: Halt) -> WriteFailure {
+    tracing::warn!(%error, "cannot read the cluster");
+    WriteFailure::Transient
 }
 
 /// Puts a note on a PV or on a path's Lease. With the last note goes the approval, which is then spent.

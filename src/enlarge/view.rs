@@ -1,17 +1,18 @@
 //! The enlarger's view of the cluster, and the cases that follow from it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::{
+    ledger::{Ledger, StoredLedger},
     need::{Case, Machine, Need},
     record::{self, Stored},
 };
 use crate::{
     cluster::{self, Claim, ClaimKey, Class, Mirror, Status, Volume},
-    model::Sources,
+    model::{Sources, annotations::SNAPSHOT_FIRST},
 };
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub struct View {
     /// By the value that [`cluster::NODE`] has for each.
     pub machines: Mirror<String, Machine>,
     pub records: Mirror<String, Stored>,
+    /// `None` until it has been read.
+    pub ledger: Option<StoredLedger>,
 }
 
 /// What is asked for, at one moment.
@@ -60,6 +63,11 @@ pub fn is_active(volume: &Volume) -> bool {
     asks || volume.enlargement.is_some() || volume.approval.is_some()
 }
 
+/// A value that cannot be read was still meant to ask for care.
+fn asks_for_snapshots(sources: &Sources) -> bool {
+    sources.snapshots_first() != Ok(false)
+}
+
 impl View {
     pub fn all_volumes(&self) -> impl Iterator<Item = &Volume> {
         self.volumes.values().chain(self.paths.values())
@@ -87,6 +95,45 @@ impl View {
         volume.sources(class.map(|class| &class.annotations), self.claim(volume))
     }
 
+    fn ledger(&self) -> Option<&Ledger> {
+        self.ledger.as_ref()?.ledger.as_ref()
+    }
+
+    /// Whether the volume's class asked for snapshots until it was deleted, and the PV has not said otherwise since.
+    fn lost_its_class(&self, volume: &Volume, sources: &Sources) -> bool {
+        let (Some(class), Some(ledger)) = (&volume.class, self.ledger()) else {
+            return false;
+        };
+        ledger.snapshot_classes.contains(class)
+            && self.classes.get(class).is_none()
+            && sources.granted(SNAPSHOT_FIRST).is_none()
+    }
+
+    /// The ledger with the classes that ask for snapshots, and the version that it replaces. `None` if it has those already.
+    pub fn ledger_with_classes(&self) -> Option<(Ledger, String)> {
+        let ledger = self.ledger()?;
+        let asks = |class: &Class| {
+            asks_for_snapshots(&Sources {
+                class: class.annotations.clone(),
+                ..Sources::default()
+            })
+        };
+        let is_missed = |name: &&String| {
+            let mut volumes = self.volumes.values();
+            self.classes.get(name).is_none()
+                && volumes.any(|volume| volume.class.as_ref() == Some(name))
+        };
+        let present = self.classes.iter().filter(|(_, class)| asks(class));
+        let deleted = ledger.snapshot_classes.iter().filter(is_missed);
+        let classes: BTreeSet<_> = present.map(|(name, _)| name).chain(deleted).collect();
+        if classes.iter().copied().eq(&ledger.snapshot_classes) {
+            return None;
+        }
+        let mut changed = ledger.clone();
+        changed.snapshot_classes = classes.into_iter().cloned().collect();
+        Some((changed, self.ledger.as_ref()?.version.clone()))
+    }
+
     pub fn survey(&self) -> Survey {
         let mut survey = Survey::default();
         for volume in self.all_volumes().filter(|volume| is_active(volume)) {
@@ -94,7 +141,8 @@ impl View {
                 .node_label
                 .as_ref()
                 .and_then(|node| self.machines.get(node));
-            let Some((need, machine)) = Need::of(volume, &self.sources(volume)).zip(machine) else {
+            let need = Need::of(volume, &self.sources(volume), self.claim(volume));
+            let Some((need, machine)) = need.zip(machine) else {
                 continue;
             };
             let key = record::name(&machine.name, &need.request.disk.label);
@@ -145,18 +193,19 @@ impl View {
                 .and_then(|node| by_node.get_mut(node));
             for case in cases.into_iter().flatten() {
                 let asks = case.needs.iter().any(|need| need.volume == volume.name);
-                let label = &case.needs[0].request.disk.label;
-                if asks
-                    || volume
-                        .status
-                        .as_ref()
-                        .is_some_and(|status| status.disks.contains(label))
-                {
+                let disks = volume.status.as_ref().map(|status| &status.disks[..]);
+                let disks = disks.unwrap_or_default();
+                let is_on_it = asks || disks.contains(&case.needs[0].request.disk.label);
+                // A volume that is not mounted names no disks, and its data may still be on this one.
+                let may_be_on_it = disks.is_empty()
+                    && !volume.is_csi()
+                    && !case.needs.iter().any(Need::fills_its_disks);
+                if is_on_it || may_be_on_it {
                     let sources = self.sources(volume);
-                    // A value that cannot be read was still meant to ask for care.
-                    case.snapshots_first |= sources.snapshots_first() != Ok(false);
+                    case.snapshots_first |=
+                        asks_for_snapshots(&sources) || self.lost_its_class(volume, &sources);
                     case.has_quiet_neighbour |=
-                        !asks && matches!(sources.enlargement_ceiling(), Ok(Some(_)));
+                        is_on_it && !asks && matches!(sources.enlargement_ceiling(), Ok(Some(_)));
                 }
             }
         }

@@ -44,7 +44,7 @@ pub fn run() {
     cluster.start_enlarger(
         "enlarger",
         &real,
-        "--provider exec --exec ./program --max-disk-size 100Gi",
+        "--provider exec --exec ./program --max-disk-size 100Gi --max-daily-growth 1Ti",
     );
     for name in &names {
         cluster.until_reason(name, "Ready");

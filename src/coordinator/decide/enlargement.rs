@@ -40,7 +40,7 @@ pub fn add(
     }
     if matches!(
         enlargement.stage,
-        Some(Stage::AwaitingApproval | Stage::LimitReached)
+        Some(Stage::AwaitingApproval | Stage::LimitReached | Stage::DailyLimitReached)
     ) {
         // The claim's condition shows only the first finding, and enlarging the disk by hand is the second choice.
         let rank = |finding: &Finding| match finding.reason {

@@ -3,9 +3,13 @@
 //! [`next`] says whether a disk is due for a round with its provider. Within a round, [`step`] turns each fresh
 //! description of the disk into the next call, and [`note`] says what each volume is told meanwhile.
 
+mod budget;
 mod hold;
+mod identity;
 mod note;
+mod share;
 mod size;
+mod snapshot;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -15,8 +19,11 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 pub use self::{
+    hold::Obstacle,
+    identity::{check_names, recognise},
     note::{last_giver, note},
-    step::{Moment, Step, after_enlarge, after_snapshot, intent_to_adopt, step},
+    snapshot::after_snapshot,
+    step::{Moment, Step, after_enlarge, purchase, rehearse, step, without_call},
 };
 use super::{
     need::Case,
@@ -38,6 +45,8 @@ const INTENT_LIFE: Duration = Duration::from_secs(3600);
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub max_disk_size: Bytes,
+    /// For requests, and as much again for autogrow.
+    pub max_daily_growth: Bytes,
     pub max_snapshots: u32,
     pub dry_run: bool,
 }
@@ -64,11 +73,8 @@ pub fn next<'a>(
     };
     let is_arriving = settle(&mut record, case, status_of, now);
     if let Some(hold) = &mut record.hold {
-        // New settings, a new approval or a restart may each have mended the cause.
-        let may_lift = matches!(
-            hold.stage,
-            Stage::ProviderRefused | Stage::LimitReached | Stage::WouldEnlarge
-        );
+        // New settings, a new approval, another disk or a restart may each have mended the cause.
+        let may_lift = !matches!(hold.stage, Stage::Enlarging | Stage::Delayed);
         if may_lift && !case.needs.is_empty() && (hold.case != case.digest() || hold.at < started) {
             // This is stored, so that a replica which has not restarted sees it the same way.
             hold.until = hold.until.min(hold.at);
@@ -79,7 +85,10 @@ pub fn next<'a>(
         .as_ref()
         .is_some_and(|hold| hold.until > now.max(hold.at));
     if case.needs.is_empty() {
-        record.hold.take_if(|_| !is_held);
+        // A spent budget can hold for hours, and the next disk of this name may be another one.
+        record
+            .hold
+            .take_if(|hold| !is_held || hold.stage == Stage::BudgetSpent);
     }
     if case.needs.is_empty() || is_arriving || is_held {
         record.question = None;
@@ -87,7 +96,7 @@ pub fn next<'a>(
         return Next::Round;
     }
 
-    if record == Record::new(&record.node, &record.disk) {
+    if record.is_blank() {
         Next::Remove
     } else if record == *stored {
         Next::Wait

@@ -1,16 +1,23 @@
 //! What a volume is told. It follows from the record alone, so that every replica says the same.
 
 use crate::{
-    cluster::{Enlargement, Stage},
+    cluster::{Enlargement, Stage, Volume},
     enlarge::{
-        need::Need,
+        need::{Need, subject},
         record::{Call, Record},
     },
-    model::{AddedSpace, Bytes},
+    model::{AddedSpace, Bytes, text::quoted},
 };
 
 /// `record` is that of the disk which the volume asks for, or has been given. `None` if there is nothing to say.
-pub fn note(volume: &str, need: Option<&Need>, record: Option<&Record>) -> Option<Enlargement> {
+///
+/// `namespace` is volgrow's own.
+pub fn note(
+    volume: &Volume,
+    need: Option<&Need>,
+    record: Option<&Record>,
+    namespace: &str,
+) -> Option<Enlargement> {
     let mut note = Enlargement {
         added: record.and_then(|record| added(volume, record)),
         ..Enlargement::default()
@@ -30,7 +37,8 @@ pub fn note(volume: &str, need: Option<&Need>, record: Option<&Record>) -> Optio
             note.question = record.question.as_ref().map(|question| question.id.clone());
             if let Some((stage, message)) = stage(record) {
                 note.plan = (stage == Stage::ProviderRefused).then(|| need.plan());
-                (note.stage, note.message) = (Some(stage), message);
+                (note.stage, note.message) =
+                    (Some(stage), message + &advice(need, record, namespace));
             }
         }
         _ => {}
@@ -57,7 +65,7 @@ pub fn last_giver<'a>(
     let ranked = records.filter_map(|record| {
         let intent = record.intent.as_ref()?;
         let mut volumes = intent.volumes.iter();
-        let is_for_it = volumes.any(|known| known.name == volume && known.uid == uid);
+        let is_for_it = volumes.any(|known| known.is(volume, uid));
         let (is_called, is_present) = (intent.call != Call::NotMade, disks.contains(&record.disk));
         is_for_it.then(|| ((is_called, is_present, intent.at, record.name()), record))
     });
@@ -65,17 +73,39 @@ pub fn last_giver<'a>(
     best.map(|(_, record)| record)
 }
 
-fn added(volume: &str, record: &Record) -> Option<AddedSpace> {
+fn added(volume: &Volume, record: &Record) -> Option<AddedSpace> {
     let intent = record.intent.as_ref()?;
     let is_for_it = intent
         .volumes
         .iter()
-        .any(|beneficiary| beneficiary.name == volume);
+        .any(|beneficiary| beneficiary.is(&volume.name, &volume.uid));
     (is_for_it && intent.call != Call::NotMade).then(|| AddedSpace {
         disk: record.disk.clone(),
         from_bytes: intent.from_bytes,
         to_bytes: intent.to_bytes,
     })
+}
+
+/// The commands that follow a hold's message. They take an administrator's rights.
+fn advice(need: &Need, record: &Record, namespace: &str) -> String {
+    let mut advice = String::new();
+    let Some(hold) = &record.hold else {
+        return advice;
+    };
+    if hold.detail.is_some() {
+        advice += &format!(
+            " An administrator finds the details with `kubectl -n {} describe configmap {}`.",
+            quoted(namespace),
+            quoted(&record.name())
+        );
+    }
+    if hold.stage == Stage::ProviderRefused {
+        advice += &format!(
+            " Once the cause is mended, `kubectl volgrow approve {}` has it tried again at once.",
+            subject(&need.volume)
+        );
+    }
+    advice
 }
 
 fn stage(record: &Record) -> Option<(Stage, String)> {

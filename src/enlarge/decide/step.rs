@@ -4,32 +4,41 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Limits, size};
+use super::{
+    Limits, budget,
+    hold::Obstacle,
+    size,
+    snapshot::{self, SNAPSHOT_LIFE},
+};
 use crate::{
     cluster::Stage,
     enlarge::{
-        need::Case,
+        ledger::{DAY, Ledger, Purchase},
+        need::{Case, subject},
         provider::{Description, Failure},
-        record::{Beneficiary, Call, Intent, Record, Snapshot, later, new_id, since},
+        record::{Call, Intent, Record, later, new_id, since},
     },
     model::Bytes,
 };
 
 /// After this, an enlargement that the node has not seen is no longer ordinary.
 const USUAL_WAIT: Duration = Duration::from_secs(600);
-/// A snapshot whose reply was lost may take this long to show in the provider's lists.
-const SNAPSHOT_RETRY: Duration = Duration::from_secs(10);
 /// How far the provider's time for a change may lie before the enlarger's own.
 const CLOCK_SLACK: Duration = Duration::from_secs(120);
 
 /// What a decision within a round rests on, besides the record.
 pub struct Moment<'a> {
     pub case: &'a Case,
+    /// Those of the same node.
+    pub other_records: &'a [Record],
+    pub ledger: &'a Ledger,
+    /// The ID of a snapshot that the provider has confirmed in this very round.
+    pub snapshot_just_taken: Option<&'a str>,
     pub limits: Limits,
     pub now: Timestamp,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// The record now has a hold, and the round is over.
     Hold,
@@ -44,63 +53,25 @@ pub enum Step {
     },
 }
 
-/// A disk with no serial number or WWN gets a new record when its device is renumbered. What was begun for it must not
-/// be billed again, so this finds the latest of the node's `intents` that is still open for it, unless the record has that.
-pub fn intent_to_adopt<'a>(
-    record: &Record,
-    disk: &Description,
-    case: &Case,
-    intents: &'a [Intent],
-) -> Option<&'a Intent> {
-    let is_asking = |volume: &Beneficiary| case.needs.iter().any(|need| need.volume == volume.name);
-    let is_open = |intent: &&Intent| {
-        intent.provider_disk == disk.id
-            && intent.from_bytes >= case.measured()
-            && intent.volumes.iter().any(is_asking)
-    };
-    let own = record.intent.as_ref().filter(is_open);
-    let latest = intents
-        .iter()
-        .filter(is_open)
-        .max_by_key(|intent| intent.at);
-    latest.filter(|latest| own.is_none_or(|own| own.at < latest.at))
-}
-
+/// The record must have been made that of `disk`, by [`super::recognise`].
 pub fn step(record: &mut Record, disk: &Description, moment: &Moment) -> Step {
-    record
-        .intent
-        .take_if(|intent| intent.provider_disk != disk.id);
     if follow_call(record, disk, moment) {
         return Step::Hold;
     }
     record
         .intent
         .take_if(|intent| intent.from_bytes != disk.size.max(moment.case.measured()));
-    if let Err((stage, message)) = check_disk(record, disk, moment) {
-        moment.hold(record, stage, message);
-        return Step::Hold;
-    }
-    if let Some(until) = size::next_change(record, disk, moment.now) {
-        let message = format!(
-            "The provider allows no more changes to disk {} until {until:.0}. It is enlarged then.",
-            record.disk
-        );
-        moment.hold(record, Stage::BudgetSpent, message);
-        record.hold.iter_mut().for_each(|hold| hold.until = until);
-        return Step::Hold;
-    }
-
-    let before = record.intent.clone();
-    let intent = match intend(record, disk, moment) {
-        Ok(intent) => record.intent.insert(intent),
-        Err(message) => {
-            moment.hold(record, Stage::LimitReached, message);
+    let intent = check_disk(record, disk, moment).and_then(|()| intend(record, disk, moment));
+    let mut intent = match intent {
+        Ok(intent) => intent,
+        Err(obstacle) => {
+            moment.hold(record, obstacle);
             return Step::Hold;
         }
     };
     let call = match &intent.snapshot {
-        Some(snapshot) if !snapshot.is_taken => Step::Snapshot {
-            id: snapshot.id.clone(),
+        Some(wanted) if !snapshot::exists(wanted, disk, moment) => Step::Snapshot {
+            id: wanted.id.clone(),
         },
         _ => {
             intent.call = Call::Begun;
@@ -110,11 +81,37 @@ pub fn step(record: &mut Record, disk: &Description, moment: &Moment) -> Step {
             }
         }
     };
+    let before = record.intent.replace(intent);
     if record.intent == before {
         call
     } else {
         Step::Store
     }
+}
+
+/// What must be in the ledger before the step is taken. `None` unless it is a call.
+pub fn purchase(
+    step: &Step,
+    record: &Record,
+    disk: &Description,
+    now: Timestamp,
+) -> Option<Purchase> {
+    let life = match step {
+        Step::Hold | Step::Store => return None,
+        // Otherwise many disks could be given a snapshot for an allowance that only one of them can have.
+        Step::Snapshot { .. } => SNAPSHOT_LIFE,
+        Step::Enlarge { .. } => DAY,
+    };
+    let intent = record.intent.as_ref()?;
+    let gain = intent.to_bytes.saturating_sub(intent.from_bytes);
+    let request_bytes = intent.request_bytes.unwrap_or_default();
+    Some(Purchase {
+        id: intent.purchase().to_owned(),
+        until: later(now, life),
+        request_bytes,
+        autogrow_bytes: gain.saturating_sub(request_bytes),
+        storage: disk.storage.as_ref().map(Into::into),
+    })
 }
 
 /// Looks at what came of a call that may have been made. Returns whether the record now has a hold.
@@ -161,85 +158,73 @@ fn await_node(record: &mut Record, moment: &Moment) {
     );
     if since(intent.at, moment.now) > USUAL_WAIT {
         let message = format!(
-            "{fact}, but the node has long not seen that. Look at the disk there, and try `kubectl volgrow rescan`."
+            "{fact}, but the node has long not seen that. Look at the disk there, and try `kubectl volgrow rescan {}`.",
+            subject(&moment.case.needs[0].volume)
         );
-        moment.hold(record, Stage::Delayed, message);
+        moment.hold(record, Obstacle::new(Stage::Delayed, message));
     } else {
         let message = format!("{fact}. The volume follows once the node sees that.");
-        moment.hold(record, Stage::Enlarging, message);
+        moment.hold(record, Obstacle::new(Stage::Enlarging, message));
     }
 }
 
 /// Fails unless the provider and the node agree on the disk, and the disk can be changed now.
-fn check_disk(record: &Record, disk: &Description, moment: &Moment) -> Result<(), (Stage, String)> {
-    let measured = moment.case.measured();
+fn check_disk(record: &Record, disk: &Description, moment: &Moment) -> Result<(), Obstacle> {
+    let (name, measured) = (&record.disk, moment.case.measured());
     let sizes = format!(
-        "The provider gives disk {} {}, but its node measures {measured}.",
-        record.disk, disk.size
+        "The provider gives disk {name} {}, but its node measures {measured}.",
+        disk.size
     );
     if disk.size > measured + Bytes::MIB {
-        Err((
-            Stage::Delayed,
-            format!("{sizes} It is not enlarged until the node has seen that space."),
-        ))
+        let message = format!("{sizes} It is not enlarged until the node has seen that space.");
+        Err(Obstacle::new(Stage::Delayed, message))
     } else if disk.size + Bytes::GIB <= measured {
         // Less than that may be the storage's rounding.
-        Err((
-            Stage::ProviderRefused,
-            format!("{sizes} They may not mean the same disk, so it is left alone."),
-        ))
+        let message = format!("{sizes} They may not mean the same disk, so it is left alone.");
+        Err(Obstacle::new(Stage::ProviderRefused, message))
     } else if let Some(busy) = &disk.busy {
-        Err((
-            Stage::Delayed,
-            format!(
-                "Disk {} cannot be changed yet: {busy}. It is enlarged after that.",
-                record.disk
-            ),
-        ))
+        let message = format!("Disk {name} is busy at its provider. It is enlarged after that.");
+        Err(Obstacle::new(Stage::Delayed, message).with_detail(busy))
+    } else if let Some(until) = budget::next_change(record, disk, moment.now) {
+        let message = format!(
+            "The provider allows no more changes to disk {name} until {until:.0}. It is enlarged then."
+        );
+        Err(Obstacle {
+            ends: Some(until),
+            ..Obstacle::new(Stage::BudgetSpent, message)
+        })
     } else {
         Ok(())
     }
 }
 
-/// The intent for the case as it stands. `Err` says which limit forbids any.
-fn intend(record: &Record, disk: &Description, moment: &Moment) -> Result<Intent, String> {
-    let (case, limits, earlier) = (moment.case, moment.limits, record.intent.as_ref());
-    let is_current =
-        |intent: &&Intent| intent.case == case.digest() && intent.to_bytes <= limits.max_disk_size;
-    if let Some(intent) = earlier.filter(is_current) {
-        return Ok(intent.clone());
-    }
-    let (to_bytes, volumes) = size::choose(record, disk, moment)?;
-    // A call that may be under way is seen through before more is asked for.
-    if let Some(intent) =
-        earlier.filter(|intent| intent.call == Call::Begun && intent.to_bytes <= to_bytes)
-    {
-        return Ok(intent.clone());
-    }
-    // The disk has not changed since an earlier intent's snapshot, so that one serves.
-    let mut snapshot = earlier.and_then(|intent| intent.snapshot.clone());
-    snapshot.take_if(|_| !case.snapshots_first);
-    if case.snapshots_first && snapshot.is_none() {
-        let count = disk.snapshots.unwrap_or(record.snapshots);
-        if count >= limits.max_snapshots {
-            return Err(format!(
-                "Disk {} has {count} snapshots by volgrow, which is the enlarger's --max-snapshots. Raise that, or delete some where the provider counts them.",
-                record.disk
-            ));
-        }
-        snapshot = Some(Snapshot {
-            id: new_id(),
-            is_taken: false,
+/// The intent for the case as it stands. An earlier one is held to today's limits like a new one.
+fn intend(record: &Record, disk: &Description, moment: &Moment) -> Result<Intent, Obstacle> {
+    let (case, earlier) = (moment.case, record.intent.as_ref());
+    let choice = size::choose(record, disk, moment)?;
+    let snapshot = snapshot::choose(record, disk, moment)?;
+    let still_serves = |intent: &&Intent| {
+        let is_current = intent.case == case.digest() && intent.to_bytes <= choice.greatest;
+        // A call that may be under way is seen through before more is asked for.
+        is_current || (intent.call == Call::Begun && intent.to_bytes <= choice.to)
+    };
+    if let Some(intent) = earlier.filter(still_serves) {
+        let gain = intent.to_bytes.saturating_sub(intent.from_bytes);
+        return Ok(Intent {
+            request_bytes: Some(choice.request_bytes.min(gain)),
+            snapshot,
+            ..intent.clone()
         });
     }
-
     Ok(Intent {
         id: new_id(),
+        purchase: Some(earlier.map_or_else(new_id, |intent| intent.purchase().to_owned())),
         provider_disk: disk.id.clone(),
         from_bytes: disk.size.max(case.measured()),
-        to_bytes,
+        to_bytes: choice.to,
+        request_bytes: Some(choice.request_bytes),
         case: case.digest(),
-        volumes,
+        volumes: choice.volumes,
         snapshot,
         call: earlier.map_or(Call::NotMade, |intent| intent.call),
         refusals: earlier.map_or(0, |intent| intent.refusals),
@@ -247,25 +232,29 @@ fn intend(record: &Record, disk: &Description, moment: &Moment) -> Result<Intent
     })
 }
 
-pub fn after_snapshot(record: &mut Record, answer: Result<(), Failure>, moment: &Moment) {
-    match answer {
-        Ok(()) => {
-            let snapshot = record
-                .intent
-                .iter_mut()
-                .flat_map(|intent| &mut intent.snapshot);
-            snapshot.for_each(|snapshot| snapshot.is_taken = true);
-            (record.snapshots, record.hold) = (record.snapshots.saturating_add(1), None);
-        }
-        Err(failure) => {
-            moment.fail(record, "snapshot", &failure);
-            let earliest = later(moment.now, SNAPSHOT_RETRY);
-            record
-                .hold
-                .iter_mut()
-                .for_each(|hold| hold.until = hold.until.max(earliest));
-        }
+/// For a round that ends with no enlargement asked for: takes back its word that one may have been.
+pub fn without_call(record: &mut Record, before: &Record) {
+    let intent = record.intent.iter_mut();
+    for intent in intent.filter(|intent| intent.call == Call::Begun) {
+        let earlier = before.intent.as_ref();
+        let earlier = earlier.filter(|earlier| earlier.purchase() == intent.purchase());
+        intent.call = earlier.map_or(Call::NotMade, |earlier| earlier.call);
     }
+}
+
+/// For a dry run: turns the intent that was about to be recorded into words.
+pub fn rehearse(record: &mut Record, moment: &Moment) {
+    let Some(intent) = record.intent.take() else {
+        return;
+    };
+    let first = intent.snapshot.map_or("", |_| "snapshot and ");
+    let message = format!(
+        "Would {first}enlarge disk {} from {} to {}.",
+        record.disk, intent.from_bytes, intent.to_bytes
+    );
+    let detail = format!("The provider calls it {}", intent.provider_disk);
+    let obstacle = Obstacle::new(Stage::WouldEnlarge, message).with_detail(&detail);
+    moment.hold(record, obstacle);
 }
 
 /// `answer` holds the size that the provider says the disk has or will have.
@@ -283,6 +272,7 @@ pub fn after_enlarge(record: &mut Record, answer: Result<Bytes, Failure>, moment
         Err(failure) => {
             if matches!(failure, Failure::Refused(_)) {
                 // A provider may answer a repeated ID with the same refusal for ever.
+                intent.purchase = Some(intent.purchase().to_owned());
                 (intent.id, intent.call) = (new_id(), Call::Refused);
                 intent.refusals = intent.refusals.saturating_add(1);
             }

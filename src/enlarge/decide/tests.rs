@@ -7,7 +7,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     enlarge::{
-        need::Need,
+        ledger::{DAY, Ledger},
+        need::{Need, Terms},
         provider::{Budget, Description, Failure},
         record::later,
     },
@@ -35,9 +36,16 @@ fn need(from: u64, to: u64) -> Need {
             max_bytes: gib(1000),
             ..DiskRequest::default()
         },
-        ceiling: Some(gib(1000)),
+        claim: None,
+        terms: Some(Terms {
+            ceiling: gib(1000),
+            autogrows: true,
+            ..Terms::default()
+        }),
         capacity: gib(from),
         disk_bytes: gib(from),
+        device_bytes: gib(from),
+        copies: 1,
         approval: None,
         confirms: None,
     }
@@ -48,8 +56,24 @@ fn changed(mut need: Need, change: impl FnOnce(&mut Need)) -> Need {
     need
 }
 
+/// The same for a claim that requests the size.
+fn whole(need: Need) -> Need {
+    changed(need, |need| {
+        need.request.is_whole = true;
+        need.terms.as_mut().unwrap().request = Some(need.request.to_bytes);
+    })
+}
+
+fn within(ceiling: u64, need: Need) -> Need {
+    changed(need, |need| {
+        need.terms.as_mut().unwrap().ceiling = gib(ceiling)
+    })
+}
+
 struct World {
     record: Record,
+    other_records: Vec<Record>,
+    ledger: Ledger,
     disk: Description,
     case: Case,
     limits: Limits,
@@ -62,6 +86,8 @@ impl World {
     fn new(needs: Vec<Need>) -> Self {
         Self {
             record: Record::new("node", "disk"),
+            other_records: Vec::new(),
+            ledger: Ledger::default(),
             disk: Description {
                 size: needs[0].request.from_bytes,
                 ..Description::default()
@@ -72,6 +98,7 @@ impl World {
             },
             limits: Limits {
                 max_disk_size: gib(500),
+                max_daily_growth: gib(500),
                 max_snapshots: 2,
                 dry_run: false,
             },
@@ -81,22 +108,36 @@ impl World {
         }
     }
 
-    /// One round. The call takes effect if `arrives`. With no `answer` the enlarger dies during it.
+    /// One round. Its calls take effect if `arrives`. With no `answer` the enlarger dies during the first.
     fn round(&mut self, arrives: bool, answer: Option<Result<(), Failure>>) {
-        let moment = Moment {
-            case: &self.case,
-            limits: self.limits,
-            now: self.now,
-        };
+        let mut just_taken = None;
         loop {
-            match step(&mut self.record, &self.disk, &moment) {
+            let (ledger, taken) = (self.ledger.clone(), just_taken.clone());
+            let moment = Moment {
+                case: &self.case,
+                other_records: &self.other_records,
+                ledger: &ledger,
+                snapshot_just_taken: taken.as_deref(),
+                limits: self.limits,
+                now: self.now,
+            };
+            recognise(&mut self.record, &self.disk, &moment);
+            let step = step(&mut self.record, &self.disk, &moment);
+            if let Some(purchase) = purchase(&step, &self.record, &self.disk, self.now) {
+                self.ledger.enter(purchase, self.now);
+            }
+            match step {
                 Step::Store => continue,
                 Step::Hold => {}
                 Step::Snapshot { id } => {
-                    self.snapshots.extend(arrives.then_some(id));
-                    answer
-                        .into_iter()
-                        .for_each(|answer| after_snapshot(&mut self.record, answer, &moment));
+                    self.snapshots.extend(arrives.then_some(id.clone()));
+                    if answer == Some(Ok(())) {
+                        after_snapshot(&mut self.record, Ok(()), &moment);
+                        just_taken = Some(id);
+                        continue;
+                    } else if let Some(answer) = answer {
+                        after_snapshot(&mut self.record, answer, &moment);
+                    }
                 }
                 Step::Enlarge { to, .. } => {
                     assert!(to > self.disk.size && to == to.floor(Bytes::GIB));
@@ -104,9 +145,9 @@ impl World {
                         self.disk.size = to;
                         self.sizes.push(to);
                     }
-                    answer.into_iter().for_each(|answer| {
-                        after_enlarge(&mut self.record, answer.map(|()| to), &moment)
-                    });
+                    if let Some(answer) = answer {
+                        after_enlarge(&mut self.record, answer.map(|()| to), &moment);
+                    }
                 }
             }
             return;
@@ -161,8 +202,6 @@ impl World {
 
 #[test]
 fn ceilings_cut_a_shortage_and_refuse_a_request_or_an_absurd_size() {
-    let whole = |need| changed(need, |need| need.request.is_whole = true);
-    let within = |ceiling, need| changed(need, |need| need.ceiling = Some(gib(ceiling)));
     for (need, outcome) in [
         (
             changed(need(10, 10), |need| need.request.to_bytes.0 += 1),
@@ -170,6 +209,9 @@ fn ceilings_cut_a_shortage_and_refuse_a_request_or_an_absurd_size() {
         ),
         (need(450, 550), (500, Stage::Enlarging)),
         (whole(need(450, 550)), (450, Stage::LimitReached)),
+        (need(10, 100), (40, Stage::Enlarging)),
+        (whole(need(10, 100)), (100, Stage::Enlarging)),
+        (within(19, whole(need(10, 20))), (10, Stage::LimitReached)),
         (need(500, 550), (500, Stage::LimitReached)),
         (need(10, 1 << 30), (10, Stage::LimitReached)),
         (within(20, need(10, 30)), (20, Stage::Enlarging)),
@@ -191,7 +233,8 @@ fn ceilings_cut_a_shortage_and_refuse_a_request_or_an_absurd_size() {
 fn a_node_that_hides_its_volumes_growth_still_gets_no_more_than_the_ceiling() {
     let mut world = World::new(vec![need(10, 14)]);
     for _ in 0..10 {
-        (world.case.needs[0].capacity, world.case.needs[0].ceiling) = (gib(10), Some(gib(20)));
+        world.case.needs[0] = within(20, world.case.needs[0].clone());
+        world.case.needs[0].capacity = gib(10);
         world.outcome();
         world.ask_again(HOUR, 4);
     }
@@ -223,16 +266,16 @@ fn nothing_is_enlarged_unless_the_node_and_the_provider_agree_on_its_size() {
 fn an_intent_is_adopted_only_for_the_same_disk_and_volume_and_until_the_node_has_its_space() {
     let mut world = World::new(vec![need(10, 20)]);
     world.round(false, None);
-    let begun = [world.record.intent.clone().unwrap()];
-    let renumbered = Record::new("node", "another name");
+    let (begun, renumbered) = (world.record, Record::new("node", "another name"));
     let adopts = |record: &Record, id: &str, need: Need| {
         let mut world = World::new(vec![need]);
-        world.disk.id = id.into();
-        intent_to_adopt(record, &world.disk, &world.case, &begun).is_some()
+        (world.record, world.disk.id) = (record.clone(), id.into());
+        world.other_records = vec![begun.clone()];
+        world.round(false, None);
+        world.record.intent.unwrap().id == begun.intent.as_ref().unwrap().id
     };
 
     assert!(adopts(&renumbered, "", need(10, 25)));
-    assert!(!adopts(&world.record, "", need(10, 25)));
     assert!(!adopts(&renumbered, "another disk", need(10, 25)));
     assert!(!adopts(&renumbered, "", need(20, 25)));
     let stranger = changed(need(10, 25), |need| need.volume = "another".into());
@@ -328,6 +371,43 @@ fn a_round_needs_a_fresh_answer_and_a_refusal_is_not_retried_until_something_cha
     assert_eq!(world.next(), "remove");
 }
 
+#[test]
+fn requests_that_fit_only_one_at_a_time_are_not_each_met_in_part() {
+    let of = |consumer: &str| {
+        changed(whole(need(300, 450)), |need| {
+            need.request.consumer = consumer.into()
+        })
+    };
+    assert_eq!(World::new(vec![of("a"), of("b")]).outcome().0, 450);
+}
+
+#[test]
+fn the_days_allowance_returns_24_hours_after_it_was_spent() {
+    let mut world = World::new(vec![need(10, 16)]);
+    world.limits.max_daily_growth = gib(8);
+    assert_eq!(world.outcome().0, 16);
+    world.ask_again(HOUR, 6);
+    assert_eq!(world.outcome().0, 18);
+
+    world.ask_again(HOUR, 6);
+    assert_eq!(world.outcome(), (18, Stage::DailyLimitReached));
+    let message = &world.record.hold.as_ref().unwrap().message;
+    assert!(message.contains("until 1970-01-02T00:00:00Z"), "{message}");
+    world.ask_again(DAY - HOUR * 2, 9);
+    assert_eq!(world.outcome().0, 24);
+}
+
+#[test]
+fn a_snapshot_serves_for_an_hour() {
+    for (wait, snapshots) in [(HOUR / 2, 1), (HOUR, 2)] {
+        let mut world = World::new(vec![need(1, 2)]);
+        world.case.snapshots_first = true;
+        world.round(true, Some(Err(Failure::Unavailable(String::new()))));
+        world.now = later(world.now, wait);
+        assert_eq!((world.outcome().0, world.snapshots.len()), (2, snapshots));
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(1000))]
 
@@ -338,6 +418,11 @@ proptest! {
         for (arrives, fault) in faults {
             let words = String::new();
             let failure = [None, Some(Failure::Unavailable(words.clone())), Some(Failure::Refused(words))].into_iter().nth(usize::from(fault % 3));
+            // The snapshot's call gets the fault until one is there. From then on it is confirmed, and the enlargement gets it.
+            let snapshot = world.record.intent.iter_mut().flat_map(|intent| &mut intent.snapshot);
+            for snapshot in snapshot.filter(|_| !world.snapshots.is_empty()) {
+                (snapshot.is_taken, snapshot.count_before, world.disk.snapshots) = (true, Some(0), Some(1));
+            }
             world.round(arrives, failure.flatten().map(Err));
             prop_assert!(world.sizes.len() <= world.snapshots.len());
         }

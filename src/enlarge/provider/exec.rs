@@ -13,10 +13,13 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{Budget, Description, Failure, Target};
+use super::{Budget, Description, Failure, Storage, Target};
 use crate::{
     enlarge::record::new_id,
-    model::{Bytes, text::printable},
+    model::{
+        Bytes,
+        text::{digest, printable},
+    },
 };
 
 /// Of standard output, and of standard error.
@@ -35,6 +38,8 @@ pub(super) struct Answer {
     busy: Option<String>,
     max_changes: Option<usize>,
     window_seconds: Option<u32>,
+    free_bytes: Option<Bytes>,
+    storage: Option<String>,
 }
 
 /// Ends a program that is given up on, with whatever it has started.
@@ -59,6 +64,12 @@ impl Exec {
         };
         Ok(Description {
             id: printable(&answer.id, 200),
+            // Two long IDs may differ only in the part that is cut off.
+            unique_id: digest(&answer.id),
+            storage: answer.free_bytes.map(|free| Storage {
+                name: printable(answer.storage.as_deref().unwrap_or("of the program"), 300),
+                free,
+            }),
             size: answer.size_bytes,
             busy: answer.busy.map(|why| printable(&why, 300)),
             budget: answer.max_changes.zip(answer.window_seconds).map(budget),

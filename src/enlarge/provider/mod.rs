@@ -37,6 +37,8 @@ pub struct Target {
 #[derive(Clone, Debug, Default)]
 pub struct Description {
     pub id: String,
+    /// Set where `id` could pass to another disk, as a name or a slot can.
+    pub unique_id: String,
     /// Where the provider's API has the disk or its machine.
     pub path: String,
     /// The version of the machine's configuration, where a change can be made to depend on that.
@@ -48,6 +50,16 @@ pub struct Description {
     pub budget: Option<Budget>,
     /// How many snapshots volgrow has made of it that still exist, where the provider can tell.
     pub snapshots: Option<u32>,
+    /// `None` for a cloud, or wherever the provider does not tell.
+    pub storage: Option<Storage>,
+}
+
+/// Where a disk's new space would come from.
+#[derive(Clone, Debug)]
+pub struct Storage {
+    /// The same for all the disks that draw on it.
+    pub name: String,
+    pub free: Bytes,
 }
 
 /// A disk's last change, which failed after it was accepted.
@@ -81,7 +93,11 @@ pub enum Failure {
 
 /// Whether the value of an administrator's tag lets this node have the disk enlarged.
 fn tag_allows(value: &str, node: &str) -> bool {
-    value == "true" || value == node
+    is_true(value) || value.trim() == node
+}
+
+fn is_true(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("true")
 }
 
 /// Whether a name from a node or a provider can stand in a URL's path as it is.
@@ -90,6 +106,16 @@ fn is_plain(name: &str) -> bool {
         && name
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
+}
+
+impl Description {
+    /// Equal for two descriptions of one node's disks only if they are of the same disk.
+    pub fn identity(&self) -> &str {
+        match self.unique_id.is_empty() {
+            true => &self.id,
+            false => &self.unique_id,
+        }
+    }
 }
 
 impl Provider {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{calls, on_a_loop_device, retry, start_exec, until_said};
-use crate::harness::{GIB, linger};
+use super::{calls, on_a_loop_device, retry, start_exec, until_detail, until_said};
+use crate::harness::{GIB, commands_in, linger};
 
 /// Mounts the disk again as another device. The old one stays for a moment, so that the new one cannot get its number.
 const REATTACH: &str = "old=$(readlink a); attach a; losetup -d $old; mount a a.mnt";
@@ -82,11 +82,7 @@ fn a_refusal_or_nonsense_is_shown_and_not_repeated_and_a_hung_program_is_ended()
     start_exec(&cluster, "--provider-timeout 2s");
     cluster.request("data", "2Gi");
 
-    assert!(
-        cluster
-            .until_reason("data", "ProviderRefused")
-            .contains("The quota is used up.")
-    );
+    until_detail(&cluster, "data", "ProviderRefused", "The quota is used up.");
     cluster.until_event("data", "ProviderRefused: ");
     linger(3);
     assert_eq!(calls(&cluster, "describe").len(), 1);
@@ -113,16 +109,52 @@ fn a_refusal_or_nonsense_is_shown_and_not_repeated_and_a_hung_program_is_ended()
     ] {
         cluster.sh(&format!("echo '{script}' >before.describe"));
         retry(&cluster);
-        assert!(
-            !until_said(&cluster, "data", reason, words)
-                .to_string()
-                .contains("secret")
-        );
+        assert!(!until_detail(&cluster, "data", reason, words).contains("secret"));
     }
     cluster.sh("rm before.describe");
     cluster.until_capacity("data", "2Gi");
     cluster.sh("not grep -s 'sleep) S' /proc/$(cat sleeper)/stat");
     assert_eq!(calls(&cluster, "enlarge").len(), 1);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn tenants_get_the_reason_and_only_the_administrator_the_providers_words() {
+    let cluster = on_a_loop_device(Some("auto"));
+    cluster.annotate_class("volgrow.io/snapshot-first=true");
+    cluster.sh(r#"echo 'jq -n "{id: \"private-disk\", sizeBytes: $(stat -c %s a.img)} + $(cat extra)"; exit' >answer
+        cp answer before.describe; cp answer before.snapshot; echo {} >extra
+        echo 'echo No quota in private-account. >&2; exit 1' >before.enlarge"#);
+    start_exec(&cluster, "--dry-run");
+    cluster.request("data", "2Gi");
+    cluster.until_event("data", "DryRun: Would snapshot and enlarge");
+    cluster.sh(
+        r#"signal enlarger TERM; finish enlarger; echo '{busy: "private-host is locked"}' >extra"#,
+    );
+    start_exec(&cluster, "");
+    cluster.until_event("data", "EnlargementDelayed");
+    cluster.sh("echo {} >extra");
+    cluster.until_event("data", "SnapshotTaken");
+    cluster.until_event("data", "ProviderRefused");
+
+    assert!(
+        !cluster
+            .kubectl("get events,pvc,pv -A -o json")
+            .contains("private-")
+    );
+    until_detail(&cluster, "data", "ProviderRefused", "private-account");
+    cluster.sh("grep private-account enlarger.log; grep private-host enlarger.log");
+
+    cluster.sh(
+        r#"{ echo 'truncate -s 2G a.img; losetup -c $(readlink a)'; cat answer; } >before.enlarge"#,
+    );
+    let advice = commands_in(&cluster.until_reason("data", "ProviderRefused"));
+    let command = advice.lines().last().unwrap();
+    let arguments = command.strip_prefix("kubectl volgrow ").unwrap();
+    cluster
+        .plugin(&format!("{arguments} --yes"))
+        .is(0, "is approved");
+    cluster.until_capacity("data", "2Gi");
 }
 
 #[test]
@@ -135,12 +167,12 @@ fn a_device_that_is_another_disk_since_it_was_described_is_not_changed() {
     start_exec(&cluster, "");
     cluster.request("data", "2Gi");
 
-    until_said(&cluster, "data", "ProviderRefused", "no longer a.img");
+    until_detail(&cluster, "data", "ProviderRefused", "no longer a.img");
     cluster
         .sh("not compgen -G 'b.img.*'; rm before.snapshot; echo 'mv b.img a.img' >before.enlarge");
     retry(&cluster);
 
-    until_said(&cluster, "data", "ProviderRefused", "no longer b.img");
+    until_detail(&cluster, "data", "ProviderRefused", "no longer b.img");
     assert_eq!(cluster.size("a"), GIB);
 }
 
@@ -152,7 +184,7 @@ fn a_disk_that_is_renumbered_after_its_snapshot_gets_no_second_one() {
     cluster.sh("echo 'echo Not today. >&2; exit 1' >before.enlarge");
     start_exec(&cluster, "");
     cluster.request("data", "2Gi");
-    until_said(&cluster, "data", "ProviderRefused", "Not today.");
+    until_detail(&cluster, "data", "ProviderRefused", "Not today.");
 
     cluster.sh(&format!("umount a.mnt; rm before.enlarge; {REATTACH}"));
 

@@ -5,21 +5,32 @@ mod consent;
 mod discovery;
 mod exec;
 mod gce;
+mod identity;
 mod layers;
 mod libvirt;
 mod needless;
 mod proxmox;
 mod proxy;
+mod snapshots;
+mod spending;
+mod staged;
+mod withdrawal;
 
 use serde_json::Value;
 
-use crate::harness::{REPOSITORY, cluster::Cluster, eventually};
+use crate::harness::{REPOSITORY, cluster::Cluster, commands_in, eventually};
 
 const MAY_ENLARGE: &str = "volgrow.io/enlarge=true volgrow.io/max-size=20Gi";
+
+/// Tests take turns with a control plane, and what an earlier one bought must not count against this one's day.
+fn forget_purchases(cluster: &Cluster) {
+    cluster.kubectl("-n volgrow delete configmap volgrow-ledger --ignore-not-found");
+}
 
 /// Writes ./program, which enlarges the lab's loop devices and notes each request in ./calls.
 /// It first runs the script in ./before.ACTION, if there is one.
 fn write_program(cluster: &Cluster) {
+    forget_purchases(cluster);
     cluster.sh(&format!(
         r#"touch calls; cat >program <<'END'
 #!/bin/bash
@@ -82,6 +93,31 @@ fn until_said(cluster: &Cluster, volume: &str, reason: &str, words: &str) -> Val
         };
         last.as_array()?.iter().any(is_it).then_some(status)
     })
+}
+
+/// Waits for a finding with this reason whose first command shows an administrator these words, which no tenant can read.
+#[track_caller]
+fn until_detail(cluster: &Cluster, volume: &str, reason: &str, words: &str) -> String {
+    let detail = eventually(&format!("{reason}, with the detail {words}"), || {
+        let status = cluster.pv(volume)["volgrow"].take();
+        let mut findings = status["findings"].as_array()?.iter();
+        let message = findings.find(|finding| finding["reason"] == reason)?["message"].as_str()?;
+        let commands = commands_in(message.split_once("An administrator finds")?.1);
+        let command = commands.lines().next()?;
+        let shown = cluster.sh(&format!(
+            "KUBECONFIG=plane/kubeconfig KUBECACHEDIR=plane/cache {command}"
+        ));
+        shown.contains(words).then_some(shown)
+    });
+    let name = cluster.pv_name(volume);
+    let public = cluster.kubectl("get pvc,events -o json")
+        + &cluster.kubectl(&format!("get pv {name} -o json"))
+        + &cluster.events(&name).concat();
+    assert!(
+        public.contains(reason) && !public.contains(words),
+        "{words}"
+    );
+    detail
 }
 
 /// Has a refusal tried again at once.

@@ -200,7 +200,7 @@ impl<'a> Campaign<'a> {
     }
 
     pub fn start_enlarger(&self, index: usize) {
-        let limits = "--max-disk-size 95Gi --max-snapshots 1000 --provider-timeout 2s";
+        let limits = "--max-disk-size 95Gi --max-daily-growth 1Pi --max-snapshots 1000 --provider-timeout 2s";
         let flags =
             format!("--provider exec --exec {REPOSITORY}/tests/lab/faults/provider {limits}");
         self.cluster

@@ -339,7 +339,11 @@ impl<'a> Volume<'a> {
         );
         let due = now.bill.enlargements * u64::from(self.kind.takes_snapshots);
         // One may have been taken for an enlargement that was then not needed.
-        let snapshots = due..=due + u64::from(self.kind.takes_snapshots);
+        let mut snapshots = due..=due + u64::from(self.kind.takes_snapshots);
+        if self.layers.lvm != "none" || self.overhead > 0 {
+            // Its disk has room for others, so a neighbour that asks for snapshots counts while it is not measured.
+            snapshots = due..=now.bill.enlargements + 1;
+        }
         check(
             snapshots.contains(&now.bill.snapshots),
             "it has the wrong number of snapshots",
