@@ -4,21 +4,23 @@ use std::time::Duration;
 
 use http::{Request, header::CONTENT_TYPE};
 use k8s_openapi::jiff::Timestamp;
-use reqsign_aws_v4::{Credential, DefaultCredentialProvider, RequestSigner};
-use reqsign_core::Signer;
+use reqsign_aws_v4::Credential;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
 use super::{
-    Budget, Description, FailedChange, Failure, Https, Target, https, is_plain, signing, tag_allows,
+    Budget, Description, FailedChange, Failure, Https, Target, credentials, https, is_plain,
+    is_true, signing::Signer, tag_allows, terraform,
 };
 use crate::model::{Bytes, annotations::ENLARGE, text::sha256};
 
 const API_VERSION: &str = "2016-11-15";
 /// On a snapshot: the ID of the call that made it.
 const REQUEST_TAG: &str = "volgrow.io/request-id";
+/// On a volume that Terraform owns: an administrator's word that it ignores the size.
+const SIZE_IGNORED_TAG: &str = "volgrow.io/size-ignored";
 /// The EBS CSI driver puts these on the volumes that it makes.
 const DRIVER_TAGS: [&str; 2] = ["ebs.csi.aws.com/cluster", "CSIVolumeName"];
 /// Each change also waits until the last has been completed, which takes from minutes to hours.
@@ -123,21 +125,8 @@ impl Aws {
         } else {
             "amazonaws.com"
         };
-        // Where the pod has an identity of its own, a failure of that must not fall back on the node's role.
-        let is_set = |name: &&str| std::env::var_os(name).is_some();
-        let mut credentials = DefaultCredentialProvider::builder();
-        if ["AWS_ROLE_ARN", "AWS_CONTAINER_CREDENTIALS_FULL_URI"]
-            .iter()
-            .any(is_set)
-        {
-            credentials = credentials.no_imds();
-        }
         Self {
-            signer: Signer::new(
-                signing::context(&https),
-                credentials.build(),
-                RequestSigner::new("ec2", region),
-            ),
+            signer: credentials::aws(&https, region),
             endpoint: endpoint.unwrap_or_else(|| format!("https://ec2.{region}.{domain}/")),
             https,
         }
@@ -212,6 +201,7 @@ impl Aws {
             .max_by(|left, right| left.start_time.cmp(&right.start_time)))
     }
 
+    /// Those that have not failed.
     async fn snapshots(
         &self,
         volume: &str,
@@ -224,11 +214,10 @@ impl Aws {
             ("Filter.2.Name", name),
             ("Filter.2.Value.1", value),
         ];
-        Ok(items(
-            self.call::<Snapshots>("DescribeSnapshots", &filters)
-                .await?
-                .snapshot_set,
-        ))
+        let reply: Snapshots = self.call("DescribeSnapshots", &filters).await?;
+        let mut snapshots = items(reply.snapshot_set);
+        snapshots.retain(|snapshot| snapshot.status != "error");
+        Ok(snapshots)
     }
 
     /// CreateSnapshot takes no token against repeats, so the snapshot's tag serves as one.
@@ -238,7 +227,7 @@ impl Aws {
         let earlier = self
             .snapshots(&disk.id, (&format!("tag:{REQUEST_TAG}"), id))
             .await?;
-        if earlier.iter().any(|snapshot| snapshot.status != "error") {
+        if !earlier.is_empty() {
             return Ok(());
         }
         let parameters = [
@@ -278,10 +267,7 @@ impl Aws {
             .header("x-amz-content-sha256", sha256(&body))
             .body(body.into())
             .map_err(https::invalid)?;
-        let reply = self
-            .https
-            .call(signing::sign(&self.signer, request).await?)
-            .await?;
+        let reply = self.https.call(self.signer.sign(request).await?).await?;
         if !reply.status().is_success() {
             return Err(failure(reply.status(), reply.body()));
         }
@@ -341,6 +327,17 @@ impl Volume {
             .any(|tag| DRIVER_TAGS.contains(&tag.key.as_str()))
         {
             return Err(format!("{id} belongs to the EBS CSI driver"));
+        }
+        let is_ignored = |tag: &Tag| tag.key == SIZE_IGNORED_TAG && is_true(&tag.value);
+        let mut marks = tags.iter().filter(|tag| tag.key != ENLARGE);
+        if let Some(mark) = marks.find(|tag| terraform::is_mark(&tag.key, &tag.value))
+            && !tags.iter().any(is_ignored)
+        {
+            let sign = format!("{id} has the tag {}={}", mark.key, mark.value);
+            return Err(terraform::refusal(
+                &sign,
+                &format!("the tag {SIZE_IGNORED_TAG}=true"),
+            ));
         }
         match attachments {
             _ if self.multi_attach_enabled || attachments.len() > 1 => {

@@ -3,19 +3,20 @@
 use std::{collections::HashMap, time::Duration};
 
 use http::{Method, Request, StatusCode, header::CONTENT_TYPE};
-use reqsign_core::Signer;
-use reqsign_google::{Credential, DefaultCredentialProvider, RequestSigner};
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use reqsign_google::Credential;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Budget, Description, Failure, Https, Target, https, is_plain, signing, tag_allows};
+use super::{
+    Budget, Description, Failure, Https, Target, credentials, https, is_plain, is_true,
+    signing::Signer, tag_allows, terraform,
+};
 use crate::model::{Backoff, Bytes};
 
 /// On a disk: an administrator's consent. Labels can have neither dots nor slashes.
 const CONSENT_LABEL: &str = "volgrow-enlarge";
+/// On a disk that Terraform owns: an administrator's word that it ignores the size.
+const SIZE_IGNORED_LABEL: &str = "volgrow-size-ignored";
 /// On a snapshot: the number of its disk.
 const DISK_LABEL: &str = "volgrow-disk";
 const HOUR: Duration = Duration::from_secs(3600);
@@ -32,6 +33,8 @@ pub struct Gce {
 struct Instance {
     #[serde(default)]
     disks: Vec<Attachment>,
+    #[serde(default)]
+    labels: HashMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,6 +43,7 @@ struct Attachment {
     device_name: String,
     /// Empty for a local SSD.
     source: String,
+    boot: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,11 +62,12 @@ struct Disk {
 #[derive(Deserialize)]
 struct Snapshots {
     #[serde(default)]
-    items: Vec<IgnoredAny>,
+    items: Vec<Snapshot>,
 }
 
 #[derive(Deserialize)]
 struct Snapshot {
+    #[serde(default)]
     status: String,
 }
 
@@ -97,11 +102,7 @@ struct ErrorReply {
 impl Gce {
     pub fn new(https: Https, endpoint: String, project: String) -> Self {
         Self {
-            signer: Signer::new(
-                signing::context(&https),
-                DefaultCredentialProvider::new(),
-                RequestSigner::new("compute"),
-            ),
+            signer: credentials::gce(&https),
             https,
             endpoint,
             project,
@@ -124,8 +125,9 @@ impl Gce {
             .attachment
             .as_ref()
             .or(target.disk.serial.as_ref());
-        let attachments = self.get::<Instance>(&instance).await?.disks;
-        let attached = attachments
+        let machine: Instance = self.get(&instance).await?;
+        let attached = machine
+            .disks
             .iter()
             .find(|disk| Some(&disk.device_name) == name);
         let path = attached
@@ -136,7 +138,10 @@ impl Gce {
                 ))
             })?;
         let disk: Disk = self.get(path).await?;
+        // A boot disk is declared within its instance, and only that gets Terraform's label.
+        let is_boot = attached.is_some_and(|disk| disk.boot);
         disk.check(&target.node.name, &instance)
+            .and_then(|()| disk.check_owner(is_boot.then_some(&machine)))
             .map_err(|why| Failure::Refused(format!("{path} {why}")))?;
 
         let mut snapshots = None;
@@ -149,7 +154,9 @@ impl Gce {
                     self.project
                 ))
                 .await?;
-            snapshots = list.items.len().try_into().ok();
+            let is_usable =
+                |snapshot: &&Snapshot| !["FAILED", "DELETING"].contains(&&*snapshot.status);
+            snapshots = list.items.iter().filter(is_usable).count().try_into().ok();
         }
         Ok(Description {
             id: path.to_owned(),
@@ -158,7 +165,7 @@ impl Gce {
             busy: (disk.status != "READY").then(|| format!("its status is {}", disk.status)),
             budget: disk.budget(),
             snapshots,
-            revision: disk.id,
+            unique_id: disk.id,
             ..Description::default()
         })
     }
@@ -194,7 +201,7 @@ impl Gce {
                 match read::<Snapshot>(&reply)?.status.as_str() {
                     // From here on its contents are fixed. The operation ends only with the upload, which takes long.
                     "UPLOADING" | "READY" => return Ok(()),
-                    "CREATING" => {}
+                    "CREATING" | "DELETING" => {}
                     status => {
                         return Err(Failure::Refused(format!(
                             "the snapshot {name} is {status}. Delete it"
@@ -207,7 +214,7 @@ impl Gce {
                 let body = json!({
                     "name": name,
                     "description": "Taken by volgrow before it enlarged the disk",
-                    "labels": { DISK_LABEL: disk.revision },
+                    "labels": { DISK_LABEL: disk.unique_id },
                 });
                 operation = Some(
                     self.post(&format!("{}/createSnapshot", disk.path), body)
@@ -266,9 +273,7 @@ impl Gce {
             .header(CONTENT_TYPE, "application/json")
             .body(body.map(|body| body.to_string()).unwrap_or_default().into())
             .map_err(https::invalid)?;
-        self.https
-            .call(signing::sign(&self.signer, request).await?)
-            .await
+        self.https.call(self.signer.sign(request).await?).await
     }
 }
 
@@ -342,6 +347,22 @@ impl Disk {
         }
     }
 
+    /// `declared_in` is the instance whose boot disk it is. `Err` is a predicate for the disk's name.
+    fn check_owner(&self, declared_in: Option<&Instance>) -> Result<(), String> {
+        let is_ignored = self.labels.get(SIZE_IGNORED_LABEL);
+        let inherited = declared_in.into_iter().flat_map(|machine| &machine.labels);
+        let mark = (self.labels.iter().chain(inherited))
+            .filter(|(key, value)| *key != CONSENT_LABEL && terraform::is_mark(key, value))
+            .min();
+        match mark.filter(|_| !is_ignored.is_some_and(|value| is_true(value))) {
+            Some((key, value)) => Err(terraform::refusal(
+                &format!("or its instance has the label {key}={value}"),
+                &format!("the label {SIZE_IGNORED_LABEL}=true"),
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn budget(&self) -> Option<Budget> {
         let kind = self.r#type.rsplit('/').next()?.strip_prefix("hyperdisk-")?;
         let (changes, window) = match kind {
@@ -372,5 +393,5 @@ pub(super) fn parse_replies(reply: &[u8]) {
         assert!(resource_path(&link).is_none_or(is_harmless), "{link}");
     }
     *reply.status_mut() = http::StatusCode::BAD_REQUEST;
-    assert!(read::<IgnoredAny>(&reply).is_err());
+    assert!(read::<Value>(&reply).is_err());
 }

@@ -4,11 +4,13 @@
 //! attached to the node's machine and to no other. Each call may be repeated with the same ID, and then does nothing.
 
 mod aws;
+mod credentials;
 mod exec;
 mod gce;
 mod https;
 mod proxmox;
 mod signing;
+mod terraform;
 
 use std::time::Duration;
 

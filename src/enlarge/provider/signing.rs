@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use http::{Request, Response};
 use reqsign_core::{
-    Context, Error, FileRead, HttpSend, OsEnv, Result, Signer, SigningCredential,
-    crypto::CryptoProvider,
+    Context, Error, FileRead, HttpSend, OsEnv, Result, SigningCredential, crypto::CryptoProvider,
 };
 use ring::{digest, hmac, rand::SystemRandom, signature};
 use rustls::pki_types::{PrivatePkcs8KeyDer, pem::PemObject};
@@ -26,17 +25,29 @@ pub fn context(https: &Https) -> Context {
         .with_crypto(Ring)
 }
 
-/// reqsign does not tell missing credentials from a token service that is down, so a failure counts as passing.
-pub async fn sign(
-    signer: &Signer<impl SigningCredential>,
-    request: Request<Bytes>,
-) -> std::result::Result<Request<Bytes>, Failure> {
-    let (mut head, body) = request.into_parts();
-    let signed = signer.sign(&mut head, None).await;
-    signed.map_err(|error| {
-        Failure::Unavailable(format!("no credentials are to be had: {}", causes(&error)))
-    })?;
-    Ok(Request::from_parts(head, body))
+/// Signs requests with the credentials from one source.
+pub struct Signer<C: SigningCredential> {
+    pub signer: reqsign_core::Signer<C>,
+    /// What messages call that source.
+    pub source: String,
+}
+
+impl<C: SigningCredential> Signer<C> {
+    /// reqsign does not tell missing credentials from a token service that is down, so a failure counts as passing.
+    pub async fn sign(
+        &self,
+        request: Request<Bytes>,
+    ) -> std::result::Result<Request<Bytes>, Failure> {
+        let (mut head, body) = request.into_parts();
+        let signed = self.signer.sign(&mut head, None).await;
+        signed.map_err(|error| {
+            let (source, causes) = (&self.source, causes(&error));
+            Failure::Unavailable(format!(
+                "no credentials are to be had from {source}: {causes}"
+            ))
+        })?;
+        Ok(Request::from_parts(head, body))
+    }
 }
 
 impl FileRead for Files {

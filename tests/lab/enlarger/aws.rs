@@ -1,9 +1,9 @@
 //! Against moto, which checks signatures and the actions of the documented policy. It does not check conditions.
 
 use super::{
-    MAY_ENLARGE, assert_hidden, fails_to_start,
+    MAY_ENLARGE, assert_hidden, fails_to_start, forget_purchases,
     proxy::{Fault, Proxy},
-    retry, set_provider_id, until_said,
+    retry, set_provider_id, until_detail, until_said,
 };
 use crate::harness::{
     Attachment, GIB, Lab, REPOSITORY,
@@ -126,6 +126,7 @@ fn variables(proxy: &Proxy, credentials: &str) -> String {
 #[ignore = "needs root: run tests/run"]
 fn only_a_tagged_volume_of_the_nodes_own_is_enlarged_once_through_throttling_and_lost_replies() {
     let (cluster, guest) = (Cluster::new(None), Lab::guest());
+    forget_purchases(&cluster);
     let moto = Moto::start(&cluster);
     let policy = format!("PolicyName=volgrow PolicyDocument@{REPOSITORY}/deploy/aws/policy.json");
     moto.call("iam", "CreateUser", "UserName=volgrow");
@@ -186,14 +187,14 @@ fn only_a_tagged_volume_of_the_nodes_own_is_enlarged_once_through_throttling_and
         cluster.request(name, "2Gi");
     }
     cluster.start_in_guest(&guest, "");
-    let said = until_said(
+    let said = until_detail(
         &cluster,
         "foreign",
         "ProviderRefused",
         &format!("is not attached to {instance}"),
     );
-    assert!(!said.to_string().contains(&other_instance));
-    until_said(&cluster, "data", "ProviderRefused", "does not have the tag");
+    assert!(!said.contains(&other_instance));
+    until_detail(&cluster, "data", "ProviderRefused", "does not have the tag");
 
     let bridge = |count: usize| {
         let call = eventually("a modification", || {
@@ -206,6 +207,16 @@ fn only_a_tagged_volume_of_the_nodes_own_is_enlarged_once_through_throttling_and
         assert_eq!(proxy.passed("ModifyVolume").len(), count + 1);
     };
     moto.tag(&volume, "volgrow.io/enlarge", &cluster.node);
+    moto.tag(&volume, "ManagedBy", "Terraform");
+    retry(&cluster);
+    until_detail(
+        &cluster,
+        "data",
+        "ProviderRefused",
+        "volgrow.io/size-ignored=true",
+    );
+    assert!(proxy.passed("CreateSnapshot").is_empty());
+    moto.tag(&volume, "volgrow.io/size-ignored", "True");
     proxy.once("DescribeVolumesModifications", modification("optimizing"));
     proxy.once("CreateSnapshot", Fault::LostReply);
     proxy.once("ModifyVolume", error(503, "RequestLimitExceeded"));
@@ -255,7 +266,7 @@ fn only_a_tagged_volume_of_the_nodes_own_is_enlarged_once_through_throttling_and
     cluster.until_event("data", "from 2 GiB to 3 GiB");
     until_said(&cluster, "data", "Enlarging", "The volume follows");
     proxy.once("DescribeVolumesModifications", modification("failed"));
-    until_said(&cluster, "data", "ProviderRefused", "No capacity");
+    until_detail(&cluster, "data", "ProviderRefused", "No capacity");
     proxy.once("ModifyVolume", Fault::Slow(10));
     retry(&cluster);
     bridge(1);
@@ -264,7 +275,7 @@ fn only_a_tagged_volume_of_the_nodes_own_is_enlarged_once_through_throttling_and
 
     proxy.once("ModifyVolume", error(400, "VolumeModificationRateExceeded"));
     cluster.request("data", "4Gi");
-    until_said(
+    until_detail(
         &cluster,
         "data",
         "EnlargementDelayed",

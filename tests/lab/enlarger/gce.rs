@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 use super::{
     MAY_ENLARGE, assert_hidden,
     discovery::Discovery,
-    fails_to_start,
+    fails_to_start, forget_purchases,
     proxy::{Fault, Proxy, Reply, Request},
-    retry, set_provider_id, until_said,
+    retry, set_provider_id,
+    staged::Staged,
+    until_detail, until_said,
 };
 use crate::harness::{Attachment, GIB, Lab, cluster::Cluster, eventually};
 
@@ -94,20 +96,8 @@ impl Cloud {
     }
 }
 
-#[test]
-#[ignore = "needs root: run tests/run"]
-fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_discovery_document() {
-    let (cluster, guest) = (Cluster::new(None), Lab::guest());
-    let user = |name| format!("{PROJECT}/zones/z/instances/{name}");
-    let cloud = Arc::new(Mutex::new(Cloud {
-        discovery: Discovery::load(&cluster),
-        place: "zones/z",
-        disk: json!({ "id": "7", "sizeGb": "1", "status": "READY", "type": format!("{PROJECT}/zones/z/diskTypes/hyperdisk-balanced"), "users": [user("vm"), user("other")] }),
-        snapshots: Vec::new(),
-        violations: Vec::new(),
-    }));
-    let behind = cloud.clone();
-    let proxy = Proxy::start(None, move |request| behind.lock().answer(request));
+/// The variables and the flags of an enlarger that calls `proxy`.
+fn settings(cluster: &Cluster, proxy: &Proxy) -> (String, String) {
     // Both the credentials' endpoint and the last resort of the default chain are this test's own server.
     let credentials = json!({
         "type": "external_account", "audience": "test", "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
@@ -124,6 +114,25 @@ fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_di
         "--provider gce --gce-project lab --gce-url http://{}/compute/v1 --max-disk-size 20Gi --log-level trace",
         proxy.address
     );
+    (variables, flags)
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_discovery_document() {
+    let (cluster, guest) = (Cluster::new(None), Lab::guest());
+    forget_purchases(&cluster);
+    let user = |name| format!("{PROJECT}/zones/z/instances/{name}");
+    let cloud = Arc::new(Mutex::new(Cloud {
+        discovery: Discovery::load(&cluster),
+        place: "zones/z",
+        disk: json!({ "id": "7", "sizeGb": "1", "status": "READY", "type": format!("{PROJECT}/zones/z/diskTypes/hyperdisk-balanced"), "users": [user("vm"), user("other")] }),
+        snapshots: Vec::new(),
+        violations: Vec::new(),
+    }));
+    let behind = cloud.clone();
+    let proxy = Proxy::start(None, move |request| behind.lock().answer(request));
+    let (variables, flags) = settings(&cluster, &proxy);
     let fault = |(status, body)| Fault::Answer(status, body);
     proxy.once("snapshots", fault(error(403, "forbidden")));
     assert!(fails_to_start(&cluster, &variables, &flags).contains("403 Forbidden: Its words."));
@@ -136,7 +145,7 @@ fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_di
     cluster.annotate_class(&format!("{MAY_ENLARGE} volgrow.io/snapshot-first=true"));
     cluster.request("data", "2Gi");
     cluster.start_in_guest(&guest, "");
-    until_said(
+    until_detail(
         &cluster,
         "data",
         "ProviderRefused",
@@ -144,7 +153,7 @@ fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_di
     );
     cloud.lock().disk["labels"] = json!({ "volgrow-enlarge": "true" });
     retry(&cluster);
-    until_said(&cluster, "data", "ProviderRefused", "alone");
+    until_detail(&cluster, "data", "ProviderRefused", "instances/vm alone");
 
     cloud.lock().disk["users"] = json!([user("vm")]);
     let failed = json!({ "selfLink": "", "status": "DONE", "error": { "errors": [{ "code": "QUOTA_EXCEEDED", "message": "Its words." }] } });
@@ -152,7 +161,7 @@ fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_di
     proxy.once("/resize", fault(error(403, "rateLimitExceeded")));
     proxy.once("/resize", Fault::Answer(200, failed.to_string()));
     retry(&cluster);
-    until_said(
+    until_detail(
         &cluster,
         "data",
         "ProviderRefused",
@@ -201,4 +210,50 @@ fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_di
         ..proxy.passed("/resize").remove(0)
     };
     assert!(cloud.discovery.method_of(&misspelt).is_err());
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_disk_of_terraforms_is_refused_until_its_label_says_that_the_size_is_ignored() {
+    let node = Staged::new(&["data"]);
+    let cluster = &node.cluster;
+    let cloud = Arc::new(Mutex::new(Cloud {
+        discovery: Discovery::load(cluster),
+        place: "zones/z",
+        disk: json!({ "id": "7", "sizeGb": "1", "status": "READY", "users": [format!("{PROJECT}/zones/z/instances/staged")] }),
+        snapshots: Vec::new(),
+        violations: Vec::new(),
+    }));
+    let behind = cloud.clone();
+    let proxy = Proxy::start(None, move |request| behind.lock().answer(request));
+    let (variables, flags) = settings(cluster, &proxy);
+    set_provider_id(cluster, "gce://lab/z/staged");
+    cluster.start_enlarger("enlarger", &variables, &flags);
+    let ask = |to, labels: Value| {
+        cloud.lock().disk["labels"] = labels;
+        let mut request = node.request("data", "gcedata", 1, to);
+        request["disk"]["serial"] = json!("gcedata");
+        node.ask("data", &request);
+        (
+            proxy.passed("/resize").len(),
+            node.hold(&request)["detail"].to_string(),
+        )
+    };
+
+    let (resizes, detail) = ask(
+        2,
+        json!({ "volgrow-enlarge": "true", "goog-terraform-provisioned": "true" }),
+    );
+    assert_eq!(resizes, 0);
+    assert!(detail.contains("volgrow-size-ignored=true"), "{detail}");
+
+    // Of a boot disk, only the instance has Terraform's label.
+    let boot_disk = json!({ "deviceName": "gcedata", "boot": true, "source": format!("{PROJECT}/zones/z/disks/data-disk") });
+    let instance =
+        json!({ "labels": { "goog-terraform-provisioned": "true" }, "disks": [boot_disk] });
+    proxy.once("instances/staged", Fault::Answer(200, instance.to_string()));
+    assert_eq!(ask(3, json!({ "volgrow-enlarge": "true" })).0, 0);
+
+    let ignored = json!({ "volgrow-enlarge": "true", "goog-terraform-provisioned": "true", "volgrow-size-ignored": "true" });
+    assert_eq!(ask(4, ignored).0, 1);
 }

@@ -2,6 +2,7 @@
 
 mod aws;
 mod consent;
+mod credentials;
 mod discovery;
 mod exec;
 mod gce;

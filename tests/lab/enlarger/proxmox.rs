@@ -1,11 +1,13 @@
 //! Against fakepve, which checks tokens, privileges and parameters by Proxmox's own schema.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    MAY_ENLARGE, assert_hidden, fails_to_start,
+    MAY_ENLARGE, assert_hidden, fails_to_start, forget_purchases,
     proxy::{Fault, Proxy, Request},
-    retry, set_provider_id, until_said,
+    retry, set_provider_id,
+    staged::Staged,
+    until_detail,
 };
 use crate::harness::{
     Attachment, GIB, Lab, REPOSITORY,
@@ -16,6 +18,24 @@ use crate::harness::{
 const TOKEN: &str = "volgrow@pve!enlarger";
 const SECRET: &str = "11111111-2222-4333-8444-555555555555";
 const DRIVE: &str = "local-lvm:vm-100-disk-1";
+const OTHER_UUID: &str = "6f1c0d2e-0000-4000-8000-000000000101";
+
+/// What the `pveum` commands in docs/providers.md give the token.
+fn documented_grants() -> Vec<Value> {
+    let page = std::fs::read_to_string(format!("{REPOSITORY}/docs/providers.md")).unwrap();
+    let commands = |start: &'static str| {
+        let lines = page
+            .lines()
+            .filter_map(move |line| line.strip_prefix(start));
+        lines.map(|line| line.split(' ').collect::<Vec<_>>())
+    };
+    let grant = |words: Vec<&str>| {
+        let role = commands("pveum role add ").find(|role| role[0] == words[4]);
+        let privileges: Vec<_> = role.unwrap()[2].split(',').collect();
+        json!([TOKEN, words[0].replace("STORAGE", "local-lvm"), privileges])
+    };
+    commands("pveum acl modify ").map(grant).collect()
+}
 
 #[derive(Clone)]
 struct Pve {
@@ -27,19 +47,28 @@ impl Pve {
     /// With a private CA, and the privileges that docs/providers.md lists.
     fn start(lab: &Lab) -> Self {
         let address = free_address();
+        let mut grants = documented_grants();
+        grants.push(json!([
+            "root@pam!test",
+            "/",
+            [
+                "VM.Audit",
+                "VM.Config.Disk",
+                "VM.Config.Options",
+                "Datastore.Allocate",
+                "Datastore.AllocateSpace"
+            ]
+        ]));
         let setup = json!({
             "port": address.rsplit(':').next().unwrap().parse::<u16>().unwrap(),
             "tokens": { TOKEN: SECRET, "root@pam!test": "test" },
-            "grants": [
-                [TOKEN, "/vms", ["VM.Audit"]],
-                [TOKEN, "/vms/100", ["VM.Config.Disk", "VM.Snapshot"]],
-                [TOKEN, "/storage/local-lvm", ["Datastore.AllocateSpace"]],
-                ["root@pam!test", "/", ["VM.Audit", "VM.Config.Disk", "VM.Config.Options", "Datastore.Allocate", "Datastore.AllocateSpace"]],
-            ],
+            "grants": grants,
             "machines": {
                 "100": { "scsi0": "local-lvm:vm-100-disk-0,size=8G", "scsi1": format!("{DRIVE},size=1G") },
-                "101": { "tags": "volgrow-enlarge", "scsi3": format!("{DRIVE},size=1G") },
+                "101": { "tags": "volgrow-enlarge", "scsi3": format!("{DRIVE},size=1G"), "smbios1": format!("uuid={OTHER_UUID}") },
             },
+            "pools": { "100": "volgrow" },
+            "freeBytes": 10 * GIB,
         });
         lab.sh(&format!(
             "key() {{ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$1 -keyout $1.key -out $1.crt \"${{@:2}}\" 2>/dev/null; }}
@@ -58,15 +87,19 @@ impl Pve {
     }
 
     fn configure(&self, vmid: u32, key: &str, value: &str) {
-        let reply = self.send(&Request {
+        let reply = self.configure_as("root@pam!test=test", vmid, key, value);
+        assert_eq!(reply.0, 200, "{reply:?}");
+    }
+
+    fn configure_as(&self, token: &str, vmid: u32, key: &str, value: &str) -> (u16, String) {
+        self.send(&Request {
             method: "PUT".into(),
             path: format!("/api2/json/nodes/pve1/qemu/{vmid}/config"),
-            headers: vec!["Authorization: PVEAPIToken=root@pam!test=test".into()],
+            headers: vec![format!("Authorization: PVEAPIToken={token}")],
             body: form_urlencoded::Serializer::new(String::new())
                 .append_pair(key, value)
                 .finish(),
-        });
-        assert_eq!(reply.0, 200, "{reply:?}");
+        })
     }
 }
 
@@ -81,6 +114,7 @@ fn task_error(words: &str) -> Fault {
 #[ignore = "needs root: run tests/run"]
 fn only_a_tagged_machines_own_disk_is_enlarged_once_through_locks_failed_tasks_and_lost_replies() {
     let (cluster, guest) = (Cluster::new(None), Lab::guest());
+    forget_purchases(&cluster);
     let pve = Pve::start(&cluster);
     let behind = pve.clone();
     let proxy = Proxy::start(Some(&cluster.dir), move |request| {
@@ -113,10 +147,10 @@ fn only_a_tagged_machines_own_disk_is_enlarged_once_through_locks_failed_tasks_a
     cluster.annotate_class(&format!("{MAY_ENLARGE} volgrow.io/snapshot-first=true"));
     cluster.request("data", "2Gi");
     cluster.start_in_guest(&guest, "");
-    until_said(&cluster, "data", "ProviderRefused", "does not have the tag");
+    until_detail(&cluster, "data", "ProviderRefused", "does not have the tag");
     pve.configure(100, "tags", "database;volgrow-enlarge");
     retry(&cluster);
-    until_said(
+    until_detail(
         &cluster,
         "data",
         "ProviderRefused",
@@ -135,7 +169,7 @@ fn only_a_tagged_machines_own_disk_is_enlarged_once_through_locks_failed_tasks_a
         proxy.once("resize%3A100", task_error(error));
     }
     retry(&cluster);
-    until_said(
+    until_detail(
         &cluster,
         "data",
         "ProviderRefused",
@@ -166,4 +200,82 @@ fn only_a_tagged_machines_own_disk_is_enlarged_once_through_locks_failed_tasks_a
     );
 
     assert_hidden(&cluster, SECRET);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_documented_token_can_change_the_disks_of_its_pool_and_of_no_other_machine() {
+    let lab = Lab::here();
+    let (pve, token) = (Pve::start(&lab), format!("{TOKEN}={SECRET}"));
+    assert_eq!(pve.configure_as(&token, 101, "delete", "scsi3").0, 403);
+    assert_eq!(pve.configure_as(&token, 100, "delete", "scsi1").0, 200);
+
+    // With no cluster to go on to, the enlarger ends once it has tried its token.
+    for (token, is_too_wide) in [(token.as_str(), false), ("root@pam!test=test", true)] {
+        let output = lab.try_sh(&format!(
+            "echo '{token}' >token; env -i PATH=\"$PATH\" KUBECONFIG=none volgrow enlarger --provider proxmox --max-disk-size 1Gi \\
+                --proxmox-url {} --proxmox-token-file token --proxmox-ca-file ca.crt 2>&1",
+            pve.url
+        ));
+        assert!(
+            !output.stdout.contains("cannot use the provider"),
+            "{output:?}"
+        );
+        assert_eq!(
+            output.stdout.contains("could destroy"),
+            is_too_wide,
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_node_that_names_two_machines_a_machine_of_terraforms_and_full_storage_get_nothing() {
+    let node = Staged::new(&["data"]);
+    let (cluster, pve) = (&node.cluster, Pve::start(&node.cluster));
+    pve.configure(101, "delete", "scsi3");
+    pve.configure(100, "tags", "volgrow-enlarge");
+    let behind = pve.clone();
+    let proxy = Proxy::start(Some(&cluster.dir), move |request| behind.send(request));
+    let set_uuid = |uuid: &str| {
+        let status = json!({ "status": { "nodeInfo": { "systemUUID": uuid } } });
+        cluster.kubectl(&format!(
+            "patch node {} --subresource status -p '{status}'",
+            cluster.node
+        ));
+    };
+    let until_logged = |words: &str| {
+        node.until("data", words, |_| {
+            assert!(proxy.passed("/resize").is_empty(), "{words}");
+            cluster
+                .try_sh(&format!("grep -F '{words}' enlarger.log"))
+                .code
+                == 0
+        });
+    };
+    set_provider_id(cluster, "proxmox://staged/100");
+    set_uuid(OTHER_UUID);
+    cluster.sh(&format!("echo '{TOKEN}={SECRET}' >token"));
+    cluster.start_enlarger("enlarger", "", &format!(
+        "--provider proxmox --max-disk-size 20Gi --proxmox-url https://{} --proxmox-token-file token --proxmox-ca-file ca.crt",
+        proxy.address
+    ));
+    let ask_for = |gib: u64| {
+        let mut request = node.request("data", "scsi1", 1, gib);
+        request["disk"]["attachment"] = json!("drive-scsi1");
+        node.report("data", &request);
+    };
+
+    ask_for(12);
+    until_logged("names another machine than its system UUID");
+    pve.configure(100, "description", "Managed by Terraform.");
+    set_uuid("");
+    until_logged("Then add the tag volgrow-size-ignored");
+    pve.configure(100, "tags", "volgrow-enlarge;volgrow-size-ignored");
+    ask_for(11);
+    until_logged("local-lvm of pve1 has 10 GiB free");
+    ask_for(10);
+    node.until("data", "a resize", |_| !proxy.passed("/resize").is_empty());
+    assert_eq!(proxy.passed("/resize")[0].parameter("size"), "10G");
 }

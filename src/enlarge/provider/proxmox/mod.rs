@@ -1,5 +1,7 @@
 //! Proxmox VE's QEMU machines.
 
+mod machine;
+
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
@@ -11,11 +13,12 @@ use hyper::ext::ReasonPhrase;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Description, Failure, Https, Target, https, is_plain};
-use crate::model::{Backoff, Bytes, DiskIdentity, quantity};
+#[cfg(any(test, fuzzing))]
+pub(super) use self::machine::parse_replies;
+use self::machine::{Config, Guest, find_disk, find_machine, size_of};
+use super::{Description, Failure, Https, Storage, Target, https, is_plain};
+use crate::model::{Backoff, Bytes};
 
-/// On a machine: an administrator's consent. With `.NODE` after it, it is for that node alone.
-const CONSENT_TAG: &str = "volgrow-enlarge";
 const SNAPSHOT_PREFIX: &str = "volgrow-";
 const CONFIGS_AT_ONCE: usize = 8;
 
@@ -32,26 +35,20 @@ struct Reply<T> {
     data: T,
 }
 
-/// An entry of the cluster's resources. A machine's host changes when it migrates.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Guest {
-    vmid: u32,
-    node: String,
-    r#type: String,
-    status: String,
-    tags: String,
-}
-
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Config(BTreeMap<String, Value>);
-
 #[derive(Deserialize)]
 struct Snapshot {
     name: String,
     /// Set while it is being made or removed.
     snapstate: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StorageStatus {
+    /// Zero where the storage cannot tell.
+    total: u64,
+    avail: u64,
+    shared: u8,
 }
 
 #[derive(Deserialize)]
@@ -63,12 +60,23 @@ struct Task {
 impl Proxmox {
     pub async fn check(&self) -> Result<(), Failure> {
         // A token with no rights is not refused. It is shown nothing.
-        match self.guests().await?.is_empty() {
-            true => Err(Failure::Refused(
+        if self.guests().await?.is_empty() {
+            return Err(Failure::Refused(
                 "the token may see no virtual machine. Give it VM.Audit on /vms".to_owned(),
-            )),
-            false => Ok(()),
+            ));
         }
+        let rights: BTreeMap<String, BTreeMap<String, Value>> = self
+            .call(Method::GET, "access/permissions?path=/vms", &[])
+            .await?;
+        if rights
+            .values()
+            .any(|held| held.contains_key("VM.Config.Disk"))
+        {
+            tracing::warn!(
+                "the token could destroy the disks of every machine. Give it VM.Config.Disk on one pool, and only VM.Audit on /vms"
+            );
+        }
+        Ok(())
     }
 
     async fn guests(&self) -> Result<Vec<Guest>, Failure> {
@@ -111,9 +119,28 @@ impl Proxmox {
         }
         let mut disk = find_disk(&machines, target).map_err(Failure::Refused)?;
         if target.counts_snapshots {
-            disk.snapshots = self.snapshots(&disk).await?.len().try_into().ok();
+            let all = self.snapshots(&disk).await?;
+            let complete = all.iter().filter(|snapshot| snapshot.snapstate.is_none());
+            disk.snapshots = complete.count().try_into().ok();
         }
+        let (guest, _) = find_machine(&machines, target).map_err(Failure::Refused)?;
+        disk.storage = self.storage(&guest.node, &disk.unique_id).await?;
         Ok(disk)
+    }
+
+    /// `volume` has the form STORAGE:NAME.
+    async fn storage(&self, host: &str, volume: &str) -> Result<Option<Storage>, Failure> {
+        let name = volume.split(':').next().filter(|name| is_plain(name));
+        let name = name.ok_or_else(|| https::garbled("the disk names no storage"))?;
+        let path = format!("nodes/{host}/storage/{name}/status");
+        let status: StorageStatus = self.call(Method::GET, &path, &[]).await?;
+        Ok((status.total > 0).then(|| Storage {
+            name: match status.shared {
+                0 => format!("{name} of {host}"),
+                _ => name.to_owned(),
+            },
+            free: Bytes(status.avail),
+        }))
     }
 
     async fn snapshots(&self, disk: &Description) -> Result<Vec<Snapshot>, Failure> {
@@ -273,145 +300,4 @@ fn failure(words: String) -> Failure {
         true => Failure::Unavailable(words),
         false => Failure::Refused(words),
     }
-}
-
-fn find_machine<'a>(
-    machines: &'a [(Guest, Config)],
-    target: &Target,
-) -> Result<&'a (Guest, Config), String> {
-    let path = target
-        .node
-        .provider_id
-        .as_deref()
-        .and_then(|id| id.strip_prefix("proxmox://"));
-    let number = path.and_then(|path| path.rsplit('/').next()?.parse::<u32>().ok());
-    let is_it = |(guest, config): &&(Guest, Config)| {
-        let uuids =
-            property(config.text("smbios1"), "uuid").zip(target.node.system_uuid.as_deref());
-        let signs = [
-            number.map(|number| number == guest.vmid),
-            uuids.map(|(own, said)| own.eq_ignore_ascii_case(said)),
-        ];
-        signs.contains(&Some(true)) && !signs.contains(&Some(false))
-    };
-    match machines.iter().filter(is_it).collect::<Vec<_>>()[..] {
-        [machine] => Ok(machine),
-        [] => Err(
-            "no machine that the token may see has the node's providerID and system UUID"
-                .to_owned(),
-        ),
-        _ => Err("several machines have the node's system UUID".to_owned()),
-    }
-}
-
-fn find_disk(machines: &[(Guest, Config)], target: &Target) -> Result<Description, String> {
-    let ((guest, config), node) = (find_machine(machines, target)?, &target.node.name);
-    let vmid = guest.vmid;
-    let allows = |tag: &str| tag == CONSENT_TAG || tag == format!("{CONSENT_TAG}.{node}");
-    if !guest.tags.split([';', ',', ' ']).any(allows) {
-        return Err(format!(
-            "machine {vmid} does not have the tag {CONSENT_TAG} or {CONSENT_TAG}.{node}"
-        ));
-    }
-    let matching: Vec<_> = config
-        .drives()
-        .filter(|(key, drive)| is_drive(&target.disk, key, drive))
-        .collect();
-    let [(key, drive)] = matching[..] else {
-        return Err(format!(
-            "machine {vmid} has no one disk of that name. Attach it as SCSI, or give it a serial number of its own"
-        ));
-    };
-    let volume = volume_of(drive);
-    let is_used_elsewhere = machines.iter().any(|(other, config)| {
-        other.vmid != vmid && config.drives().any(|(_, drive)| volume_of(drive) == volume)
-    });
-    // The CSI driver's volumes, and disks that are passed through, are not named after the machine.
-    let is_own = volume.contains(&format!("vm-{vmid}-")) && !volume.starts_with('/');
-    if is_used_elsewhere || !is_own || property(drive, "shared") == Some("1") {
-        return Err(format!("{volume} does not belong to machine {vmid} alone"));
-    }
-
-    Ok(Description {
-        id: format!("{vmid}/{key}"),
-        path: guest.path(),
-        revision: config.text("digest").to_owned(),
-        size: size_of(drive).ok_or_else(|| {
-            format!("machine {vmid} states no size for {key}. Run `qm disk rescan`")
-        })?,
-        busy: Some(config.text("lock"))
-            .filter(|lock| !lock.is_empty())
-            .map(|lock| format!("its machine is locked for {lock}")),
-        ..Description::default()
-    })
-}
-
-fn is_drive(disk: &DiskIdentity, key: &str, drive: &str) -> bool {
-    match property(drive, "serial") {
-        Some(serial) => disk.serial.as_deref() == Some(serial),
-        None => [&disk.attachment, &disk.serial].contains(&&Some(format!("drive-{key}"))),
-    }
-}
-
-/// One value in a list such as `local:vm-100-disk-0,size=8G`.
-fn property<'a>(list: &'a str, name: &str) -> Option<&'a str> {
-    list.split(',')
-        .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
-}
-
-/// Proxmox's G is a GiB.
-fn size_of(drive: &str) -> Option<Bytes> {
-    let size = property(drive, "size")?;
-    quantity::parse(&format!("{size}i")).or(quantity::parse(size))
-}
-
-fn volume_of(drive: &str) -> &str {
-    let bare = || drive.split(',').find(|part| !part.contains('='));
-    property(drive, "file").or_else(bare).unwrap_or_default()
-}
-
-impl Guest {
-    fn path(&self) -> String {
-        format!("nodes/{}/qemu/{}", self.node, self.vmid)
-    }
-}
-
-impl Config {
-    fn text(&self, key: &str) -> &str {
-        self.0.get(key).and_then(Value::as_str).unwrap_or_default()
-    }
-
-    /// Each with its key, such as `scsi1`.
-    fn drives(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().filter_map(|(key, value)| {
-            let bus = key.trim_end_matches(|digit: char| digit.is_ascii_digit());
-            ["scsi", "virtio", "sata", "ide"]
-                .contains(&bus)
-                .then_some((key.as_str(), value.as_str()?))
-        })
-    }
-}
-
-#[cfg(any(test, fuzzing))]
-pub(super) fn parse_replies(reply: &[u8]) {
-    let Ok(config) = serde_json::from_slice(reply) else {
-        return;
-    };
-    let guest = Guest {
-        vmid: 100,
-        tags: CONSENT_TAG.to_owned(),
-        ..Guest::default()
-    };
-    let target = Target {
-        node: crate::enlarge::need::Machine {
-            provider_id: Some("proxmox://a/100".to_owned()),
-            ..Default::default()
-        },
-        disk: DiskIdentity {
-            attachment: Some("drive-scsi1".to_owned()),
-            ..DiskIdentity::default()
-        },
-        counts_snapshots: false,
-    };
-    drop(find_disk(&[(guest, config)], &target));
 }
