@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{MAY_ENLARGE, retry, until_said};
+use super::{MAY_ENLARGE, forget_purchases, retry, until_detail};
 use crate::harness::{GIB, Lab, REPOSITORY, cases, cluster::Cluster};
 
 const PROGRAM: &str = r#"#!/bin/bash
@@ -23,6 +23,7 @@ struct Node {
 impl Node {
     fn start() -> Self {
         let (cluster, (guest, uri)) = (Cluster::new(None), Lab::under_libvirt());
+        forget_purchases(&cluster);
         guest.sh("ln -s /dev/vdb a; partition a 'label: gpt' ,; format a1 ext4; mounted a1 data");
         cluster.bound_in(&guest, "data");
         cluster.annotate_class(&format!("{MAY_ENLARGE} volgrow.io/snapshot-first=true"));
@@ -116,13 +117,23 @@ fn a_filling_volume_enlarges_its_disk_exactly_once_with_two_enlargers_and_with_o
     node.run_program(&cluster.node, "another", 19 * GIB)
         .is(1, "no one disk with the serial number");
     let image = node.virsh("domblklist node | awk '$1 == \"vdb\" { print $2 }'");
+    let directory = image.rsplit_once('/').unwrap().0;
+    node.virsh(&format!(
+        "pool-create-as 'the images' dir --target {directory}"
+    ));
+    let answer = node.run_program(&cluster.node, "data", GIB).stdout;
+    let answer: serde_json::Value = serde_json::from_str(&answer).unwrap();
+    let free = cluster.number(&format!("echo $(($(stat -f -c '%f * %S' {directory})))"));
+    // Other tests write to that filesystem meanwhile.
+    let stated = answer["freeBytes"].as_u64().unwrap();
+    assert!((free / 2..free * 2).contains(&stated), "{answer} {free}");
     cluster.sh(&format!(
         "echo '<domain type=\"qemu\"><name>other</name><memory>65536</memory><os><type>hvm</type></os><devices>
             <disk type=\"file\"><source file=\"{image}\"/><target dev=\"vda\"/></disk></devices></domain>' >other.xml"
     ));
     node.virsh("define other.xml");
     cluster.request("data", &format!("{}Gi", gib + 1));
-    until_said(
+    until_detail(
         cluster,
         "data",
         "ProviderRefused",
