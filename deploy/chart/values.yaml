@@ -96,6 +96,8 @@ enlarger:
   provider: ""
   # No disk is made larger than this, such as 2Ti.
   maxDiskSize: ""
+  # The most that all disks together gain in any 24 hours. Requests and autogrow each have this much. Empty means maxDiskSize.
+  maxDailyGrowth: ""
   maxSnapshots: 10
   # Also serves the paths in agent.watch, where agent.enlarge is on.
   nodePaths: false

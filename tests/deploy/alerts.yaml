@@ -102,7 +102,14 @@ tests:
       - {series: 'volgrow_enlarger_volume_stage{volume="a",claim_namespace="db",claim="data-a",node_name="n1",disk="d1",stage="ProviderRefused"}', values: 1x20}
       - {series: 'volgrow_enlarger_volume_stage{volume="n1:/",node_name="n1",disk="d2",stage="BudgetSpent"}', values: 1x20}
       - {series: 'volgrow_enlarger_volume_stage{volume="brief",node_name="n1",disk="d3",stage="Enlarging"}', values: 1x2 stale}
+      - {series: 'volgrow_enlarger_volume_stage{volume="b",claim_namespace="db",claim="data-b",node_name="n1",disk="d4",stage="DailyLimitReached"}', values: 1x5 stale}
     alert_rule_test:
+      - eval_time: 2m
+        alertname: VolgrowDailyGrowthSpent
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: b, claim_namespace: db, claim: data-b, node_name: n1, disk: d4}
+            exp_annotations: {summary: "Disk d4 under b (claim db/data-b, node n1) is held back by the enlarger's --max-daily-growth."}
+      - {eval_time: 7m, alertname: VolgrowDailyGrowthSpent}
       - eval_time: 2m
         alertname: VolgrowEnlargementRefused
         exp_alerts:

@@ -11,6 +11,7 @@ enlarger:
   enabled: true
   provider: exec
   maxDiskSize: 2Ti
+  maxDailyGrowth: 500Gi
   nodePaths: true
   dryRun: true
   exec: {script: "#!/bin/sh\nexit 1\n"}

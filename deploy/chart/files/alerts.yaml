@@ -91,6 +91,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Disk {{ $labels.disk }} under {{ $labels.volume }} ({{ if $labels.claim }}claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, {{ end }}node {{ $labels.node_name }}) is not enlarged ({{ $labels.stage }})."
+      - alert: VolgrowDailyGrowthSpent
+        expr: max by (volume, claim_namespace, claim, node_name, disk) (volgrow_enlarger_volume_stage{stage="DailyLimitReached"})
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Disk {{ $labels.disk }} under {{ $labels.volume }} ({{ if $labels.claim }}claim {{ $labels.claim_namespace }}/{{ $labels.claim }}, {{ end }}node {{ $labels.node_name }}) is held back by the enlarger's --max-daily-growth."
       - alert: VolgrowEnlargementWaiting
         expr: max by (volume, claim_namespace, claim, node_name, disk, stage) (volgrow_enlarger_volume_stage{stage=~"Enlarging|Delayed|BudgetSpent"})
         for: 10m

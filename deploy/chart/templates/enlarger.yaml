@@ -64,11 +64,18 @@ spec:
         - {{ include "volgrow.container" (list $ $component) | indent 10 | trim }}
             {{- if eq $provider "aws" }}
             - {name: AWS_REGION, value: {{ required "the aws provider needs enlarger.aws.region" $own.aws.region | quote }}}
+            {{- if hasKey ($own.serviceAccountAnnotations | default dict) "eks.amazonaws.com/role-arn" }}
+            # If EKS fails to hand the pod that role, the node's must not stand in for it.
+            - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
+            {{- end }}
             {{- end }}
           args:
             - enlarger
             - --provider={{ $provider }}
             - --max-disk-size={{ required "the enlarger needs enlarger.maxDiskSize, such as 2Ti" $own.maxDiskSize }}
+            {{- with $own.maxDailyGrowth }}
+            - --max-daily-growth={{ . }}
+            {{- end }}
             - --max-snapshots={{ $own.maxSnapshots }}
             - --provider-timeout={{ $own.providerTimeout }}
             {{- if $own.nodePaths }}
