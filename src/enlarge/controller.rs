@@ -17,11 +17,10 @@ use super::{
     Context,
     audience::Audience,
     decide::{self, Next},
-    ledger,
     metrics::DiskState,
     record::{Record, Stored},
     round::{Grounds, Round, TAKEOVER},
-    store::{Slot, save_ledger, write_note},
+    store::{Slot, write_note},
     view::{Survey, View, is_active},
 };
 use crate::{
@@ -256,13 +255,6 @@ impl Enlarger {
         Some(write.map(|written| Outcome::of(written.is_ok())).boxed())
     }
 
-    fn start_ledger(&self, writer: &Writer) -> Option<BoxFuture<'static, Outcome>> {
-        let (ledger, version) = self.view.ledger_with_classes()?;
-        let (writer, context) = (writer.clone(), self.context.clone());
-        let write = async move { save_ledger(&writer, &context, &ledger, &version).await };
-        Some(write.map(|written| Outcome::of(written.is_ok())).boxed())
-    }
-
     fn states(&self, survey: &Survey) -> Vec<DiskState> {
         let state = |name: &String| {
             let (volume, (need, _)) = (self.view.volume(name)?, &survey.needs[name]);
@@ -317,7 +309,6 @@ impl Controller for Enlarger {
             classes,
             machines,
             records,
-            ledger,
         } = &self.view;
         volumes.is_synced()
             && paths.is_synced()
@@ -325,7 +316,6 @@ impl Controller for Enlarger {
             && classes.is_synced()
             && machines.is_synced()
             && records.is_synced()
-            && ledger.is_some()
     }
 
     fn next_tick(&self) -> Instant {
@@ -340,9 +330,7 @@ impl Controller for Enlarger {
         *self.context.rivals.lock() = rivals
             .filter_map(|case| Some((case.machine.name.clone(), case.rival.clone()?)))
             .collect();
-        if !self.context.limits.dry_run {
-            self.queue.add(ledger::NAME);
-        }
+
         let is_open = |record: &&Record| {
             record.intent.is_some()
                 || record.hold.is_some()
@@ -363,7 +351,7 @@ impl Controller for Enlarger {
     fn start(&mut self, key: &str, writer: &Writer) -> Option<BoxFuture<'static, Outcome>> {
         match key.strip_prefix(VOLUME) {
             Some(volume) => self.start_note(volume, writer),
-            None if key == ledger::NAME => self.start_ledger(writer),
+
             None => self.start_disk(key, writer),
         }
     }

@@ -3,7 +3,7 @@
 //! Each purchase is entered before its call, by a write that names the version that it replaces. So two disks, or two
 //! replicas, cannot both spend the same part of an allowance.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -26,8 +26,6 @@ pub struct Ledger {
     version: u32,
     /// In the order in which they stop counting.
     purchases: Vec<Purchase>,
-    /// The classes that had `snapshot-first` when they were last seen. Deleting a class must not end that care.
-    pub snapshot_classes: BTreeSet<String>,
 }
 
 /// One enlargement that was made, or is about to be.
@@ -73,7 +71,6 @@ impl Default for Ledger {
         Self {
             version: VERSION,
             purchases: Vec::new(),
-            snapshot_classes: BTreeSet::new(),
         }
     }
 }
@@ -221,7 +218,7 @@ mod tests {
 
     #[test]
     fn version_1_stays_readable_and_a_later_one_is_not_guessed_at() {
-        let stored = r#"{"version":1,"purchases":[{"id":"p","until":"2026-01-02T03:04:05Z","requestBytes":1,"autogrowBytes":2,"storage":{"id":"s","freeBytes":9}}],"snapshotClasses":["c"]}"#;
+        let stored = r#"{"version":1,"purchases":[{"id":"p","until":"2026-01-02T03:04:05Z","requestBytes":1,"autogrowBytes":2,"storage":{"id":"s","freeBytes":9}}]}"#;
         let written = serde_json::to_string(&Ledger::parse(stored));
         assert_eq!(written.unwrap(), stored);
         let later = stored.replace("\"version\":1", "\"version\":2");

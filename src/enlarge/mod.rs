@@ -19,7 +19,6 @@ mod view;
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::stream::select_all;
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, runtime::watcher::Config};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -155,16 +154,7 @@ fn updates(
             cluster::watch(Api::all(client.clone()), all()),
             |enlarger: &mut Enlarger, event| {
                 enlarger.view().classes.apply(event, Class::keyed);
-                // What it says of snapshots is to be in the ledger before it can be deleted.
-                enlarger.hurry();
             },
-        ),
-        work::updates(
-            cluster::watch_one(
-                Api::<ConfigMap>::namespaced(client.clone(), &context.namespace),
-                ledger::NAME,
-            ),
-            |enlarger: &mut Enlarger, object| enlarger.view().ledger = Some(object.into()),
         ),
         work::updates(
             cluster::watch(Api::all(client.clone()), all()),

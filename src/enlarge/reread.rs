@@ -62,10 +62,7 @@ pub async fn case(
         ledger(client, &context.namespace),
     )?;
 
-    let mut view = View {
-        ledger: Some(ledger.clone()),
-        ..View::default()
-    };
+    let mut view = View::default();
     for volume in volumes {
         let keyed = |volume: PersistentVolume| (volume.name_any(), volume.into());
         view.volumes.apply(Event::Apply(volume), keyed);

@@ -1,18 +1,17 @@
 //! The enlarger's view of the cluster, and the cases that follow from it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::{
-    ledger::{Ledger, StoredLedger},
     need::{Case, Machine, Need},
     record::{self, Stored},
 };
 use crate::{
     cluster::{self, Claim, ClaimKey, Class, Mirror, Status, Volume},
-    model::{Sources, annotations::SNAPSHOT_FIRST},
+    model::Sources,
 };
 
 #[derive(Default)]
@@ -25,8 +24,6 @@ pub struct View {
     /// By the value that [`cluster::NODE`] has for each.
     pub machines: Mirror<String, Machine>,
     pub records: Mirror<String, Stored>,
-    /// `None` until it has been read.
-    pub ledger: Option<StoredLedger>,
 }
 
 /// What is asked for, at one moment.
@@ -93,45 +90,6 @@ impl View {
             .as_ref()
             .and_then(|class| self.classes.get(class));
         volume.sources(class.map(|class| &class.annotations), self.claim(volume))
-    }
-
-    fn ledger(&self) -> Option<&Ledger> {
-        self.ledger.as_ref()?.ledger.as_ref()
-    }
-
-    /// Whether the volume's class asked for snapshots until it was deleted, and the PV has not said otherwise since.
-    fn lost_its_class(&self, volume: &Volume, sources: &Sources) -> bool {
-        let (Some(class), Some(ledger)) = (&volume.class, self.ledger()) else {
-            return false;
-        };
-        ledger.snapshot_classes.contains(class)
-            && self.classes.get(class).is_none()
-            && sources.granted(SNAPSHOT_FIRST).is_none()
-    }
-
-    /// The ledger with the classes that ask for snapshots, and the version that it replaces. `None` if it has those already.
-    pub fn ledger_with_classes(&self) -> Option<(Ledger, String)> {
-        let ledger = self.ledger()?;
-        let asks = |class: &Class| {
-            asks_for_snapshots(&Sources {
-                class: class.annotations.clone(),
-                ..Sources::default()
-            })
-        };
-        let is_missed = |name: &&String| {
-            let mut volumes = self.volumes.values();
-            self.classes.get(name).is_none()
-                && volumes.any(|volume| volume.class.as_ref() == Some(name))
-        };
-        let present = self.classes.iter().filter(|(_, class)| asks(class));
-        let deleted = ledger.snapshot_classes.iter().filter(is_missed);
-        let classes: BTreeSet<_> = present.map(|(name, _)| name).chain(deleted).collect();
-        if classes.iter().copied().eq(&ledger.snapshot_classes) {
-            return None;
-        }
-        let mut changed = ledger.clone();
-        changed.snapshot_classes = classes.into_iter().cloned().collect();
-        Some((changed, self.ledger.as_ref()?.version.clone()))
     }
 
     pub fn survey(&self) -> Survey {
@@ -202,8 +160,7 @@ impl View {
                     && !case.needs.iter().any(Need::fills_its_disks);
                 if is_on_it || may_be_on_it {
                     let sources = self.sources(volume);
-                    case.snapshots_first |=
-                        asks_for_snapshots(&sources) || self.lost_its_class(volume, &sources);
+                    case.snapshots_first |= asks_for_snapshots(&sources);
                     case.has_quiet_neighbour |=
                         is_on_it && !asks && matches!(sources.enlargement_ceiling(), Ok(Some(_)));
                 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{MAY_ENLARGE, calls, staged::Staged, start_exec, write_program};
+use super::{MAY_ENLARGE, calls, on_a_loop_device, staged::Staged, start_exec, write_program};
 use crate::harness::cluster::Cluster;
 
 /// Has the volume's first enlargement refused after its snapshot. Returns its request.
@@ -94,28 +94,25 @@ fn a_record_of_an_earlier_release_keeps_its_counts_and_its_weeks_old_snapshot_do
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn a_deleted_class_still_has_its_snapshots_after_a_restart_until_the_pv_says_otherwise() {
-    let node = Staged::new(&["data"]);
-    let cluster = &node.cluster;
+fn a_deleted_class_still_has_its_snapshots_until_the_pv_says_otherwise() {
+    let cluster = on_a_loop_device(Some("auto"));
     let annotate =
         |what: &str| cluster.kubectl(&format!("annotate pv {} {what}", cluster.pv_name("data")));
-    let (first, second, third) = (
-        node.shortage("data", "a", 1, 2),
-        node.shortage("data", "a", 2, 3),
-        node.shortage("data", "a", 3, 4),
-    );
-    annotate(&format!("{MAY_ENLARGE} volgrow.io/autogrow=true"));
+    annotate(&format!(
+        "{MAY_ENLARGE} volgrow.io/mode=auto volgrow.io/autogrow=true"
+    ));
     cluster.annotate_class("volgrow.io/snapshot-first=true");
-    node.start("enlarger", "");
-    node.ask("data", &first);
-
-    node.stop("enlarger");
+    cluster.until_pv("data", "/volgrow/classRestrictions/snapshotFirst", "true");
     cluster.kubectl(&format!("delete storageclass {}", cluster.name));
-    node.start("enlarger", "");
-    node.ask("data", &second);
+
+    start_exec(&cluster, "");
+    cluster.sh("fill a.mnt 5");
+    cluster.until_capacity("data", "2Gi");
+    assert_eq!(calls(&cluster, "snapshot").len(), 1);
     annotate("volgrow.io/snapshot-first=false");
-    node.ask("data", &third);
-    assert_eq!(node.bill(), "a snapshot, a 2Gi, a snapshot, a 3Gi, a 4Gi");
+    cluster.sh("fill a.mnt 5");
+    cluster.until_capacity("data", "3Gi");
+    assert_eq!(calls(&cluster, "snapshot").len(), 1);
 }
 
 #[test]
