@@ -177,6 +177,20 @@ impl Need {
         ))
     }
 
+    /// What is left of a request that cannot be met, if the volume is filling too.
+    pub fn for_shortage(&self) -> Option<Self> {
+        let request = DiskRequest {
+            to_bytes: self.request.shortage_bytes?.min(self.request.to_bytes),
+            is_whole: false,
+            shortage_bytes: None,
+            ..self.request.clone()
+        };
+        Some(Self {
+            request,
+            ..self.clone()
+        })
+    }
+
     /// Whether nothing but tables and headers lies on its disks beside it.
     pub fn fills_its_disks(&self) -> bool {
         self.device_bytes <= self.disk_bytes
@@ -199,8 +213,20 @@ impl Case {
             .needs
             .iter()
             .map(|need| {
-                let (disk, is_whole) = (&need.request.disk, need.request.is_whole);
-                (need.plan(), disk, is_whole, &need.terms, &need.approval)
+                let DiskRequest {
+                    disk,
+                    is_whole,
+                    shortage_bytes,
+                    ..
+                } = &need.request;
+                (
+                    need.plan(),
+                    disk,
+                    is_whole,
+                    shortage_bytes,
+                    &need.terms,
+                    &need.approval,
+                )
             })
             .collect();
         digest(&format!(

@@ -22,6 +22,9 @@ pub struct DiskRequest {
     pub spare_bytes: Bytes,
     /// It is for a claim's request, which is met whole or not at all.
     pub is_whole: bool,
+    /// Beside a request: the size that would end the volume's shortage. It serves if the request cannot be met.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortage_bytes: Option<Bytes>,
     /// Someone chose the mode `manual`.
     pub needs_approval: bool,
 }

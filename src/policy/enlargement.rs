@@ -29,14 +29,14 @@ pub(super) fn request(
     };
     let observation = &outcome.observation;
     let ask = |constraints| request_for(assignment, outcome, ceiling, constraints);
+    // A request that gets no disk, here or from the enlarger, does not keep one from a volume that is filling.
+    let for_shortage = || ask(assignment.constraints_against(observation)?).ok()?;
     match ask(assignment.constraints_for(observation)) {
-        // A request that gets no disk does not keep one from a volume that is filling.
-        Err(obstacle) => {
-            let for_shortage = assignment
-                .constraints_against(observation)
-                .and_then(|constraints| ask(constraints).ok()?);
-            for_shortage.map(Some).ok_or(obstacle)
-        }
+        Err(obstacle) => for_shortage().map(Some).ok_or(obstacle),
+        Ok(Some(request)) if request.is_whole => Ok(Some(DiskRequest {
+            shortage_bytes: for_shortage().map(|own| own.to_bytes),
+            ..request
+        })),
         asked => asked,
     }
 }
@@ -99,6 +99,7 @@ fn request_for(
             volume.group_free().saturating_sub(constraints.reserve)
         }),
         is_whole,
+        shortage_bytes: None,
         needs_approval: !assignment.unattended,
     }))
 }

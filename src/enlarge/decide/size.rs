@@ -62,15 +62,19 @@ pub fn choose(record: &Record, disk: &Description, moment: &Moment) -> Result<Ch
     let (requests, shortages): (Vec<_>, Vec<_>) =
         (moment.case.needs.iter()).partition(|need| need.request.is_whole);
     let (mut served, mut for_requests, mut obstacle) = (Served::default(), from, None);
+    let mut unmet = Vec::new();
     for need in requests {
         let more = sizing.add(&served, need);
         match more.and_then(|more| Ok((sizing.for_requests(&more)?, more))) {
             Ok(fitting) => (for_requests, served) = fitting,
-            Err(why) => obstacle = Some(why),
+            Err(why) => {
+                obstacle = Some(why);
+                unmet.extend(need.for_shortage());
+            }
         }
     }
     let mut all = served.clone();
-    for need in shortages {
+    for need in shortages.into_iter().chain(&unmet) {
         match sizing.add(&all, need) {
             Ok(more) => all = more,
             Err(why) => obstacle = Some(why),

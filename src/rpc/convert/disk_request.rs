@@ -19,6 +19,7 @@ impl From<&DiskRequest> for v1::DiskRequest {
             max_bytes: request.max_bytes.0,
             consumer: request.consumer.clone(),
             spare_bytes: request.spare_bytes.0,
+            shortage_bytes: request.shortage_bytes.map(|size| size.0),
             is_whole: request.is_whole,
             needs_approval: request.needs_approval,
         }
@@ -41,6 +42,7 @@ impl From<&v1::DiskRequest> for DiskRequest {
             max_bytes: Bytes(request.max_bytes),
             consumer: name(&request.consumer),
             spare_bytes: Bytes(request.spare_bytes),
+            shortage_bytes: request.shortage_bytes.map(Bytes),
             is_whole: request.is_whole,
             needs_approval: request.needs_approval,
         }

@@ -335,6 +335,7 @@ mod tests {
                 Want::Request { to_bytes: Bytes(5) },
             ],
             disk_request: Some(Box::new(DiskRequest {
+                shortage_bytes: Some(Bytes(3)),
                 disk: DiskIdentity {
                     label: "label".into(),
                     device: "/dev/sdb".into(),

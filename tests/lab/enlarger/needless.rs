@@ -119,3 +119,21 @@ fn a_full_quota_on_the_whole_filesystem_buys_nothing_until_it_is_raised() {
     guest.sh("xfs_quota -x -c 'limit -p bhard=0 7' data; fill data 2");
     cluster.until_pv("data", "/volgrow/diskRequest/toBytes", 2 * GIB);
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_request_above_the_enlargers_own_limit_does_not_leave_its_volume_to_fill() {
+    let cluster = on_a_loop_device(Some("auto"));
+    cluster.annotate_class("volgrow.io/autogrow=true");
+    start_exec(&cluster, "");
+    cluster.request("data", "15Gi");
+    until_said(&cluster, "data", "PolicyLimitReached", "--max-disk-size");
+
+    cluster.sh("fill a.mnt 5");
+    cluster.until_capacity("data", "2Gi");
+    until_said(&cluster, "data", "PolicyLimitReached", "--max-disk-size");
+    assert_eq!(
+        (calls(&cluster, "enlarge").len(), cluster.size("a")),
+        (1, 2 * GIB)
+    );
+}
