@@ -31,12 +31,22 @@ pub(super) fn crypt(
         draft.limit(Reason::KeyRequired, message);
         return Ok(device.size);
     }
-    if !crypt.owns_device && !draft.constraints.is_sized() && !draft.constraints.is_reviewed {
+    // A size speaks for the device directly under the filesystem, and not for every disk of a volume group.
+    let is_top = draft.top == Some(device.id);
+    let is_allowed = crypt.owns_device
+        || draft.constraints.is_reviewed
+        || (is_top && draft.constraints.is_sized());
+    if !is_allowed {
         let message = format!(
-            "{} is plain dm-crypt, and was not seen to reach the end of {}. What lies behind it may be other data. If all of that is free, run `cryptsetup resize {}`, and the rest follows; or name a size with --size.",
+            "{} is plain dm-crypt, and was not seen to reach the end of {}. What lies behind it may be other data. If all of that is free, run `cryptsetup resize {}`, and the rest follows{}.",
             device.name,
             backing.name,
-            quoted(&device.name)
+            quoted(&device.name),
+            if is_top {
+                "; or name a size with --size"
+            } else {
+                ""
+            }
         );
         draft.limit(Reason::SharedDevice, message);
         return Ok(device.size);

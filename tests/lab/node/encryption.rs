@@ -55,7 +55,7 @@ fn plain_dm_crypt_keeps_its_offset_and_follows_a_device_that_it_was_seen_to_fill
         .advice());
     assert_eq!(
         lab.verdict("volgrow grow mnt").is("grown", "").after(),
-        GIB - 3 * MIB
+        GIB + 4096 - 3 * MIB
     );
     lab.watch("--watch mnt");
     lab.sh("resize a $((2**31 + 4096))");
@@ -212,4 +212,17 @@ fn on_an_lv_with_no_key_the_advice_gives_the_size_that_was_asked_for() {
         lab.verdict("volgrow grow mnt").is("grown", "").after(),
         400 * MIB
     );
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_size_for_an_lv_does_not_take_a_plain_mapping_in_its_group_over_other_data() {
+    let lab = super::lvm::with_volume(&format!(
+        "disk a 256M; disk b 256M; head -c 32 /dev/urandom >key
+        cryptsetup open --type plain -c aes-xts-plain64 -s 256 --size $((2**17)) --key-file key b secret
+        undo 'cryptsetup close secret'; group vg a {DEVICE}; lvcreate -qq -L 100M -n data vg $(readlink a)"
+    ));
+    lab.verdict("volgrow grow mnt --by 100Mi")
+        .is("grown", "SharedDevice");
+    assert_eq!(lab.size(DEVICE), 64 * MIB);
 }
