@@ -29,7 +29,8 @@ enum Limit {
 }
 
 impl Limit {
-    fn cause_and_cure(self, device: &str) -> String {
+    /// `first` is what must be done before the filesystem is resized by hand.
+    fn cause_and_cure(self, device: &str, first: &str) -> String {
         match self {
             Self::ExtBlocks => format!(
                 "it lacks the 64bit feature. To add that, unmount it, run `e2fsck -fp {device}`, `tune2fs -O extent {device}` and `resize2fs -b {device}`, and mount it again"
@@ -41,7 +42,7 @@ impl Limit {
                 "its group descriptors would outgrow a block group, which resize2fs allows only from 1.47.2 and with meta_bg. Move the data to a filesystem made with larger blocks".to_owned()
             }
             Self::ExtKernelFault => format!(
-                "it has no resize_inode, and a kernel without the fix for CVE-2024-35807 would write over file data. Boot a kernel that has the fix; if this one has, pass --ext4-resize-is-fixed. Or unmount it, run `e2fsck -fp {device}` and `resize2fs {device}`, and mount it again"
+                "it has no resize_inode, and a kernel without the fix for CVE-2024-35807 would write over file data. Boot a kernel that has the fix; if this one has, pass --ext4-resize-is-fixed. Or {first}unmount it, run `e2fsck -fp {device}` and `resize2fs {device}`, and mount it again"
             ),
             Self::BtrfsTooSmall => {
                 format!("the kernel resizes btrfs only to {BTRFS_SMALLEST_SIZE} or more. Enlarge the disk that far")
@@ -94,7 +95,7 @@ pub(super) fn plan(
                 "{kind} on {} cannot pass {}: {}.",
                 device.name,
                 reach.size,
-                limit.cause_and_cure(&quoted(&device.name))
+                limit.cause_and_cure(&quoted(&device.name), &enlarge_first(device, *room))
             );
             draft.limit(Reason::FormatLimitReached, message);
         }
@@ -105,6 +106,15 @@ pub(super) fn plan(
         }
     }
     Ok(total)
+}
+
+/// Words to put before advice to resize by hand, which does nothing until the device is larger.
+fn enlarge_first(device: &Device, room: Bytes) -> String {
+    if room > device.size {
+        format!("enlarge {} to {room} by hand, then ", device.name)
+    } else {
+        String::new()
+    }
 }
 
 /// XFS keeps the size of its allocation groups for life, so growth only adds more of them.
@@ -118,9 +128,18 @@ fn too_many_groups(xfs: &Xfs, size: Bytes) -> Option<String> {
     ))
 }
 
-/// `device` is the name of the one that the filesystem is on.
-pub(super) fn obstacle(filesystem: &Filesystem, device: &str) -> Option<Finding> {
-    let (kind, device) = (filesystem.name(), quoted(device));
+/// `top` is the device that the filesystem is on, and `steps` are those that the obstacle holds back.
+pub(super) fn obstacle(filesystem: &Filesystem, top: &Device, steps: &[Step]) -> Option<Finding> {
+    let (kind, device) = (filesystem.name(), quoted(&top.name));
+    let grows_top =
+        |step: &&Step| step.device == top.id && matches!(step.action, Action::Filesystem(_));
+    let first = enlarge_first(
+        top,
+        steps
+            .iter()
+            .find(grows_top)
+            .map_or(top.size, |step| step.to),
+    );
     let (reason, message) = match &filesystem.format {
         // First, because errors are a common cause of a read-only mount.
         Format::Ext(Ext {
@@ -137,7 +156,7 @@ pub(super) fn obstacle(filesystem: &Filesystem, device: &str) -> Option<Finding>
         }) => (
             Reason::UnsupportedFilesystem,
             format!(
-                "This {kind} filesystem cannot grow while mounted, because {cause}. Unmount it, run `e2fsck -fp {device}` and `resize2fs {device}`, and mount it again."
+                "This {kind} filesystem cannot grow while mounted, because {cause}. Instead, {first}unmount it, run `e2fsck -fp {device}` and `resize2fs {device}`, and mount it again."
             ),
         ),
         Format::Ext(Ext {

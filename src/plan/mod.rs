@@ -264,38 +264,46 @@ pub fn capacity(stack: &Stack) -> Bytes {
 
 pub fn plan(stack: &Stack, constraints: &Constraints) -> Plan {
     let planned = attempt(stack, constraints, Supposed::Nothing);
-    if planned.refused
-        && planned
-            .steps
-            .iter()
-            .any(|step| step.action == Action::Allocation)
-    {
-        // Extents cannot be taken back, so none is taken that the layers above could not use.
-        let without = attempt(
+    let allocates = planned
+        .steps
+        .iter()
+        .any(|step| step.action == Action::Allocation);
+    let (Some(demand), true) = (&constraints.demand, planned.refused && allocates) else {
+        return planned;
+    };
+    // Extents cannot be taken back, so none is taken that the layers above could not use.
+    let with_demand = |lesser: Option<Demand>| {
+        // A directory's quota rises only together with the room for it.
+        let quota = constraints
+            .quota
+            .filter(|_| !matches!(demand.cause, Cause::Directory { .. }));
+        attempt(
             stack,
             &Constraints {
-                demand: None,
+                demand: lesser,
+                quota,
                 ..constraints.clone()
             },
             Supposed::Nothing,
-        );
-        // A format's limit may let only a part of a request through.
-        let falls_short = constraints.demand.as_ref().is_some_and(|demand| {
-            matches!(
-                demand.cause,
-                Cause::Request { .. } | Cause::Directory { .. }
-            ) && planned.findings.has(Reason::FormatLimitReached)
-                && capacity::is_overstated(planned.projected, demand.size)
-        });
-        if without.projected == planned.projected || falls_short {
-            return Plan {
-                steps: without.steps,
-                projected: without.projected,
-                ..planned
-            };
-        }
+        )
+    };
+    let without = with_demand(None);
+    let stops_at_format =
+        planned.findings.has(Reason::FormatLimitReached) && !demand.is_met_by(planned.projected);
+    let instead = match demand.cause {
+        _ if without.projected == planned.projected => without,
+        Cause::Request { .. } | Cause::Directory { .. } if stops_at_format => without,
+        Cause::Shortage if stops_at_format => with_demand(Some(Demand {
+            size: planned.projected,
+            ..demand.clone()
+        })),
+        _ => return planned,
+    };
+    Plan {
+        steps: instead.steps,
+        projected: instead.projected,
+        ..planned
     }
-    planned
 }
 
 fn attempt(stack: &Stack, constraints: &Constraints, supposed: Supposed) -> Plan {
@@ -358,11 +366,11 @@ fn obstacles(stack: &Stack, steps: &[Step]) -> Vec<Finding> {
         );
         Finding::new(Reason::ReadOnly, message)
     });
-    let top = stack.devices.first().map_or("", |device| &device.name);
+
     let of_filesystem = stack
         .filesystem
         .as_ref()
-        .and_then(|mounted| filesystem::obstacle(mounted, top));
+        .and_then(|mounted| filesystem::obstacle(mounted, stack.devices.first()?, steps));
 
     let needed_by = |step: &Step| match (&step.action, &stack.filesystem) {
         (Action::Filesystem(_), Some(mounted)) => mounted.needs().to_vec(),

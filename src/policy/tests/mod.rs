@@ -2,6 +2,7 @@
 
 mod directories;
 mod enlargements;
+mod limits;
 mod permissions;
 mod pools;
 mod properties;
