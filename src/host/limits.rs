@@ -15,11 +15,11 @@ pub fn measure(
     directory: Option<&Path>,
 ) -> Result<Limits> {
     if let Format::Btrfs(_) = filesystem.format {
+        // statfs shows the whole of a btrfs, so a shortage there is always one that more space would end.
         let volume = quota_group(host, filesystem.uuid, directory.unwrap_or(&mount.point))?;
         return Ok(Limits {
-            filesystem: volume.clone().filter(|_| directory.is_none()),
             volume,
-            inodes: None,
+            ..Limits::default()
         });
     }
     let of_format = matches!(filesystem.format, Format::Xfs(_)).then_some(InodeLimit::XfsShare);
