@@ -34,7 +34,7 @@ pub struct Status {
     /// What else the class holds back. That too outlasts the deletion of the class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class_restrictions: Option<Box<Restrictions>>,
-    /// Set while no capacity is measured for a PV that once had a filesystem to itself.
+    /// The PV has been seen with a whole filesystem. It is left out while `capacity_bytes` says as much.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub had_own_disk: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

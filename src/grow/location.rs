@@ -53,11 +53,14 @@ pub struct Location {
 impl Location {
     /// Whether the volume is a whole filesystem, and not the node's.
     pub fn is_whole(&self) -> bool {
-        !self.on_node_filesystem
-            && self
-                .contents
-                .as_ref()
-                .is_none_or(|contents| contents.path == Path::new("/"))
+        !self.on_node_filesystem && !self.is_directory()
+    }
+
+    /// Whether the path shows only a part of its filesystem, through a bind mount or not.
+    pub fn is_directory(&self) -> bool {
+        self.contents
+            .as_ref()
+            .is_some_and(|contents| contents.path != Path::new("/"))
     }
 
     /// For commands that name a path to grow: it must be a mount point, or a mounted device.

@@ -96,6 +96,8 @@ pub struct DirectorySizes {
     pub quota: Option<Bytes>,
     /// Its project ID, to be put on record if none is.
     pub project: Option<u32>,
+    /// It is the top directory of a filesystem that is not the node's, as a `hostPath` PV on a disk of its own is.
+    pub is_whole: bool,
 }
 
 /// A filesystem is short of space.

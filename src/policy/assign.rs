@@ -322,6 +322,7 @@ fn add_directory(assignment: &mut Assignment, member: &Member, terms: &Terms, me
         project_rival: project
             .and_then(|_| members.iter().find(is_rival))
             .map(|rival| rival.volume.name.clone()),
+        is_whole: member.site.is_whole,
         node: assignment.node.clone(),
         consent: if terms.mode == Ok(Mode::Auto) {
             Consent::Everything

@@ -33,6 +33,8 @@ pub struct Directory {
     pub project: Option<u32>,
     /// Another PV on the filesystem that has the same one on record.
     pub project_rival: Option<String>,
+    /// It is the top directory of its filesystem.
+    pub is_whole: bool,
     pub node: String,
     pub consent: Consent,
 }

@@ -147,6 +147,7 @@ fn directory_sizes(assignment: &Assignment, outcome: &Outcome) -> Option<Directo
         granted: by_quota.or(assignment.standing(&outcome.observation)?.granted),
         quota,
         project: stack.quota.filter(is_own).map(|quota| quota.project),
+        is_whole: directory.is_whole,
     })
 }
 

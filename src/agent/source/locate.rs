@@ -125,7 +125,7 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
     if listed.had_own_disk
         && locator
             .filesystem_to_read(&path, Trust::NodeOnly)
-            .is_ok_and(|location| !location.direct)
+            .is_ok_and(|location| location.is_directory())
     {
         let location = Err(disk_missing(&volume.name, &path));
         return Found {
@@ -177,7 +177,7 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
 
 fn disk_missing(volume: &str, path: &Path) -> Finding {
     let message = format!(
-        "The PV had a disk of its own, but nothing is mounted at {} now, so what its pods write goes to another filesystem. Mount the disk there, and restart those pods. Only if the volume was made a directory on purpose, run `kubectl annotate pv {} {STATUS}-`.",
+        "The PV had a disk of its own, but that is not mounted at {} now, so what its pods write goes to another filesystem. Mount the disk there, and restart those pods. Only if the volume was made a directory on purpose, run `kubectl annotate pv {} {STATUS}-`.",
         path.display(),
         quoted(volume)
     );

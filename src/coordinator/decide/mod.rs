@@ -138,10 +138,11 @@ fn follow(
         .map(Some);
 
     let measured = status::of(&report);
+    let had_own_disk = status::directory(&report).is_whole
+        || volume.status.as_ref().is_some_and(Status::has_had_own_disk);
     let status = Status {
         class_restrictions: subject.sources().class.restrictions(),
-        had_own_disk: measured.capacity_bytes.is_none()
-            && volume.status.as_ref().is_some_and(Status::has_had_own_disk),
+        had_own_disk: had_own_disk && measured.capacity_bytes.is_none(),
         last_growth,
         last_request,
         confirms,

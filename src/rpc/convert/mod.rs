@@ -61,6 +61,7 @@ impl From<&Report> for v1::Volume {
                     granted_bytes: directory.granted.map(|size| size.0),
                     quota_bytes: directory.quota.map(|size| size.0),
                     project_id: directory.project,
+                    is_whole: directory.is_whole,
                 }),
             }
         };
@@ -214,6 +215,7 @@ fn read_directory(directory: v1::Directory) -> Result<DirectorySizes, Invalid> {
         // The kernel allows a limit that Kubernetes could not state.
         quota: directory.quota_bytes.and_then(|size| read_size(size).ok()),
         project: directory.project_id,
+        is_whole: directory.is_whole,
     })
 }
 
@@ -361,6 +363,7 @@ mod tests {
                 capacity: None,
                 publish: false,
                 directory: Some(DirectorySizes {
+                    is_whole: true,
                     granted: Some(Bytes(1)),
                     quota: Some(Bytes(2)),
                     project: Some(7),

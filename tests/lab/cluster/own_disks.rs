@@ -69,3 +69,24 @@ fn two_shared_filesystems_of_one_size_on_one_disk_both_count() {
         cluster.until_capacity(name, "3Gi");
     }
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_missing_disk_is_noticed_under_a_host_path_and_a_bind_mount() {
+    let cluster = Cluster::new(Some("auto"));
+    cluster.sh("volume big xfs 20G; for name in host real; do disk $name 1G; format $name xfs; mounted $name big.mnt/$name; done
+        mounted big.mnt/real bound --bind");
+    cluster.bound_directory(&cluster, "big.mnt/host", Provisioner::LocalPath, "1Gi");
+    cluster.bound("bound", "bound");
+    cluster.start("");
+    cluster.until_findings("host", &["SharedFilesystem"]);
+    cluster.until_findings("bound", &[]);
+
+    cluster.sh("signal agent TERM; finish agent; umount bound big.mnt/{host,real}; mount --bind big.mnt/real bound");
+    cluster.start_agent("");
+    for name in ["host", "bound"] {
+        cluster.request(name, "5Gi");
+        cluster.until_findings(name, &["DiskMissing"]);
+        cluster.assert_capacity(name, "1Gi");
+    }
+}
