@@ -102,6 +102,10 @@ fn hand_out(context: &Arc<Context>, volumes: &[Listed], jobs: Vec<Option<Job>>) 
         .board
         .retain(|worker| current.contains(&(&worker.name, &worker.uid)));
     let mut entries = context.board.entries();
+    context
+        .raises
+        .lock()
+        .retain(|name| entries.contains_key(name));
     for (Listed { volume, .. }, job) in volumes.iter().zip(jobs) {
         let start = || Entry::new(worker::spawn(context, &volume.name, &volume.uid));
         entries

@@ -48,6 +48,14 @@ struct Batch {
 }
 
 impl Raises {
+    /// Forgets the raises of PVs that have gone.
+    pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
+        for batch in self.0.values_mut() {
+            batch.met.retain(|name, _| exists(name));
+            batch.waiting.retain(|name, _| exists(name));
+        }
+    }
+
     /// Tells `observation` of the other raises on its filesystem, and records how this volume's own stands beside them.
     pub fn weigh(&mut self, assignment: &Assignment, observation: &mut Observation, now: Instant) {
         let (Some(directory), Some(usage), Some(device)) = (

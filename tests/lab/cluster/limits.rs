@@ -123,4 +123,14 @@ fn directories_that_are_raised_together_need_the_room_together() {
     names
         .iter()
         .for_each(|name| cluster.until_capacity(name, "1500Mi"));
+
+    // A raise that was met stops counting when its volume goes.
+    cluster.request(names[0], "4Gi");
+    cluster.until_reason(names[0], "WaitingForDisk");
+    cluster.kubectl(&format!(
+        "delete pvc/{} pv/{}",
+        names[1],
+        cluster.pv_name(names[1])
+    ));
+    cluster.until_capacity(names[0], "4Gi");
 }
