@@ -66,7 +66,7 @@ pub(super) fn other_than_filesystem(host: &Host, device: DeviceId) -> Option<Con
 }
 
 fn has_no_known_filesystem(host: &Host, block: &Block) -> host::Result<bool> {
-    Ok(!mapper::rests_on_suspended(block)?
+    Ok(mapper::can_be_read(host, block)?
         && superblock::probe(&OpenDevice::direct(host, block)?)?.is_none())
 }
 

@@ -32,14 +32,16 @@ pub fn discover(host: &Host, target: &Target, constraints: &Constraints) -> Resu
         return Ok(stack);
     }
     let mut planned = plan(&stack, constraints);
-    if may_gain_from_other_disks(&stack, constraints, &planned) {
-        let wider = discover_in(
+    // A disk that cannot be read has no space to give, and must not hide what the volume lacks.
+    if may_gain_from_other_disks(&stack, constraints, &planned)
+        && let Ok(wider) = discover_in(
             host,
             target,
             constraints,
             View::Unlocked,
             Extent::WholeGroup,
-        )?;
+        )
+    {
         let with_others = plan(&wider, constraints);
         let helps = with_others.projected > planned.projected
             || planned.findings.has(Reason::NoFreeExtents);
@@ -71,7 +73,7 @@ pub(super) fn refuse_copies(host: &Host, stack: &Stack) -> Result<(), Finding> {
             continue;
         };
         let [member_name, other_name] = [&member, &other].map(Block::display_name);
-        let cure = if member.holders().is_ok_and(|holders| !holders.is_empty()) {
+        let cure = if member.is_held() {
             format!("{member_name} is in use, so detach {other_name}")
         } else {
             "Detach the one that is the copy".to_owned()

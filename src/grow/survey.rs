@@ -238,7 +238,7 @@ impl Survey<'_> {
             for member in &volume.group {
                 let block = Block::new(member.device)?;
                 if physical.iter().all(|own| own.id != block.id)
-                    && !mapper::rests_on_suspended(&block)?
+                    && mapper::can_be_read(host, &block)?
                 {
                     physical.push(block);
                 }

@@ -170,6 +170,19 @@ pub fn rests_on_suspended(block: &Block) -> Result<bool> {
     Ok(false)
 }
 
+/// False for a device that is empty, or on which a read is known to wait for ever.
+pub fn can_be_read(host: &Host, block: &Block) -> Result<bool> {
+    if block.size()? == Bytes(0) || rests_on_suspended(block)? {
+        return Ok(false);
+    }
+    for lower in block.with_all_below()? {
+        if has_lost_every_path(host, &lower)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// The size of the table that waits for the device's next resume. Zero if there is none.
 pub fn inactive_size(host: &Host, block: &Block) -> Result<Bytes> {
     let sizes = targets(host, block, DmQuery::InactiveTable, |target| {

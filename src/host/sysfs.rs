@@ -164,6 +164,11 @@ impl Block {
         Self::all_in(&self.path.join("holders"))
     }
 
+    /// Whether another device is known to lie on this one.
+    pub fn is_held(&self) -> bool {
+        self.holders().is_ok_and(|holders| !holders.is_empty())
+    }
+
     /// The kind of a stacking driver other than device-mapper and md, given the devices [below](Self::below) this one.
     pub fn stacking_driver(&self, below: &[Self]) -> Option<String> {
         const DRBD_MAJOR: u64 = 147;

@@ -3,13 +3,18 @@
 //! LVM refuses to change such a group. But it is given only the group's own devices, and so cannot see the copy. It
 //! may even have been given the copy, and would then put new extents there.
 
-use std::{collections::HashSet, fs};
+use std::{collections::HashSet, fs, time::Duration};
 
 use super::{labels, report::same_uuid};
 use crate::{
     host::{Context, Error, Host, Result, mapper, sysfs::Block},
-    model::{Bytes, GroupMember},
+    model::GroupMember,
 };
+
+/// How long a disk may take to answer. One that does not is passed over, since a dead disk must hold up no growth.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The same while a member is not in use, and so may itself be the copy. A sleeping disk wakes within this time.
+const PATIENCE_IN_DOUBT: Duration = Duration::from_secs(15);
 
 /// A member of `group`, and another device that has its label.
 pub fn find(host: &Host, group: &[GroupMember]) -> Result<Option<[Block; 2]>> {
@@ -18,7 +23,16 @@ pub fn find(host: &Host, group: &[GroupMember]) -> Result<Option<[Block; 2]>> {
         .map(|member| Block::new(member.device))
         .collect::<Result<Vec<_>>>()?;
     let candidates = candidates(host, &members)?;
-    let labels = labels::read(host, candidates.iter().map(|block| block.id).collect())?;
+    let patience = if members.iter().all(Block::is_held) {
+        PATIENCE
+    } else {
+        PATIENCE_IN_DOUBT
+    };
+    let labels = labels::read(
+        host,
+        candidates.iter().map(|block| block.id).collect(),
+        patience,
+    )?;
     for (member, block) in group.iter().zip(members) {
         let has_label = |block: &Block| {
             labels
@@ -85,7 +99,7 @@ fn candidates(host: &Host, members: &[Block]) -> Result<Vec<Block>> {
         Ok::<_, Error>(
             !is_part_of_another
                 && (is_nested || !is_logical_volume(block))
-                && can_be_read(host, block)?,
+                && mapper::can_be_read(host, block)?,
         )
     };
     let entries = fs::read_dir("/sys/dev/block").doing("list the block devices")?;
@@ -108,17 +122,4 @@ fn is_logical_volume(block: &Block) -> bool {
     block
         .text("dm/uuid")
         .is_some_and(|uuid| uuid.starts_with("LVM-"))
-}
-
-/// False for a device that is empty, or on which a read is known to wait for ever.
-fn can_be_read(host: &Host, block: &Block) -> Result<bool> {
-    if block.size()? == Bytes(0) || mapper::rests_on_suspended(block)? {
-        return Ok(false);
-    }
-    for lower in block.with_all_below()? {
-        if mapper::has_lost_every_path(host, &lower)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

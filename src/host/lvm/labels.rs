@@ -23,8 +23,7 @@ use crate::{
 
 /// The hidden command that runs [`print`].
 pub const COMMAND: &str = "read-lvm-labels";
-/// How long the devices have to answer, once the process has started to read them.
-const PATIENCE: Duration = Duration::from_secs(3);
+
 /// The label is in one of a device's first four sectors.
 pub(super) const AREA: usize = 2048;
 
@@ -41,17 +40,19 @@ pub(super) fn header(start: &[u8]) -> Option<&[u8]> {
     label.get(label.le32(20) as usize..)
 }
 
-/// The UUID, without dashes, of each of `devices` that has a label and answers in time.
+/// The UUID, without dashes, of each of `devices` that has a label and answers in time. The wait ends once none has
+/// answered for `patience`.
 pub(super) fn read(
     host: &Host,
     mut devices: HashSet<DeviceId>,
+    patience: Duration,
 ) -> Result<HashMap<DeviceId, String>> {
     host.label_readers.0.lock().retain_mut(|(child, awaited)| {
         let is_stranded = matches!(child.try_wait(), Ok(None));
         devices.retain(|device| !(is_stranded && awaited.contains(device)));
         is_stranded
     });
-    let (printed, stranded) = run(host, &devices).doing("read the disks' LVM labels")?;
+    let (printed, stranded) = run(host, &devices, patience).doing("read the disks' LVM labels")?;
     let mut labels = HashMap::new();
     for (device, uuid) in printed.lines().filter_map(|line| line.split_once(' ')) {
         let Ok(device) = device.parse() else { continue };
@@ -68,7 +69,11 @@ pub(super) fn read(
 }
 
 /// Returns what the process printed, and the process itself if it has not ended.
-fn run(host: &Host, devices: &HashSet<DeviceId>) -> io::Result<(String, Option<Child>)> {
+fn run(
+    host: &Host,
+    devices: &HashSet<DeviceId>,
+    patience: Duration,
+) -> io::Result<(String, Option<Child>)> {
     let mut output = File::from(memfd_create("volgrow", MFdFlags::MFD_CLOEXEC)?);
     // This link still works after an upgrade has replaced the program's file.
     let mut child = Command::new("/proc/self/exe")
@@ -88,7 +93,7 @@ fn run(host: &Host, devices: &HashSet<DeviceId>) -> io::Result<(String, Option<C
                 return Err(io::Error::other(format!("the reader ended with {status}")));
             }
             // On a busy node the start itself may be slow, and that must not pass for an absence of copies.
-            None if printed > 0 && last_answer.elapsed() > PATIENCE => {
+            None if printed > 0 && last_answer.elapsed() > patience => {
                 child.kill()?;
                 break Some(child);
             }
