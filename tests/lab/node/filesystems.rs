@@ -219,7 +219,8 @@ fn ext4_grows_to_the_last_group_that_its_inode_count_allows() {
 fn several_paths_answer_in_order_and_a_failure_outranks_a_refusal() {
     let lab = Lab::here();
     lab.sh("disk a 1G; format a xfs; mounted a 'my disk'; volume b btrfs; resize a 2G; resize b 2G; shim btrfs 'echo no >&2; exit 1'");
-    let output = lab.try_sh("shimmed volgrow grow -o json missing b.mnt 'my disk'");
+    lab.sh("disk c 1G; format c xfs; mounted c read-only -o ro; resize c 2G");
+    let output = lab.try_sh("shimmed volgrow grow -o json read-only b.mnt 'my disk'");
     let outcomes: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
     let outcomes: Vec<_> = outcomes
         .iter()
@@ -235,7 +236,7 @@ fn several_paths_answer_in_order_and_a_failure_outranks_a_refusal() {
         (
             1,
             vec![
-                ("missing", "refused"),
+                ("read-only", "refused"),
                 ("b.mnt", "failed"),
                 ("my disk", "grown")
             ]
