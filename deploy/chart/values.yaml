@@ -49,6 +49,10 @@ agent:
   maxPoolSize: ""
   # Lets the root and kubelet filesystems grow. The agent then runs in the node's PID namespace.
   allowNodeFilesystem: false
+  # Runs the agent in the node's PID namespace. Extending an LV under the container runtime's state takes that.
+  hostPID: false
+  # The nodes' kernels have the fix for CVE-2024-35807 in ext4, although their versions do not show it.
+  ext4ResizeIsFixed: false
   interval: 60s
   # How often SCSI and NVMe disks are asked for their size. "0" turns it off.
   rescanInterval: 30s

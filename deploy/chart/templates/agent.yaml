@@ -11,8 +11,8 @@ spec:
   template:
     {{- include "volgrow.pod" (list $ "agent") | nindent 4 }}
       terminationGracePeriodSeconds: {{ .Values.agent.terminationGracePeriodSeconds | int }}
-      {{- if .Values.agent.allowNodeFilesystem }}
-      # A step that suspends the node's own filesystem must outlive this pod, and a PID namespace dies with it.
+      {{- if or .Values.agent.hostPID .Values.agent.allowNodeFilesystem }}
+      # A step that suspends a filesystem which the node needs must outlive this pod, and a PID namespace dies with it.
       hostPID: true
       {{- end }}
       containers:
@@ -55,6 +55,9 @@ spec:
             {{- end }}
             {{- if .Values.agent.allowNodeFilesystem }}
             - --allow-node-filesystem
+            {{- end }}
+            {{- if .Values.agent.ext4ResizeIsFixed }}
+            - --ext4-resize-is-fixed
             {{- end }}
             {{- with .Values.agent.luksKeyFile }}
             - {{ printf "--luks-key-file=/host%s" . | quote }}
