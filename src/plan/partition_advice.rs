@@ -2,9 +2,8 @@
 //!
 //! Backquotes hold only commands that can be run as they stand, in the order given.
 
-use crate::model::Finding;
 use crate::model::{
-    Bytes, Damage, Device, Entry, Partition, Purpose, Scheme, Table,
+    Bytes, Damage, Device, Entry, Finding, Partition, Purpose, Scheme, Table,
     text::{printable, quoted},
 };
 

@@ -6,13 +6,15 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, stream::select_all};
-use k8s_openapi::api::{
-    apps::v1::StatefulSet,
-    autoscaling::v2::HorizontalPodAutoscaler,
-    core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim},
-    storage::v1::StorageClass,
+use k8s_openapi::{
+    api::{
+        apps::v1::StatefulSet,
+        autoscaling::v2::HorizontalPodAutoscaler,
+        core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim},
+        storage::v1::StorageClass,
+    },
+    jiff::Timestamp,
 };
-use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
     runtime::watcher::{Config, Event},

@@ -55,10 +55,8 @@ fn the_members_of_an_array_are_no_copies_and_a_disk_that_never_answers_holds_not
     // No udev is there to answer LVM meanwhile.
     lab.verdict("DM_DISABLE_UDEV=1 timeout 100 volgrow grow mnt --by 100Mi")
         .is("grown", "UnsupportedLayer");
-    assert!(
-        lab.number("awk '{ print $1 }' /sys/dev/block/$(dmsetup info -c --noheadings -o major,minor dead)/inflight") > 0,
-        "it was never asked"
-    );
+    // The read that was sent to it is still waiting, in a process that was left behind.
+    lab.sh("grep -E '^[0-9]+ .exe. D ' /proc/[0-9]*/task/*/stat -h");
 }
 
 #[test]
