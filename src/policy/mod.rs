@@ -7,6 +7,7 @@
 mod advice;
 mod assign;
 mod assignment;
+mod autogrow_status;
 mod decide;
 mod directory;
 mod enlargement;
