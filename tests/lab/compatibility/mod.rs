@@ -64,7 +64,7 @@ fn the_released_agent_works_with_this_coordinator() {
 
     approve_and_follow(&cluster);
 
-    assert!(cluster.until_findings("data", &["WaitingForDisk"])["wants"].is_null());
+    assert!(cluster.until_findings("data", &["WaitingForDisk"])["wants"].is_array());
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn the_released_coordinator_works_with_this_agent_and_each_reads_the_others_stat
     cluster.start_agent("");
 
     approve_and_follow(&cluster);
-    assert!(cluster.pv("data")["volgrow"]["findings"].is_null());
+    assert!(cluster.pv("data")["volgrow"]["device"].is_null());
 
     cluster.sh(&format!(
         "signal coordinator KILL; finish coordinator; {}",
@@ -122,7 +122,7 @@ fn an_upgrade_with_no_new_setting_takes_no_extent_and_raises_no_quota() {
         "PATH=/released:$PATH; {}",
         cluster.agent_command("")
     ));
-    cluster.until_reason("plain", "SharedFilesystem");
+    cluster.until_reason("plain", "IneffectiveSetting");
     cluster.until_reason("thin", "NoFreeExtents");
     let before = storage();
 
@@ -135,7 +135,7 @@ fn an_upgrade_with_no_new_setting_takes_no_extent_and_raises_no_quota() {
         cluster.agent_command("--interval 2s")
     ));
 
-    cluster.until_event("plain", "Autogrow has no effect here");
+    cluster.until_pv("plain", "/volgrow/classRestrictions/maxSize", "8Gi");
     cluster.until_pv("quota", "/volgrow/quotaBytes", 10 << 20);
     guest.await_passes(2);
     assert_eq!(storage(), before);
@@ -152,7 +152,7 @@ fn the_released_chart_upgrades_in_place_with_its_values() {
         ))
     };
     cluster.sh(&format!(
-        "git -C {REPOSITORY} archive 3640283 deploy/chart tests/deploy/all-values.yaml | tar -x"
+        "git -C {REPOSITORY} archive e9ba6db deploy/chart tests/deploy/all-values.yaml | tar -x"
     ));
     // This API server lacks the Prometheus operator's types.
     let every_option =

@@ -114,7 +114,7 @@ fn its_interrupted_growths_on_lvm_are_finished_with_just_the_new_extents() {
             "mkdir -p shims; ln -s /released/volgrow shims/; resize a {size}M"
         ));
         kill_inside_lvextend(&lab, moment, "");
-        lab.sh("rm shims/volgrow; [ -z \"$(ls /run/volgrow/steps-v1 2>/dev/null)\" ]");
+        lab.sh("rm shims/volgrow; [ -n \"$(ls /run/volgrow/steps-v1 2>/dev/null)\" ]");
 
         lab.watch("--watch mnt");
 
