@@ -41,6 +41,13 @@ pub enum Cause {
     Most,
 }
 
+impl Cause {
+    /// Whether a claim asks for it, for a volume of its own or for a directory.
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::Request { .. } | Self::Directory { .. })
+    }
+}
+
 impl Demand {
     /// From the command line, where whoever asks consents.
     pub fn by_hand(size: Bytes, cause: Cause) -> Self {
@@ -61,13 +68,17 @@ impl Demand {
         }
     }
 
-    /// The ceiling that rules the whole demand out. A request is met whole or not at all, so that a mistyped one does not
-    /// take everything up to the ceiling.
+    /// Whether `ceiling` rules the whole demand out. A request is met whole or not at all, so that a mistyped one does
+    /// not take everything up to the ceiling.
+    pub fn is_barred_by(&self, ceiling: &Ceiling) -> bool {
+        self.cause.is_request() && !self.is_met_by(ceiling.size)
+    }
+
+    /// Its own ceiling, if that rules it out.
     pub fn barring_ceiling(&self) -> Option<&Ceiling> {
-        let is_whole = matches!(self.cause, Cause::Request { .. } | Cause::Directory { .. });
         self.ceiling
             .as_ref()
-            .filter(|ceiling| is_whole && !self.is_met_by(ceiling.size))
+            .filter(|ceiling| self.is_barred_by(ceiling))
     }
 
     /// Says that `ceiling` keeps this from being met.

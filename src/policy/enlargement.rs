@@ -9,7 +9,7 @@ use crate::{
         Action, Bytes, Ceiling, DiskIdentity, DiskRequest, Finding, LogicalVolume, Reason, Stack,
         Want,
     },
-    plan::{self, Cause, Constraints, Demand, Outlook, Plan, extendable_volume, with_larger_disk},
+    plan::{self, Cause, Constraints, Outlook, Plan, extendable_volume, with_larger_disk},
 };
 
 /// `Ok(None)` where no larger disk is wanted, or not yet. `Err` says why one that is wanted is not asked for.
@@ -50,7 +50,7 @@ fn request_for(
     let (stack, capacity) = (&outcome.observation.stack, outcome.plan.capacity);
     let constraints = within(ceiling, constraints);
     let cause = constraints.demand.as_ref().map(|demand| demand.cause);
-    let is_whole = matches!(cause, Some(Cause::Request { .. } | Cause::Directory { .. }));
+    let is_whole = cause.is_some_and(Cause::is_request);
     let now = plan::plan(stack, &constraints);
     let Some((label, from, wanted)) = wanted_disk(&now)? else {
         let is_capped = outcome.plan.wants.iter().any(|want| want.kind() == "disk");
@@ -108,15 +108,9 @@ fn request_for(
 fn within(ceiling: &Ceiling, mut constraints: Constraints) -> Constraints {
     // Space is bought only if it needs no further approval to be used.
     constraints.is_reviewed = false;
-    let is_barred = |demand: &mut Demand| {
-        Demand {
-            ceiling: Some(ceiling.clone()),
-            ..demand.clone()
-        }
-        .barring_ceiling()
-        .is_some()
-    };
-    constraints.demand.take_if(is_barred);
+    constraints
+        .demand
+        .take_if(|demand| demand.is_barred_by(ceiling));
     if let Some(demand) = &mut constraints.demand {
         demand.size = demand.size.min(ceiling.size);
     }
