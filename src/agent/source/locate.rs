@@ -122,11 +122,8 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
             ban: None,
         };
     }
-    if listed.had_own_disk
-        && locator
-            .filesystem_to_read(&path, Trust::NodeOnly)
-            .is_ok_and(|location| location.is_directory())
-    {
+    let mut location = locator.filesystem_to_read(&path, Trust::NodeOnly);
+    if listed.had_own_disk && location.as_ref().is_ok_and(Location::is_directory) {
         let location = Err(disk_missing(&volume.name, &path));
         return Found {
             path,
@@ -138,15 +135,13 @@ fn find(host: &Host, settings: &Settings, locator: &Locator, listed: &Listed) ->
     // A directory's request needs no write, so it is met even on a filesystem that may not grow.
     let takes_requests =
         listed.is_directory && volume.sources.as_ref().is_some_and(Sources::mode_is_set);
-    let mut location = if takes_requests {
-        locator.filesystem_to_read(&path, Trust::NodeOnly)
-    } else {
-        locator.filesystem(&path, Trust::NodeOnly)
-    };
-    let ban = location
+    let mut ban = location
         .as_ref()
         .ok()
         .and_then(|location| locator.node_refusal(location, &path));
+    if let Some(refusal) = ban.take_if(|_| !takes_requests) {
+        location = Err(refusal);
+    }
     if let (Ok(location), false) = (
         &mut location,
         matches!(volume.kind, Kind::Local | Kind::HostPath),
