@@ -138,15 +138,6 @@ fn variable(names: [&str; 2]) -> Option<String> {
 
 impl ProviderOptions {
     fn open(self, kind: Kind) -> Result<AnyProvider, Stop> {
-        let https = |ca_file: Option<PathBuf>| {
-            Https::new(ca_file.as_deref()).map_err(|error| match &ca_file {
-                Some(file) => Stop::usage(format!("cannot use {}: {error}", file.display())),
-                None => Stop(
-                    Exit::Failed,
-                    format!("cannot read the system's CAs: {error}"),
-                ),
-            })
-        };
         Ok(match kind {
             Kind::Exec => {
                 let program = self.exec.unwrap_or_default();
@@ -159,23 +150,19 @@ impl ProviderOptions {
                 })
             }
             Kind::Aws => {
-                let region = variable(["AWS_REGION", "AWS_DEFAULT_REGION"]);
-                let region = region.ok_or_else(|| {
-                    Stop::usage("--provider aws needs AWS_REGION, such as eu-west-1")
-                })?;
+                let ca_file = env::var_os("AWS_CA_BUNDLE").filter(|file| !file.is_empty());
                 AnyProvider::Aws(Aws::new(
-                    https(None)?,
-                    &region,
+                    Https::new(ca_file.map(PathBuf::from)),
                     variable(["AWS_ENDPOINT_URL_EC2", "AWS_ENDPOINT_URL"]),
                 ))
             }
             Kind::Gce => AnyProvider::Gce(Gce::new(
-                https(None)?,
+                Https::default(),
                 self.gce_url,
                 self.gce_project.unwrap_or_default(),
             )),
             Kind::Proxmox => AnyProvider::Proxmox(Proxmox {
-                https: https(self.proxmox_ca_file)?,
+                https: Https::new(self.proxmox_ca_file),
                 url: self.proxmox_url.unwrap_or_default(),
                 token_file: self.proxmox_token_file.unwrap_or_default(),
             }),

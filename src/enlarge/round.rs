@@ -308,21 +308,27 @@ impl<'a, S: Store, P: Provider> Round<'a, S, P> {
             .provider
             .snapshot(&self.target(), disk, &id)
             .await;
-        let is_taken = answer.is_ok();
+        let taken = answer.as_ref().ok().cloned();
         decide::after_snapshot(
             &mut self.record,
-            answer,
+            answer.map(drop),
             &self.grounds.moment(self.enlarger),
         );
-        if !is_taken {
+        let Some(caveat) = taken else {
             let intent = self.record.intent.as_ref();
             if intent.is_some_and(|intent| intent.call != Call::Begun) {
                 self.cancel_purchase().await;
             }
             return Ok(false);
-        }
-        self.news
-            .tell(&self.record, &Deed::SnapshotTaken { id: id.clone() }, &id);
+        };
+        self.news.tell(
+            &self.record,
+            &Deed::SnapshotTaken {
+                id: id.clone(),
+                caveat,
+            },
+            &id,
+        );
         self.grounds.snapshot_just_taken = Some(id);
         // The enlargement follows at once. If another round came in between, it would have to confirm the snapshot again.
         self.announce_call().await.map(|()| true)

@@ -8,7 +8,7 @@ use std::{
 
 use super::crash::{Crash, Point};
 use crate::{
-    enlarge::provider::{Description, Failure, Provider, Target},
+    enlarge::provider::{Caveat, Description, Failure, Provider, Target},
     model::{Budget, Bytes},
 };
 
@@ -101,7 +101,7 @@ impl Provider for &Cloud<'_> {
         })
     }
 
-    async fn snapshot(&self, _: &Target, disk: &Description, id: &str) -> Result<(), Failure> {
+    async fn snapshot(&self, _: &Target, disk: &Description, id: &str) -> Result<Caveat, Failure> {
         if self
             .disks
             .borrow_mut()
@@ -115,7 +115,7 @@ impl Provider for &Cloud<'_> {
             });
         }
         self.end("snapshot").await;
-        Ok(())
+        Ok(None)
     }
 
     async fn enlarge(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::metrics::Metrics;
 use crate::{
-    enlarge::provider::{AnyProvider, Description, Failure, Provider, Target},
+    enlarge::provider::{AnyProvider, Caveat, Description, Failure, Provider, Target},
     model::{Bytes, fact::enlarger::ProviderCall},
 };
 
@@ -40,7 +40,12 @@ impl Provider for Metered {
             .await
     }
 
-    async fn snapshot(&self, target: &Target, disk: &Description, id: &str) -> Result<(), Failure> {
+    async fn snapshot(
+        &self,
+        target: &Target,
+        disk: &Description,
+        id: &str,
+    ) -> Result<Caveat, Failure> {
         self.call(
             ProviderCall::Snapshot,
             self.provider.snapshot(target, disk, id),

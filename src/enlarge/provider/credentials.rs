@@ -1,17 +1,24 @@
-//! Where a cloud's credentials come from.
+//! Where a provider's credentials come from.
 //!
 //! The usual chain of sources goes on to the machine's own role whenever one before it fails. That role may be allowed
 //! far more than the one that was meant, so it is used only where nothing else was configured.
 
-use std::{env, fs, path::PathBuf};
+use std::{
+    env,
+    fmt::Display,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use reqsign_aws_v4 as aws;
+use reqsign_core::{Env, OsEnv, StaticEnv};
 use reqsign_google as google;
 
 use super::{
-    Https,
+    Failure, Https, is_plain,
     signing::{Signer, context},
 };
+use crate::telemetry::causes;
 
 /// Each of these shows that credentials were configured, even if it is empty or the others that it needs are missing.
 const AWS_VARIABLES: [&str; 9] = [
@@ -35,17 +42,37 @@ const AWS_KEYS: [&str; 5] = [
 ];
 const GOOGLE_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 
+/// As the AWS CLI finds it: in the variables, in the profile, or else from the metadata server.
+pub async fn aws_region(https: &Https) -> Result<String, Failure> {
+    let config = aws::SharedConfig::new().with_imds(aws::IMDSv2RegionProvider::new());
+    let advice = "no region is known. Set AWS_REGION, such as eu-west-1";
+    match config.resolve_region(&context(https)).await {
+        Ok(Some(region)) if is_plain(region.trim()) => Ok(region.trim().to_ascii_lowercase()),
+        Ok(_) => Err(Failure::Refused(advice.to_owned())),
+        Err(error) => Err(Failure::Unavailable(format!(
+            "{advice}: {}",
+            causes(&error)
+        ))),
+    }
+}
+
 pub fn aws(https: &Https, region: &str) -> Signer<aws::Credential> {
     let (chain, configured) = (aws::DefaultCredentialProvider::builder(), aws_source());
     let chain = match configured {
         Some(_) => chain.no_imds().build(),
         None => chain.build(),
     };
+    // AWS's own tools ask the region's token service. reqsign would ask the global one, which some partitions lack.
+    let mut envs = OsEnv.vars();
+    envs.entry("AWS_STS_REGIONAL_ENDPOINTS".to_owned())
+        .or_insert_with(|| "regional".to_owned());
+    envs.insert("AWS_REGION".to_owned(), region.to_owned());
+    let context = context(https).with_env(StaticEnv {
+        home_dir: env::home_dir(),
+        envs,
+    });
     let signer = aws::RequestSigner::new("ec2", region);
-    Signer {
-        signer: reqsign_core::Signer::new(context(https), chain, signer),
-        source: announce(configured),
-    }
+    Signer::new(https, context, chain, signer, announce(configured))
 }
 
 /// The variable or the file that configures credentials.
@@ -71,18 +98,36 @@ pub fn gce(https: &Https) -> Signer<google::Credential> {
     let file = env::var_os(GOOGLE_VARIABLE).map(PathBuf::from);
     let file = file.or_else(gcloud_file);
     let file = file.map(|file| file.display().to_string());
-    Signer {
-        signer: match &file {
-            Some(file) => {
-                let source = google::FileCredentialProvider::new(file);
-                reqsign_core::Signer::new(context, source, signer)
-            }
-            None => {
-                let source = google::VmMetadataCredentialProvider::new();
-                reqsign_core::Signer::new(context, source, signer)
-            }
-        },
-        source: announce(file),
+    let name = announce(file.clone());
+    match file {
+        Some(file) => Signer::new(
+            https,
+            context,
+            google::FileCredentialProvider::new(file),
+            signer,
+            name,
+        ),
+        None => Signer::new(
+            https,
+            context,
+            google::VmMetadataCredentialProvider::new(),
+            signer,
+            name,
+        ),
+    }
+}
+
+/// The token or password in a file, without what editors put around it. It is read for each use, so that it can be replaced.
+pub fn secret_in(file: &Path) -> Result<String, Failure> {
+    let unusable =
+        |cause: &dyn Display| Failure::Refused(format!("cannot use {}: {cause}", file.display()));
+    let text = fs::read_to_string(file).map_err(|error| unusable(&error))?;
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Err(unusable(&"it is empty")),
+        secret if secret.contains(char::is_control) => {
+            Err(unusable(&"it must hold the secret alone, on one line"))
+        }
+        secret => Ok(secret.to_owned()),
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{Description, Failure, Storage, Target};
+use super::{Caveat, Description, Failure, Storage, Target};
 use crate::{
     enlarge::record::new_id,
     model::{
@@ -24,6 +24,11 @@ use crate::{
 
 /// Of standard output, and of standard error.
 const OUTPUT_LIMIT: usize = 64 << 10;
+/// The exit status that means "try again later". It is sysexits.h's EX_TEMPFAIL.
+const TRY_LATER: i32 = 75;
+/// How long the pipes are read after the program has ended. A child that it leaves, such as ssh's shared connection,
+/// may keep them open for hours.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 pub struct Exec {
     pub program: PathBuf,
@@ -40,6 +45,7 @@ pub(super) struct Answer {
     window_seconds: Option<u32>,
     free_bytes: Option<Bytes>,
     storage: Option<String>,
+    caveat: Option<String>,
 }
 
 /// Ends a program that is given up on, with whatever it has started.
@@ -83,10 +89,14 @@ impl Exec {
         target: &Target,
         disk: &Description,
         id: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<Caveat, Failure> {
         let mut request = request("snapshot", target, id);
         request["id"] = json!(disk.id);
-        self.run(&request).await.map(drop)
+        Ok(self
+            .run(&request)
+            .await?
+            .caveat
+            .map(|text| printable(&text, 500)))
     }
 
     pub async fn enlarge(
@@ -118,16 +128,29 @@ impl Exec {
             // The request fits in a pipe. A program need not read it, and then its exit status tells the rest.
             let _ = input.write_all(format!("{request}\n").as_bytes()).await;
         }
-        let (output, errors) =
-            tokio::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
+        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let pipes = (child.stdout.take(), child.stderr.take());
+        let reading =
+            async { tokio::try_join!(read(pipes.0, &mut output), read(pipes.1, &mut errors)) };
+        let has_ended = async {
+            let _ = child.wait().await;
+            tokio::time::sleep(LAST_OUTPUT).await;
+        };
+        tokio::select! {
+            biased;
+            read = reading => drop(read?),
+            () = has_ended => {}
+        }
         let status = child.wait().await.map_err(cannot_run)?;
         let errors = String::from_utf8_lossy(&errors);
+        let reason = match errors.trim() {
+            "" => format!("the program gave no reason ({status})"),
+            words => words.to_owned(),
+        };
         match status.code() {
             Some(0) => parse(&output),
-            Some(_) if errors.trim().is_empty() => Err(Failure::Refused(format!(
-                "the program gave no reason ({status})"
-            ))),
-            Some(_) => Err(Failure::Refused(errors.into_owned())),
+            Some(TRY_LATER) => Err(Failure::Unavailable(reason)),
+            Some(_) => Err(Failure::Refused(reason)),
             None => Err(Failure::Unavailable(format!(
                 "the program was killed ({status})"
             ))),
@@ -139,14 +162,10 @@ fn request(action: &str, target: &Target, id: &str) -> Value {
     json!({ "version": 1, "action": action, "node": target.node, "disk": target.disk, "requestId": id })
 }
 
-async fn read(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>, Failure> {
-    let (mut bytes, pipe) = (Vec::new(), pipe.expect("the program's output is piped"));
-    match pipe
-        .take(OUTPUT_LIMIT as u64 + 1)
-        .read_to_end(&mut bytes)
-        .await
-    {
-        Ok(length) if length <= OUTPUT_LIMIT => Ok(bytes),
+async fn read(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) -> Result<(), Failure> {
+    let pipe = pipe.expect("the program's output is piped");
+    match pipe.take(OUTPUT_LIMIT as u64 + 1).read_to_end(bytes).await {
+        Ok(length) if length <= OUTPUT_LIMIT => Ok(()),
         Ok(_) => Err(Failure::Refused(
             "the program printed more than 64 KiB".to_owned(),
         )),

@@ -21,7 +21,6 @@ const SIZE_IGNORED_LABEL: &str = "volgrow-size-ignored";
 const DISK_LABEL: &str = "volgrow-disk";
 
 pub struct Gce {
-    https: Https,
     signer: Signer<Credential>,
     /// Up to and including `/compute/v1`.
     endpoint: String,
@@ -59,9 +58,11 @@ struct Disk {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Snapshots {
     #[serde(default)]
     items: Vec<Snapshot>,
+    next_page_token: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -102,7 +103,6 @@ impl Gce {
     pub fn new(https: Https, endpoint: String, project: String) -> Self {
         Self {
             signer: credentials::gce(&https),
-            https,
             endpoint,
             project,
         }
@@ -145,17 +145,7 @@ impl Gce {
 
         let mut snapshots = None;
         if target.counts_snapshots {
-            let query =
-                https::form(&[("filter", &format!("labels.{DISK_LABEL} = \"{}\"", disk.id))]);
-            let list: Snapshots = self
-                .get(&format!(
-                    "projects/{}/global/snapshots?{query}",
-                    self.project
-                ))
-                .await?;
-            let is_usable =
-                |snapshot: &&Snapshot| !["FAILED", "DELETING"].contains(&&*snapshot.status);
-            snapshots = list.items.iter().filter(is_usable).count().try_into().ok();
+            snapshots = self.count_snapshots(&disk.id).await?.try_into().ok();
         }
         Ok(Description {
             id: path.to_owned(),
@@ -167,6 +157,30 @@ impl Gce {
             unique_id: disk.id,
             ..Description::default()
         })
+    }
+
+    /// Those that volgrow has made of the disk with this number, and that can be used.
+    async fn count_snapshots(&self, disk: &str) -> Result<usize, Failure> {
+        let filter = format!("labels.{DISK_LABEL} = \"{disk}\"");
+        let is_usable = |snapshot: &&Snapshot| !["FAILED", "DELETING"].contains(&&*snapshot.status);
+        let (mut count, mut token) = (0, None::<String>);
+        loop {
+            let page = token.as_deref().map(|token| ("pageToken", token));
+            let query = https::form(&Vec::from_iter(
+                [("filter", &*filter)].into_iter().chain(page),
+            ));
+            let list: Snapshots = self
+                .get(&format!(
+                    "projects/{}/global/snapshots?{query}",
+                    self.project
+                ))
+                .await?;
+            count += list.items.iter().filter(is_usable).count();
+            token = list.next_page_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(count);
+            }
+        }
     }
 
     fn instance_path(&self, target: &Target) -> Result<String, Failure> {
@@ -272,7 +286,9 @@ impl Gce {
             .header(CONTENT_TYPE, "application/json")
             .body(body.map(|body| body.to_string()).unwrap_or_default().into())
             .map_err(https::invalid)?;
-        self.https.call(self.signer.sign(request).await?).await
+        self.signer
+            .call(request, |reply| reply.status() == StatusCode::UNAUTHORIZED)
+            .await
     }
 }
 

@@ -1,62 +1,84 @@
 //! The HTTP client of the built-in providers.
 
-use std::{path::Path, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, StatusCode, header::AUTHORIZATION};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use http::{HeaderMap, Request, Response, StatusCode, uri::Scheme};
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Certificate, Client, ClientBuilder, redirect};
+use tokio::sync::OnceCell;
 use tower::BoxError;
 
 use super::Failure;
-use crate::{rpc::certificates::provider, telemetry::causes};
+use crate::telemetry::causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_REPLY: usize = 16 << 20;
+/// The headers in which providers take credentials.
+const SECRET_HEADERS: [&str; 4] = [
+    "authorization",
+    "cookie",
+    "x-amz-security-token",
+    "x-auth-token",
+];
 
-#[derive(Clone, Debug)]
-pub struct Https(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
+/// Its clients are made on first use, so that a missing CA fails a call and not the start of a host's agent.
+#[derive(Clone, Debug, Default)]
+pub struct Https {
+    ca_file: Option<PathBuf>,
+    /// It heeds `HTTPS_PROXY` and `NO_PROXY`.
+    with_tls: Arc<OnceCell<Client>>,
+    /// It takes no proxy. One would read the credentials, and would reach its own metadata server and not this machine's.
+    plain: Arc<OnceCell<Client>>,
+}
 
 impl Https {
     /// Trusts the certificates in `ca_file` alone, or else the system's.
-    pub fn new(ca_file: Option<&Path>) -> Result<Self, BoxError> {
-        let builder = match ca_file {
-            None => HttpsConnectorBuilder::new().with_provider_and_native_roots(provider())?,
-            Some(file) => {
-                let mut roots = RootCertStore::empty();
-                for certificate in CertificateDer::pem_file_iter(file)? {
-                    roots.add(certificate?)?;
-                }
-                if roots.is_empty() {
-                    return Err("it holds no certificate in PEM form".into());
-                }
-                let config = ClientConfig::builder_with_provider(provider().into())
-                    .with_safe_default_protocol_versions()?
-                    .with_root_certificates(roots)
-                    .with_no_client_auth();
-                HttpsConnectorBuilder::new().with_tls_config(config)
-            }
+    pub fn new(ca_file: Option<PathBuf>) -> Self {
+        Self {
+            ca_file,
+            ..Self::default()
+        }
+    }
+
+    async fn client(&self, has_tls: bool) -> Result<&Client, Failure> {
+        let make = async || {
+            // A redirect could take the credentials to another host.
+            let builder = Client::builder()
+                .connect_timeout(CONNECT_TIMEOUT)
+                .redirect(redirect::Policy::none());
+            let builder = match &self.ca_file {
+                _ if !has_tls => builder.no_proxy().tls_certs_only([]),
+                None => builder,
+                Some(file) => trusting(builder, file).map_err(|error| {
+                    Failure::Refused(format!(
+                        "cannot use {}: {}",
+                        file.display(),
+                        causes(&*error)
+                    ))
+                })?,
+            };
+            builder
+                .build()
+                .map_err(|error| Failure::Refused(format!("cannot set up TLS: {}", causes(&error))))
         };
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let connector = builder.https_or_http().enable_http1().wrap_connector(tcp);
-        Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
+        let cell = if has_tls { &self.with_tls } else { &self.plain };
+        cell.get_or_try_init(make).await
     }
 
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
-        let response = self.0.request(request.map(Full::new)).await;
-        let (head, body) = response
-            .map_err(|error| Failure::Unavailable(causes(&error)))?
-            .into_parts();
+        let client = self
+            .client(request.uri().scheme() == Some(&Scheme::HTTPS))
+            .await?;
+        let response = client.execute(request.try_into().map_err(invalid)?).await;
+        let response =
+            response.map_err(|error| Failure::Unavailable(causes(&error.without_url())))?;
+        let (head, body) = Response::from(response).into_parts();
         let body = Limited::new(body, LARGEST_REPLY).collect().await;
         let body = body.map_err(|error| Failure::Unavailable(causes(&*error)))?;
         Ok(Response::from_parts(head, body.to_bytes()))
@@ -75,14 +97,21 @@ impl Https {
     }
 }
 
+fn trusting(builder: ClientBuilder, ca_file: &Path) -> Result<ClientBuilder, BoxError> {
+    let certificates = Certificate::from_pem_bundle(&fs::read(ca_file)?)?;
+    if certificates.is_empty() {
+        return Err("it holds no certificate in PEM form".into());
+    }
+    Ok(builder.tls_certs_only(certificates))
+}
+
 /// Every part of the credentials that is long enough to be a key or a token.
 fn secrets(headers: &HeaderMap) -> Vec<String> {
-    let values = [AUTHORIZATION.as_str(), "x-amz-security-token"]
-        .map(|name| headers.get(name)?.to_str().ok());
+    let values = SECRET_HEADERS.map(|name| headers.get(name)?.to_str().ok());
     let parts = values
         .into_iter()
         .flatten()
-        .flat_map(|value| value.split([' ', '=', '/', ',']));
+        .flat_map(|value| value.split([' ', '=', '/', ',', '"']));
     parts
         .filter(|part| part.len() >= 16)
         .map(str::to_owned)
@@ -107,6 +136,6 @@ pub fn garbled(error: impl std::fmt::Display) -> Failure {
 }
 
 /// For a request that cannot be put together.
-pub fn invalid(error: http::Error) -> Failure {
+pub fn invalid(error: impl std::fmt::Display) -> Failure {
     Failure::Refused(format!("the request is invalid: {error}"))
 }

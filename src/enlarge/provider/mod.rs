@@ -22,7 +22,12 @@ use crate::model::{Budget, Bytes, DiskIdentity};
 pub trait Provider {
     async fn describe(&self, target: &Target) -> Result<Description, Failure>;
 
-    async fn snapshot(&self, target: &Target, disk: &Description, id: &str) -> Result<(), Failure>;
+    async fn snapshot(
+        &self,
+        target: &Target,
+        disk: &Description,
+        id: &str,
+    ) -> Result<Caveat, Failure>;
 
     /// `to` is a whole number of GiB. Returns the size that the disk has or will have.
     async fn enlarge(
@@ -33,6 +38,9 @@ pub trait Provider {
         to: Bytes,
     ) -> Result<Bytes, Failure>;
 }
+
+/// Sentences on what a snapshot stands in the way of, and how to remove it. They go into its event.
+pub type Caveat = Option<String>;
 
 /// The provider that `--provider` names.
 pub enum AnyProvider {
@@ -157,11 +165,16 @@ impl Provider for AnyProvider {
         }
     }
 
-    async fn snapshot(&self, target: &Target, disk: &Description, id: &str) -> Result<(), Failure> {
+    async fn snapshot(
+        &self,
+        target: &Target,
+        disk: &Description,
+        id: &str,
+    ) -> Result<Caveat, Failure> {
         match self {
             Self::Exec(exec) => exec.snapshot(target, disk, id).await,
-            Self::Aws(aws) => aws.snapshot(disk, id).await,
-            Self::Gce(gce) => gce.snapshot(disk, id).await,
+            Self::Aws(aws) => aws.snapshot(disk, id).await.map(|()| None),
+            Self::Gce(gce) => gce.snapshot(disk, id).await.map(|()| None),
             Self::Proxmox(proxmox) => proxmox.snapshot(disk, id).await,
         }
     }

@@ -2,8 +2,10 @@
 
 use bytes::Bytes;
 use http::{Request, Response};
+use parking_lot::Mutex;
 use reqsign_core::{
-    Context, Error, FileRead, HttpSend, OsEnv, Result, SigningCredential, crypto::CryptoProvider,
+    Context, Error, FileRead, HttpSend, OsEnv, ProvideCredential, Result, SignRequest,
+    SigningCredential, crypto::CryptoProvider,
 };
 use ring::{digest, hmac, rand::SystemRandom, signature};
 use rustls::pki_types::{PrivatePkcs8KeyDer, pem::PemObject};
@@ -25,22 +27,61 @@ pub fn context(https: &Https) -> Context {
         .with_crypto(Ring)
 }
 
-/// Signs requests with the credentials from one source.
+/// Signs requests with the credentials from one source, and sends them.
 pub struct Signer<C: SigningCredential> {
-    pub signer: reqsign_core::Signer<C>,
+    https: Https,
+    context: Context,
+    signer: Mutex<reqsign_core::Signer<C>>,
     /// What messages call that source.
-    pub source: String,
+    source: String,
 }
 
 impl<C: SigningCredential> Signer<C> {
-    /// reqsign does not tell missing credentials from a token service that is down, so a failure counts as passing.
-    pub async fn sign(
+    pub fn new(
+        https: &Https,
+        context: Context,
+        credentials: impl ProvideCredential<Credential = C>,
+        signer: impl SignRequest<Credential = C>,
+        source: String,
+    ) -> Self {
+        Self {
+            https: https.clone(),
+            signer: Mutex::new(reqsign_core::Signer::new(
+                context.clone(),
+                credentials,
+                signer,
+            )),
+            context,
+            source,
+        }
+    }
+
+    /// Credentials can be revoked or replaced before the time that they state. So a request that `is_rejected` is
+    /// sent once more, with credentials that are fetched afresh.
+    pub async fn call(
         &self,
         request: Request<Bytes>,
-    ) -> std::result::Result<Request<Bytes>, Failure> {
+        is_rejected: fn(&Response<String>) -> bool,
+    ) -> std::result::Result<Response<String>, Failure> {
+        let reply = self.https.call(self.sign(request.clone()).await?).await?;
+        if !is_rejected(&reply) {
+            return Ok(reply);
+        }
+        // A signer that is given a context drops the credentials that it has kept.
+        let fresh = self
+            .signer
+            .lock()
+            .clone()
+            .with_context(self.context.clone());
+        *self.signer.lock() = fresh;
+        self.https.call(self.sign(request).await?).await
+    }
+
+    /// reqsign does not tell missing credentials from a token service that is down, so a failure counts as passing.
+    async fn sign(&self, request: Request<Bytes>) -> std::result::Result<Request<Bytes>, Failure> {
         let (mut head, body) = request.into_parts();
-        let signed = self.signer.sign(&mut head, None).await;
-        signed.map_err(|error| {
+        let signer = self.signer.lock().clone();
+        signer.sign(&mut head, None).await.map_err(|error| {
             let (source, causes) = (&self.source, causes(&error));
             Failure::Unavailable(format!(
                 "no credentials are to be had from {source}: {causes}"

@@ -16,7 +16,7 @@ use super::{
     Enlarger, Limits, Reading,
     case::NodeIdentity,
     memory::{Crashed, Memory},
-    provider::{Description, Failure, Provider, Target},
+    provider::{Caveat, Description, Failure, Provider, Target},
     record::later,
 };
 use crate::{
@@ -67,12 +67,12 @@ impl Provider for &Cloud {
         })
     }
 
-    async fn snapshot(&self, _: &Target, _: &Description, id: &str) -> Result<(), Failure> {
+    async fn snapshot(&self, _: &Target, _: &Description, id: &str) -> Result<Caveat, Failure> {
         if self.snapshots.borrow_mut().insert(id.to_owned()) {
             self.bill.borrow_mut().push("snapshot".to_owned());
         }
         self.end("snapshot").await;
-        Ok(())
+        Ok(None)
     }
 
     async fn enlarge(

@@ -134,6 +134,8 @@ pub enum Deed {
     },
     SnapshotTaken {
         id: String,
+        /// What it stands in the way of, in its provider's words.
+        caveat: Option<String>,
     },
     Accepted(Resize),
 }

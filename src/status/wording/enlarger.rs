@@ -179,8 +179,11 @@ impl Deed {
                 let approvals: String = approved_plans.iter().map(approval).collect();
                 format!("Enlarging disk {disk} {resize}.{approvals}")
             }
-            Self::SnapshotTaken { id } => {
-                format!("Took a snapshot of disk {disk}, tagged {id}. volgrow never deletes it.")
+            Self::SnapshotTaken { id, caveat } => {
+                let caveat: String = caveat.iter().map(|text| format!(" {text}")).collect();
+                format!(
+                    "Took a snapshot of disk {disk}, tagged {id}. volgrow never deletes it.{caveat}"
+                )
             }
             Self::Accepted(resize) => {
                 format!("The provider accepted the enlargement of disk {disk} {resize}.")

@@ -4,7 +4,7 @@ mod machine;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use http::{
     Method, Request,
     header::{AUTHORIZATION, CONTENT_TYPE},
@@ -16,7 +16,7 @@ use serde_json::Value;
 #[cfg(any(test, fuzzing))]
 pub(super) use self::machine::parse_replies;
 use self::machine::{Config, Guest, find_disk, find_machine, size_of};
-use super::{Description, Failure, Https, Storage, Target, https, is_plain};
+use super::{Caveat, Description, Failure, Https, Storage, Target, credentials, https, is_plain};
 use crate::model::{Backoff, Bytes};
 
 const SNAPSHOT_PREFIX: &str = "volgrow-";
@@ -26,7 +26,6 @@ pub struct Proxmox {
     pub https: Https,
     /// Such as `https://pve.example.com:8006`.
     pub url: String,
-    /// It is read for each call, so that the token can be replaced.
     pub token_file: PathBuf,
 }
 
@@ -110,26 +109,23 @@ impl Proxmox {
             .into_iter()
             .partition(|guest| guest.status == "unknown");
         let with_config = async |guest: Guest| {
-            let config: Config = self
-                .call(
-                    Method::GET,
-                    &format!("{}/config?current=1", guest.path()),
-                    &[],
-                )
-                .await?;
-            Ok::<_, Failure>((guest, config))
+            let path = format!("{}/config?current=1", guest.path());
+            let config = self.call::<Config>(Method::GET, &path, &[]).await;
+            config
+                .map(|config| (guest, config))
+                .map_err(|failure| format!("{path} cannot be read: {failure}"))
         };
         let configs = futures::stream::iter(known).map(with_config);
-        let machines: Vec<_> = configs
-            .buffer_unordered(CONFIGS_AT_ONCE)
-            .try_collect()
-            .await?;
-        if !unknown.is_empty()
-            && let Err(why) = find_machine(&machines, target)
-        {
-            return Err(Failure::Unavailable(format!(
-                "{why}, but some hosts do not answer"
-            )));
+        let configs: Vec<_> = configs.buffer_unordered(CONFIGS_AT_ONCE).collect().await;
+        // A machine that cannot be read matters only if it may be the node's own.
+        let unread = configs
+            .iter()
+            .find_map(|config| config.as_ref().err().cloned());
+        let doubt =
+            unread.or_else(|| (!unknown.is_empty()).then(|| "some hosts do not answer".to_owned()));
+        let machines: Vec<_> = configs.into_iter().flatten().collect();
+        if let (Some(doubt), Err(why)) = (doubt, find_machine(&machines, target)) {
+            return Err(Failure::Unavailable(format!("{why}, but {doubt}")));
         }
         let mut disk = find_disk(&machines, target).map_err(Failure::Refused)?;
         if target.counts_snapshots {
@@ -166,8 +162,12 @@ impl Proxmox {
     }
 
     /// A snapshot covers every disk of the machine. Its name, of at most 40 characters, holds the ID.
-    pub async fn snapshot(&self, disk: &Description, id: &str) -> Result<(), Failure> {
+    pub async fn snapshot(&self, disk: &Description, id: &str) -> Result<Caveat, Failure> {
         let name = format!("{SNAPSHOT_PREFIX}{}", id.replace('-', ""));
+        let vmid = disk.id.split('/').next().unwrap_or_default();
+        let caveat = Some(format!(
+            "On local storage it can keep the machine from migrating. To remove it, run `qm delsnapshot {vmid} {name}` on the machine's host."
+        ));
         match self
             .snapshots(disk)
             .await?
@@ -176,7 +176,7 @@ impl Proxmox {
         {
             Some(Snapshot {
                 snapstate: None, ..
-            }) => return Ok(()),
+            }) => return Ok(caveat),
             Some(_) => {
                 return Err(Failure::Unavailable(format!(
                     "the snapshot {name} is not complete"
@@ -188,6 +188,7 @@ impl Proxmox {
         let parameters = [("snapname", name.as_str()), ("description", &description)];
         self.run_task(Method::POST, disk, "snapshot", &parameters)
             .await
+            .map(|()| caveat)
     }
 
     /// With the digest, the call fails if the machine's configuration has changed since it was described.
@@ -251,16 +252,22 @@ impl Proxmox {
         path: &str,
         parameters: &[(&str, &str)],
     ) -> Result<T, Failure> {
-        let token = std::fs::read_to_string(&self.token_file).map_err(|error| {
-            Failure::Refused(format!(
-                "cannot read {}: {error}",
+        let token = credentials::secret_in(&self.token_file)?;
+        let token = token.trim_start_matches("PVEAPIToken=");
+        let Some((name, secret)) = token.split_once('=').filter(|(name, _)| name.contains('!'))
+        else {
+            return Err(Failure::Refused(format!(
+                "{} must hold USER@REALM!NAME=SECRET",
                 self.token_file.display()
-            ))
-        })?;
+            )));
+        };
         let request = Request::builder()
             .method(method)
             .uri(format!("{}/api2/json/{path}", self.url))
-            .header(AUTHORIZATION, format!("PVEAPIToken={}", token.trim()))
+            .header(
+                AUTHORIZATION,
+                format!("PVEAPIToken={}={}", name.trim(), secret.trim()),
+            )
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .body(https::form(parameters).into())
             .map_err(https::invalid)?;

@@ -1,20 +1,22 @@
 //! Amazon EBS, through EC2's Query API.
 
-use http::{Request, header::CONTENT_TYPE};
+mod api;
+
 use k8s_openapi::jiff::Timestamp;
-use reqsign_aws_v4::Credential;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
+use self::api::Api;
 use super::{
-    Description, FailedChange, Failure, Https, Target, credentials, https, is_plain, is_true,
-    signing::Signer, tag_allows, terraform,
+    Description, FailedChange, Failure, Https, Target, is_plain, is_true, tag_allows, terraform,
 };
-use crate::model::{Budget, Bytes, annotations::ENLARGE, text::sha256};
+use crate::{
+    enlarge::case::NodeIdentity,
+    model::{Budget, Bytes, annotations::ENLARGE},
+};
 
-const API_VERSION: &str = "2016-11-15";
 /// On a snapshot: the ID of the call that made it.
 const REQUEST_TAG: &str = "volgrow.io/request-id";
 /// On a volume that Terraform owns: an administrator's word that it ignores the size.
@@ -23,9 +25,7 @@ const SIZE_IGNORED_TAG: &str = "volgrow.io/size-ignored";
 const DRIVER_TAGS: [&str; 2] = ["ebs.csi.aws.com/cluster", "CSIVolumeName"];
 
 pub struct Aws {
-    https: Https,
-    signer: Signer<Credential>,
-    endpoint: String,
+    api: Api,
 }
 
 #[derive(Deserialize)]
@@ -85,7 +85,8 @@ struct Modification {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Snapshots {
-    snapshot_set: Option<Set<Snapshot>>,
+    snapshot_set: Set<Snapshot>,
+    next_token: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -95,37 +96,35 @@ struct Snapshot {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct ErrorReply {
-    /// EC2 has this level, and the services that check a signature for it do not.
-    errors: Option<Box<ErrorReply>>,
-    error: Option<Fault>,
+#[serde(rename_all = "camelCase")]
+struct Reservations {
+    reservation_set: Set<Reservation>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Fault {
-    code: String,
+#[serde(rename_all = "camelCase")]
+struct Reservation {
+    instances_set: Set<Instance>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Instance {
+    instance_id: String,
     #[serde(default)]
-    message: String,
+    private_dns_name: String,
 }
 
 impl Aws {
-    pub fn new(https: Https, region: &str, endpoint: Option<String>) -> Self {
-        let domain = if region.starts_with("cn-") {
-            "amazonaws.com.cn"
-        } else {
-            "amazonaws.com"
-        };
+    pub fn new(https: Https, endpoint: Option<String>) -> Self {
         Self {
-            signer: credentials::aws(&https, region),
-            endpoint: endpoint.unwrap_or_else(|| format!("https://ec2.{region}.{domain}/")),
-            https,
+            api: Api::new(https, endpoint),
         }
     }
 
     pub async fn check(&self) -> Result<(), Failure> {
-        self.call::<Volumes>("DescribeVolumes", &[("MaxResults", "5")])
+        self.api
+            .call::<Volumes>("DescribeVolumes", &[("MaxResults", "5")])
             .await
             .map(drop)
     }
@@ -133,7 +132,7 @@ impl Aws {
     /// A policy may allow only tagged volumes, so it takes one of those.
     pub async fn try_right_to_enlarge(&self) -> Option<Result<(), Failure>> {
         let tagged = [("Filter.1.Name", "tag-key"), ("Filter.1.Value.1", ENLARGE)];
-        let volumes: Volumes = self.call("DescribeVolumes", &tagged).await.ok()?;
+        let volumes: Volumes = self.api.call("DescribeVolumes", &tagged).await.ok()?;
         let volume = volumes.volume_set.item.into_iter().next()?;
         let size = volume.size.to_string();
         let parameters = [
@@ -142,24 +141,31 @@ impl Aws {
             ("Size", &size),
         ];
         // A dry run that would succeed is answered with an error too.
-        match self.call::<IgnoredAny>("ModifyVolume", &parameters).await {
+        match self
+            .api
+            .call::<IgnoredAny>("ModifyVolume", &parameters)
+            .await
+        {
             Err(Failure::Refused(words)) if words.contains("DryRunOperation") => Some(Ok(())),
             answer => Some(answer.map(drop)),
         }
     }
 
     pub async fn describe(&self, target: &Target) -> Result<Description, Failure> {
-        let (id, instance) = (volume_id(target)?, instance_id(target)?);
-        let volumes: Volumes = self.call("DescribeVolumes", &[("VolumeId.1", &id)]).await?;
+        let id = volume_id(target)?;
+        let volumes: Volumes = self
+            .api
+            .call("DescribeVolumes", &[("VolumeId.1", &id)])
+            .await?;
         let volume = volumes
             .volume_set
             .item
             .into_iter()
             .find(|volume| volume.volume_id == id);
         let volume = volume.ok_or_else(|| Failure::Refused(format!("it has no volume {id}")))?;
-        volume
-            .check(&target.node.name, instance)
-            .map_err(Failure::Refused)?;
+        let instance = volume.check(&target.node.name).map_err(Failure::Refused)?;
+        self.confirm_instance(&volume, instance, &target.node)
+            .await?;
 
         let last = self.last_modification(&id).await?;
         let state = last.as_ref().map_or("", |last| &last.modification_state);
@@ -196,8 +202,65 @@ impl Aws {
         })
     }
 
+    /// Fails unless the node is the `instance` that the volume is attached to.
+    async fn confirm_instance(
+        &self,
+        volume: &Volume,
+        instance: &str,
+        node: &NodeIdentity,
+    ) -> Result<(), Failure> {
+        let (id, name) = (&volume.volume_id, &node.name);
+        match named_instance(node) {
+            Some(named) if named == instance => return Ok(()),
+            Some(named) => {
+                return Err(Failure::Refused(format!("{id} is not attached to {named}")));
+            }
+            None => {}
+        }
+        // k3s and kubeadm name no instance. An administrator's tag may, and otherwise EC2 knows the host name that it gave.
+        if volume
+            .tags()
+            .iter()
+            .any(|tag| tag.key == ENLARGE && tag.value.trim() == name)
+        {
+            return Ok(());
+        }
+        let advice = format!("Give its tag {ENLARGE} the value {name}");
+        let reply = self
+            .api
+            .call::<Reservations>("DescribeInstances", &[("InstanceId.1", instance)])
+            .await;
+        let reply = reply.map_err(|failure| match failure {
+            Failure::Refused(words) => Failure::Refused(format!("cannot tell whether {id} is attached to {name}. {advice}, or allow ec2:DescribeInstances: {words}")),
+            passing => passing,
+        })?;
+        let host = |name: &str| {
+            name.split('.')
+                .next()
+                .unwrap_or_default()
+                .to_ascii_lowercase()
+        };
+        let mut instances = reply
+            .reservation_set
+            .item
+            .into_iter()
+            .flat_map(|own| own.instances_set.item);
+        let is_node = |found: Instance| {
+            found.instance_id == instance
+                && !name.is_empty()
+                && [instance, &host(&found.private_dns_name)].contains(&&*host(name))
+        };
+        match instances.any(is_node) {
+            true => Ok(()),
+            false => Err(Failure::Refused(format!(
+                "{id} is attached to an instance that EC2 does not know as {name}. If it is that machine: {advice}"
+            ))),
+        }
+    }
+
     async fn last_modification(&self, id: &str) -> Result<Option<Modification>, Failure> {
         let set = match self
+            .api
             .call::<Modifications>("DescribeVolumesModifications", &[("VolumeId.1", id)])
             .await
         {
@@ -224,8 +287,17 @@ impl Aws {
             ("Filter.2.Name", name),
             ("Filter.2.Value.1", value),
         ];
-        let reply: Snapshots = self.call("DescribeSnapshots", &filters).await?;
-        let mut snapshots = items(reply.snapshot_set);
+        let (mut snapshots, mut token) = (Vec::new(), None::<String>);
+        loop {
+            let page = token.as_deref().map(|token| ("NextToken", token));
+            let parameters: Vec<_> = filters.into_iter().chain(page).collect();
+            let reply: Snapshots = self.api.call("DescribeSnapshots", &parameters).await?;
+            snapshots.extend(reply.snapshot_set.item);
+            token = reply.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                break;
+            }
+        }
         snapshots.retain(|snapshot| snapshot.status != "error");
         Ok(snapshots)
     }
@@ -250,38 +322,18 @@ impl Aws {
             ("TagSpecification.1.Tag.1.Key", REQUEST_TAG),
             ("TagSpecification.1.Tag.1.Value", id),
         ];
-        self.call::<IgnoredAny>("CreateSnapshot", &parameters)
+        self.api
+            .call::<IgnoredAny>("CreateSnapshot", &parameters)
             .await
             .map(drop)
     }
 
     pub async fn enlarge(&self, disk: &Description, to: Bytes) -> Result<(), Failure> {
         let size = to.count(Bytes::GIB).to_string();
-        self.call::<IgnoredAny>("ModifyVolume", &[("VolumeId", &disk.id), ("Size", &size)])
+        self.api
+            .call::<IgnoredAny>("ModifyVolume", &[("VolumeId", &disk.id), ("Size", &size)])
             .await
             .map(drop)
-    }
-
-    async fn call<T: DeserializeOwned>(
-        &self,
-        action: &str,
-        parameters: &[(&str, &str)],
-    ) -> Result<T, Failure> {
-        let body =
-            https::form(&[&[("Action", action), ("Version", API_VERSION)], parameters].concat());
-        let request = Request::post(&self.endpoint)
-            .header(
-                CONTENT_TYPE,
-                "application/x-www-form-urlencoded; charset=utf-8",
-            )
-            .header("x-amz-content-sha256", sha256(&body))
-            .body(body.into())
-            .map_err(https::invalid)?;
-        let reply = self.https.call(self.signer.sign(request).await?).await?;
-        if !reply.status().is_success() {
-            return Err(failure(reply.status(), reply.body()));
-        }
-        quick_xml::de::from_str(reply.body()).map_err(https::garbled)
     }
 }
 
@@ -302,23 +354,20 @@ fn volume_id(target: &Target) -> Result<String, Failure> {
     })
 }
 
-fn instance_id(target: &Target) -> Result<&str, Failure> {
-    let path = target
-        .node
-        .provider_id
-        .as_deref()
-        .and_then(|id| id.strip_prefix("aws://"));
-    let instance = path
-        .and_then(|path| path.rsplit('/').next())
-        .filter(|id| id.starts_with("i-"));
-    instance.ok_or_else(|| {
-        Failure::Refused("the node's providerID is not of the form aws:///ZONE/INSTANCE".to_owned())
-    })
+/// By a providerID of the form `aws:///ZONE/INSTANCE`.
+fn named_instance(node: &NodeIdentity) -> Option<&str> {
+    let path = node.provider_id.as_deref()?.strip_prefix("aws://")?;
+    path.rsplit('/').next().filter(|id| id.starts_with("i-"))
 }
 
 impl Volume {
-    fn check(&self, node: &str, instance: &str) -> Result<(), String> {
-        let tags = self.tag_set.as_ref().map_or(&[][..], |set| &set.item);
+    fn tags(&self) -> &[Tag] {
+        self.tag_set.as_ref().map_or(&[], |set| &set.item)
+    }
+
+    /// Returns the one instance that it is attached to, if this node may have it enlarged.
+    fn check(&self, node: &str) -> Result<&str, String> {
+        let tags = self.tags();
         let attachments = self
             .attachment_set
             .as_ref()
@@ -353,43 +402,21 @@ impl Volume {
             _ if self.multi_attach_enabled || attachments.len() > 1 => {
                 Err(format!("{id} is shared through Multi-Attach"))
             }
-            [only] if only.instance_id == instance && only.status == "attached" => Ok(()),
-            _ => Err(format!("{id} is not attached to {instance}")),
+            [only] if only.status == "attached" => Ok(&only.instance_id),
+            _ => Err(format!("{id} is not attached to any instance")),
         }
-    }
-}
-
-fn failure(status: http::StatusCode, body: &str) -> Failure {
-    let reply = quick_xml::de::from_str::<ErrorReply>(body).ok();
-    let fault = reply.and_then(|reply| reply.errors.map_or(reply.error, |inner| inner.error));
-    let Fault { code, message } = fault.unwrap_or_else(|| Fault {
-        code: status.to_string(),
-        message: body.to_owned(),
-    });
-    let words = format!("{code}: {message}");
-    match code.as_str() {
-        "VolumeModificationRateExceeded" => Failure::BudgetSpent(words),
-        "RequestLimitExceeded"
-        | "Throttling"
-        | "IncorrectModificationState"
-        | "IncorrectState"
-        | "RequestExpired"
-        | "SnapshotCreationPerVolumeRateExceeded"
-        | "ConcurrentSnapshotLimitExceeded" => Failure::Unavailable(words),
-        _ if https::is_outage(status) => Failure::Unavailable(words),
-        _ => Failure::Refused(words),
     }
 }
 
 #[cfg(any(test, fuzzing))]
 pub(super) fn parse_replies(reply: &[u8]) {
     let text = String::from_utf8_lossy(reply);
-    drop(failure(http::StatusCode::BAD_REQUEST, &text));
+    drop(api::failure(http::StatusCode::BAD_REQUEST, &text));
     for volume in items(
         quick_xml::de::from_str::<Volumes>(&text)
             .ok()
             .map(|all| all.volume_set),
     ) {
-        drop(volume.check("node", "i-1"));
+        drop(volume.check("node"));
     }
 }
