@@ -4,6 +4,7 @@ mod checkup;
 mod coordinator;
 mod daemon;
 mod enlarger;
+mod enlarging;
 mod kubectl;
 #[cfg(target_os = "linux")]
 mod node;
@@ -62,7 +63,7 @@ enum Command {
     /// Publish what the agents measure to PVs and claims
     Coordinator(coordinator::Arguments),
     /// Have a cloud or a hypervisor enlarge the disks that volumes need
-    Enlarger(enlarger::Arguments),
+    Enlarger(Box<enlarger::Arguments>),
     /// Keep volumes for reinstalled StatefulSets, and fit their replicas to the cluster
     StatefulsetController(statefulset_controller::Arguments),
     /// Print a shell's completion script
@@ -130,7 +131,7 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Node(command) => node::run(command),
         Command::Coordinator(arguments) => coordinator::run(arguments),
-        Command::Enlarger(arguments) => enlarger::run(arguments),
+        Command::Enlarger(arguments) => enlarger::run(*arguments),
         Command::StatefulsetController(arguments) => statefulset_controller::run(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();

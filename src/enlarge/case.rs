@@ -85,32 +85,41 @@ pub struct Case {
 }
 
 impl NodeIdentity {
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        let agree = |own: &Option<String>, theirs: &Option<String>| {
-            let both = own.as_ref().zip(theirs.as_ref());
-            both.map(|(own, theirs)| own.eq_ignore_ascii_case(theirs))
-        };
-        // A cloud's ID may be written with or without its zone.
-        let is_same_instance = || {
-            let last = |machine: &Self| {
-                Some(
-                    machine
-                        .provider_id
-                        .as_ref()?
-                        .rsplit_once("/i-")?
-                        .1
-                        .to_owned(),
-                )
-            };
-            agree(&last(self), &last(other))
-        };
-        [
-            agree(&self.provider_id, &other.provider_id),
-            agree(&self.system_uuid, &other.system_uuid),
-            is_same_instance(),
-        ]
-        .contains(&Some(true))
+    /// The last part of its providerID, if that begins with `SCHEME://`.
+    pub fn named_by(&self, scheme: &str) -> Option<&str> {
+        let (own, path) = self.provider_id.as_deref()?.split_once("://")?;
+        path.rsplit('/')
+            .next()
+            .filter(|name| own == scheme && !name.is_empty())
     }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let agree = |own: Option<&str>, theirs: Option<&str>| {
+            own.zip(theirs)
+                .is_some_and(|(own, theirs)| own.eq_ignore_ascii_case(theirs))
+        };
+        agree(self.provider_id.as_deref(), other.provider_id.as_deref())
+            // An instance's ID may be written with or without its zone.
+            || agree(self.named_by("aws"), other.named_by("aws"))
+            || self.uuids().any(|own| other.uuids().any(|theirs| is_same_uuid(own, theirs)))
+    }
+
+    /// These providers take the UUID in a providerID and the system UUID for the same thing.
+    fn uuids(&self) -> impl Iterator<Item = &str> {
+        let named = self.named_by("openstack").or(self.named_by("vsphere"));
+        named.into_iter().chain(self.system_uuid.as_deref())
+    }
+}
+
+/// A guest may show the first three parts of its machine's UUID with their bytes reversed, as those of VMware do.
+pub fn is_same_uuid(left: &str, right: &str) -> bool {
+    const REVERSED: [usize; 18] = [6, 7, 4, 5, 2, 3, 0, 1, 8, 11, 12, 9, 10, 13, 16, 17, 14, 15];
+    let (left, right) = (left.as_bytes(), right.as_bytes());
+    let agrees_reversed = |(place, byte): (usize, &u8)| {
+        byte.eq_ignore_ascii_case(&right[*REVERSED.get(place).unwrap_or(&place)])
+    };
+    left.eq_ignore_ascii_case(right)
+        || ([left.len(), right.len()] == [36; 2] && left.iter().enumerate().all(agrees_reversed))
 }
 
 impl Terms {
@@ -202,5 +211,24 @@ impl Case {
             .iter()
             .map(|applicant| applicant.leg.from_bytes);
         sizes.max().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_machine_is_known_under_each_of_its_names() {
+        let node = |provider_id: &str, system_uuid: &str| NodeIdentity {
+            name: String::new(),
+            provider_id: Some(provider_id.to_owned()).filter(|id| !id.is_empty()),
+            system_uuid: Some(system_uuid.to_owned()).filter(|id| !id.is_empty()),
+        };
+        let in_vcenter = node("vsphere://42130a0b-0c0d-0e0f-1011-121314151617", "");
+        assert!(in_vcenter.is_same_as(&node("k3s://b", "0B0A1342-0d0c-0f0e-1011-121314151617")));
+        assert!(!in_vcenter.is_same_as(&node("", "0b0a1342-0d0c-0f0e-1110-121314151617")));
+        assert!(node("aws:///zone/i-1", "").is_same_as(&node("aws:////i-1", "")));
+        assert!(!node("", "").is_same_as(&node("", "")));
     }
 }

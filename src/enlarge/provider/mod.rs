@@ -4,6 +4,7 @@
 //! attached to the node's machine and to no other. Each call may be repeated with the same ID, and then does nothing.
 
 mod aws;
+mod cinder;
 mod credentials;
 mod exec;
 mod gce;
@@ -11,10 +12,19 @@ mod https;
 mod proxmox;
 mod signing;
 mod terraform;
+mod vsphere;
 
 use k8s_openapi::jiff::Timestamp;
 
-pub use self::{aws::Aws, exec::Exec, gce::Gce, https::Https, proxmox::Proxmox};
+pub use self::{
+    aws::Aws,
+    cinder::Cinder,
+    exec::Exec,
+    gce::Gce,
+    https::Https,
+    proxmox::Proxmox,
+    vsphere::{Account as VsphereAccount, Vsphere},
+};
 use super::case::NodeIdentity;
 use crate::model::{Budget, Bytes, DiskIdentity};
 
@@ -48,6 +58,8 @@ pub enum AnyProvider {
     Aws(Aws),
     Gce(Gce),
     Proxmox(Proxmox),
+    Cinder(Cinder),
+    Vsphere(Vsphere),
 }
 
 /// A disk as its node names it. None of it is trusted.
@@ -109,7 +121,7 @@ pub enum Failure {
 
 /// Whether the value of an administrator's tag lets this node have the disk enlarged.
 fn tag_allows(value: &str, node: &str) -> bool {
-    is_true(value) || value.trim() == node
+    is_true(value) || (!node.is_empty() && value.trim() == node)
 }
 
 fn is_true(value: &str) -> bool {
@@ -142,6 +154,8 @@ impl AnyProvider {
             Self::Aws(aws) => aws.check().await,
             Self::Gce(gce) => gce.check().await,
             Self::Proxmox(proxmox) => proxmox.check().await,
+            Self::Cinder(cinder) => cinder.check().await,
+            Self::Vsphere(vsphere) => vsphere.check().await,
         }
     }
 
@@ -151,6 +165,8 @@ impl AnyProvider {
             Self::Exec(_) | Self::Gce(_) => None,
             Self::Aws(aws) => aws.try_right_to_enlarge().await,
             Self::Proxmox(proxmox) => Some(proxmox.try_right_to_enlarge().await),
+            Self::Cinder(cinder) => cinder.try_right_to_enlarge().await,
+            Self::Vsphere(vsphere) => vsphere.try_right_to_enlarge().await,
         }
     }
 }
@@ -162,6 +178,8 @@ impl Provider for AnyProvider {
             Self::Aws(aws) => aws.describe(target).await,
             Self::Gce(gce) => gce.describe(target).await,
             Self::Proxmox(proxmox) => proxmox.describe(target).await,
+            Self::Cinder(cinder) => cinder.describe(target).await,
+            Self::Vsphere(vsphere) => vsphere.describe(target).await,
         }
     }
 
@@ -176,6 +194,8 @@ impl Provider for AnyProvider {
             Self::Aws(aws) => aws.snapshot(disk, id).await.map(|()| None),
             Self::Gce(gce) => gce.snapshot(disk, id).await.map(|()| None),
             Self::Proxmox(proxmox) => proxmox.snapshot(disk, id).await,
+            Self::Cinder(cinder) => cinder.snapshot(disk, id).await,
+            Self::Vsphere(_) => Err(vsphere::no_snapshots()),
         }
     }
 
@@ -191,6 +211,8 @@ impl Provider for AnyProvider {
             Self::Aws(aws) => aws.enlarge(disk, to).await.map(|()| to),
             Self::Gce(gce) => gce.enlarge(disk, id, to).await.map(|()| to),
             Self::Proxmox(proxmox) => proxmox.enlarge(disk, to).await.map(|()| to),
+            Self::Cinder(cinder) => cinder.enlarge(disk, to).await,
+            Self::Vsphere(vsphere) => vsphere.enlarge(disk, to).await,
         }
     }
 }
@@ -202,4 +224,6 @@ pub fn parse_replies(reply: &[u8]) {
     aws::parse_replies(reply);
     gce::parse_replies(reply);
     proxmox::parse_replies(reply);
+    cinder::parse_replies(reply);
+    vsphere::parse_replies(reply);
 }

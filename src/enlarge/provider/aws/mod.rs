@@ -210,7 +210,7 @@ impl Aws {
         node: &NodeIdentity,
     ) -> Result<(), Failure> {
         let (id, name) = (&volume.volume_id, &node.name);
-        match named_instance(node) {
+        match node.named_by("aws").filter(|id| id.starts_with("i-")) {
             Some(named) if named == instance => return Ok(()),
             Some(named) => {
                 return Err(Failure::Refused(format!("{id} is not attached to {named}")));
@@ -352,12 +352,6 @@ fn volume_id(target: &Target) -> Result<String, Failure> {
     digits.map(|digits| format!("vol-{digits}")).ok_or_else(|| {
         Failure::Refused("its serial number is not an EBS volume's. Instance storage and Xen instances' disks have none".to_owned())
     })
-}
-
-/// By a providerID of the form `aws:///ZONE/INSTANCE`.
-fn named_instance(node: &NodeIdentity) -> Option<&str> {
-    let path = node.provider_id.as_deref()?.strip_prefix("aws://")?;
-    path.rsplit('/').next().filter(|id| id.starts_with("i-"))
 }
 
 impl Volume {

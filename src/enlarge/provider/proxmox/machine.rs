@@ -35,10 +35,8 @@ pub fn find_machine<'a>(
     machines: &'a [(Guest, Config)],
     target: &Target,
 ) -> Result<&'a (Guest, Config), String> {
-    let id = target.node.provider_id.as_deref();
-    let path = id.and_then(|id| id.strip_prefix("proxmox://"));
     // The cloud controller writes REGION/VMID there, and Cluster API the machine's UUID.
-    let name = path.and_then(|path| path.rsplit('/').next());
+    let name = target.node.named_by("proxmox");
     let system_uuid = target.node.system_uuid.as_deref();
     let is_named = |(guest, config): &&(Guest, Config)| {
         name.is_some_and(|name| name.parse() == Ok(guest.vmid) || config.has_uuid(name))
