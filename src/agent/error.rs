@@ -12,6 +12,10 @@ pub enum Error {
     Rpc(#[from] rpc::Error),
     #[error(transparent)]
     Health(#[from] telemetry::ListenError),
+    #[error(transparent)]
+    StateDir(#[from] super::standalone::claim::Taken),
+    #[error("cannot start the enlarger: {0}")]
+    Runtime(std::io::Error),
     #[error("a part of the agent stopped: {0}")]
     Stopped(#[from] tokio::task::JoinError),
 }

@@ -3,7 +3,7 @@
 //! `source` says which volumes there are and where they lie, and the `supervisor` gives each filesystem a `job` and a
 //! task that takes its `passes`. `events` wakes the tasks that a change may concern. A pass runs a [`crate::worker`]
 //! against `linux`, and `post`s its reports on the `board`. The `link` to the coordinator and the `metrics` read from
-//! there. Between passes, `sampling` takes the workers' samples.
+//! there. Between passes, `sampling` takes the workers' samples. With no Kubernetes, `standalone` takes the coordinator's place.
 
 mod board;
 mod context;
@@ -11,7 +11,6 @@ mod error;
 mod events;
 
 mod handle;
-mod history;
 mod job;
 mod link;
 mod linux;
@@ -23,6 +22,7 @@ mod post;
 mod sampling;
 mod source;
 mod stall;
+pub mod standalone;
 mod supervisor;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -59,6 +59,8 @@ pub struct Config {
     pub namespace: String,
     /// Where growths are recorded if there is no coordinator.
     pub state_dir: StateDir,
+    /// Set for a host that enlarges its own disks.
+    pub enlarging: Option<standalone::Enlarging>,
     pub settings: Settings,
     pub listen: Option<SocketAddr>,
     /// Without it, gRPC is held to loopback.
@@ -72,7 +74,10 @@ pub async fn run(
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
     let board = Arc::new(board::Board::default());
-    let (metrics, registry) = metrics::Metrics::new(board.clone(), &config.settings.node_name);
+    let (metrics, mut registry) = metrics::Metrics::new(board.clone(), &config.settings.node_name);
+    if let Some(enlarging) = &config.enlarging {
+        enlarging.metrics.register(&mut registry);
+    }
     let context = Arc::new(Context {
         host,
         slots: Semaphore::new(config.settings.max_parallel),
@@ -110,13 +115,11 @@ pub async fn run(
     }
     let (publish, volumes) = watch::channel(None);
     let finished = CancellationToken::new();
-    let mut reporter = None;
-    match config.coordinator {
-        None => drop(tokio::spawn(source::paths::follow(
-            config.watched,
-            config.state_dir.clone(),
-            publish.clone(),
-        ))),
+    let reporter = match config.coordinator {
+        None => {
+            let own = (config.watched, config.state_dir, config.enlarging);
+            standalone::start(&context, own, publish.clone(), &mut parts, finished.clone()).await?
+        }
         Some(coordinator) => {
             let node = context.settings.node_name.clone();
             let cluster = cluster::config().await?;
@@ -141,17 +144,9 @@ pub async fn run(
                 link.has_connected.clone(),
                 publish.clone(),
             ));
-            reporter = Some(tokio::spawn(reporter::run(
-                context.clone(),
-                link,
-                finished.clone(),
-            )));
+            tokio::spawn(reporter::run(context.clone(), link, finished.clone()))
         }
-    }
-    let reporter = reporter.unwrap_or_else(|| {
-        let board = context.board.clone();
-        tokio::spawn(history::run(board, config.state_dir, finished.clone()))
-    });
+    };
     parts.spawn(sampling::run(context.clone()));
     parts.spawn(supervisor::run(context.clone(), volumes, health.clone()));
 

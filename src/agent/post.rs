@@ -175,7 +175,13 @@ fn replace(entry: &mut VolumeEntry, mut report: Report) -> bool {
             reason,
             Reason::AwaitingApproval | Reason::Disabled | Reason::DriverExpanding
         );
-        if finding.severity == Severity::Note || is_chosen {
+        // The enlarger warns if it cannot supply the disk.
+        let is_asked_for = report.routes.iter().any(|route| route.disk().is_some())
+            && matches!(
+                reason,
+                Reason::WaitingForDisk | Reason::NoFreeExtents | Reason::RunningShort
+            );
+        if finding.severity == Severity::Note || is_chosen || is_asked_for {
             tracing::info!(volume, %reason, "{message}");
         } else {
             tracing::warn!(volume, %reason, "{message}");

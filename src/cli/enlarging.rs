@@ -45,7 +45,7 @@ pub struct EnlargingOptions {
     max_snapshots: u32,
     /// Buy nothing, and only say what would be bought. Volumes still grow into the space that is there
     #[arg(long, env = "VOLGROW_DRY_RUN", value_parser = BoolishValueParser::new())]
-    dry_run: bool,
+    pub dry_run: bool,
     /// How long one call to the provider may take
     #[arg(long, env = "VOLGROW_PROVIDER_TIMEOUT", default_value = "60s", value_name = "DURATION", value_parser = period)]
     provider_timeout: Duration,
@@ -138,6 +138,10 @@ fn variable(names: [&str; 2]) -> Option<String> {
 }
 
 impl EnlargingOptions {
+    pub fn names_provider(&self) -> bool {
+        self.provider.is_some()
+    }
+
     /// `None` without `--provider`. Credentials are read only when a call needs them.
     pub fn open(self) -> Result<Option<(AnyProvider, Limits)>, Stop> {
         let Some((kind, max_disk_size)) = self.provider.zip(self.max_disk_size) else {

@@ -82,6 +82,8 @@ pub struct Case {
     pub snapshots_first: bool,
     /// Some volume on the disk could ask too, and has not.
     pub has_quiet_neighbour: bool,
+    /// It was read from the agent itself, so nobody need confirm that its needs are fresh.
+    pub is_first_hand: bool,
 }
 
 impl NodeIdentity {

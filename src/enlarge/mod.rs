@@ -8,7 +8,8 @@
 //! 3. [`decide`] holds every rule. What must outlast a crash is in the disk's [`record`], and in the [`ledger`].
 //! 4. [`Reading::replies`] says what each Expansion is told.
 //!
-//! All of that reaches the world only through a [`Provider`] and a [`Store`]. [`kubernetes`] runs it in a cluster.
+//! All of that reaches the world only through a [`Provider`] and a [`Store`]. [`kubernetes`] runs it in a cluster, and
+//! the agent's `standalone` on a host.
 
 pub mod case;
 mod decide;
@@ -16,6 +17,8 @@ pub mod kubernetes;
 pub mod ledger;
 #[cfg(test)]
 pub mod memory;
+pub mod metered;
+pub mod metrics;
 mod news;
 pub mod provider;
 mod reading;

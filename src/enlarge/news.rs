@@ -18,6 +18,11 @@ pub struct News {
     pub added: Bytes,
 }
 
+/// A host has none.
+fn logged_node(record: &Record) -> Option<&str> {
+    Some(record.node.as_str()).filter(|node| !node.is_empty())
+}
+
 impl News {
     /// `occasion` is the same whenever this very deed is told, so that no event is made twice.
     pub(super) fn tell(&mut self, record: &Record, deed: &Deed, occasion: &str) {
@@ -40,7 +45,7 @@ impl News {
         let Some(hold) = record.hold.as_ref().filter(is_news) else {
             return;
         };
-        let (node, detail) = (&record.node, hold.detail.as_deref());
+        let (node, detail) = (logged_node(record), hold.detail.as_deref());
         if is_dry_run {
             self.note(record, "DryRun", &hold.at.to_string(), hold.message.clone());
             detail.inspect(|detail| tracing::info!(node, disk = record.disk, "{detail}"));
@@ -51,7 +56,7 @@ impl News {
     }
 
     fn note(&mut self, record: &Record, reason: &str, occasion: &str, message: String) {
-        tracing::info!(node = record.node, reason, "{message}");
+        tracing::info!(node = logged_node(record), reason, "{message}");
         self.notices.push(Notice {
             id: digest(&format!("{} {reason} {occasion}", record.name())),
             warning: false,

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     cluster::{Claim, ClaimKey, Class, Status, Volume, paths::WatchedPath},
     expansion::{Expansion, Stage},
-    grants::{Flags, Member, MemberGrants, Role, grants},
-    model::{Bytes, Mode, Phase, Reason, VolumeId},
+    grants::{Flags, Member, MemberGrants, Role, grants, snapshots_paths_first},
+    model::{Bytes, Mode, Phase, Reason, Sources, VolumeId},
 };
 
 /// Everything that bears on one node's disks, at one moment.
@@ -37,6 +37,8 @@ pub struct Reading {
     pub ledger: Stored<Ledger>,
     /// Someone has run `pause`, so nothing is asked of any disk.
     pub is_paused: bool,
+    /// Set on a host, whose agent reads its own needs: its flags for the watched paths.
+    pub host_flags: Option<Sources>,
 }
 
 impl Reading {
@@ -83,6 +85,8 @@ impl Reading {
             node: self.node.clone().unwrap_or_default(),
             rival: self.rival.clone(),
             applicants,
+            is_first_hand: self.host_flags.is_some(),
+            snapshots_first: self.host_flags.as_ref().is_some_and(snapshots_paths_first),
             ..Case::default()
         };
         if !case.applicants.is_empty() {

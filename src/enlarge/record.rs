@@ -9,7 +9,11 @@ use serde_json::Value;
 use super::case::Applicant;
 use crate::{
     expansion::Progress,
-    model::{Bytes, DiskIdentity, VolumeId, fact::enlarger::Resize, text::digest},
+    model::{
+        Bytes, DiskIdentity, VolumeId,
+        fact::enlarger::{Place, Resize},
+        text::digest,
+    },
 };
 
 /// An enlarger that writes version 1 takes part in no election. It leaves alone a disk whose record has this version.
@@ -251,6 +255,19 @@ impl Record {
 
     pub fn name(&self) -> String {
         name(&self.node, &self.disk)
+    }
+
+    /// Whether it may change with time alone.
+    pub fn is_open(&self) -> bool {
+        self.intent.is_some() || self.hold.is_some() || self.question.is_some()
+    }
+
+    /// A host's records name no node.
+    pub fn place(&self) -> Place {
+        match self.node.is_empty() {
+            true => Place::Host,
+            false => Place::Cluster,
+        }
     }
 
     /// Whether it has nothing that is worth keeping.

@@ -7,7 +7,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AddedSpace, Finding, Reason};
+use super::Expansion;
+use crate::model::{AddedSpace, Finding, Reason, VolumeId};
 
 /// Every field is written, as null if it is unset, so that a merge patch of it replaces the whole answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +72,21 @@ impl Answer {
             Duration::try_from(now.duration_since(since)).is_ok_and(|own| own > age)
         })
     }
+}
+
+/// The largest purchase for a volume whose consent has not lapsed. It may be in an Expansion that is closed already,
+/// since the enlarger's word can come after the need has ended.
+pub fn bought_space<'a>(
+    expansions: impl IntoIterator<Item = &'a Expansion>,
+    name: &VolumeId,
+    uid: &str,
+    now: Timestamp,
+) -> Option<AddedSpace> {
+    let purchases = expansions.into_iter().filter_map(|expansion| {
+        let added = expansion.answer.as_ref()?.consent(now)?;
+        expansion.is_for(name, uid).then_some(added)
+    });
+    purchases.max_by_key(|added| added.to_bytes)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    answer::{Answer, Progress},
+    answer::{Answer, Progress, bought_space},
     past::past_growths,
     retention::Retention,
 };

@@ -181,6 +181,11 @@ pub fn check_flags(flags: &Sources) -> Result<(), Finding> {
     flags.autogrow(false).map(drop)
 }
 
+/// Whether the disks of watched paths with these flags are to have a snapshot before they are enlarged.
+pub fn snapshots_paths_first(flags: &Sources) -> bool {
+    flags.snapshots_first() != Ok(false)
+}
+
 /// Whether an administrator has chosen a mode for the volume.
 pub fn has_mode(volume: &Volume) -> bool {
     volume.sources().mode_is_set()

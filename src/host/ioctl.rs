@@ -67,6 +67,18 @@ fn exchange<const N: usize>(
     Ok(argument)
 }
 
+/// Sets the attribute that `chattr +C` does, and clears the others. It works only on an empty file of btrfs.
+pub fn forbid_copy_on_write(file: &File) -> nix::Result<()> {
+    // The request encodes a long, of which the kernel reads an int.
+    let flags = libc::c_long::from(linux_raw_sys::general::FS_NOCOW_FL).to_le_bytes();
+    exchange(
+        file,
+        linux_raw_sys::ioctl::FS_IOC_SETFLAGS as ioctl_num_type,
+        flags,
+    )
+    .map(drop)
+}
+
 fn u32_at(bytes: &[u8], at: usize) -> u64 {
     u32::from_ne_bytes(bytes.array(at)).into()
 }

@@ -4,7 +4,7 @@ mod claims;
 pub mod cluster;
 
 mod kubelet;
-mod listed;
+pub mod listed;
 pub mod locate;
 mod newcomers;
 pub mod paths;

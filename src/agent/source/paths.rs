@@ -3,15 +3,12 @@
 use std::{path::PathBuf, time::Duration};
 
 use futures::FutureExt;
-use tokio::{
-    sync::watch,
-    task::spawn_blocking,
-    time::{sleep, timeout},
-};
+use k8s_openapi::jiff::Timestamp;
+use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 
 use super::listed::{Address, Listed, Listing};
 use crate::{
-    expansion::{Expansion, past_growths},
+    expansion::{Expansion, bought_space, past_growths},
     grants::{Volume, WatchedPath},
     model::{Sources, VolumeId},
     state_dir::StateDir,
@@ -45,13 +42,13 @@ impl Watched {
         let listed = |(name, path): (String, &PathBuf)| Listed {
             past: past_growths(expansions.iter().copied(), &id(&name), ""),
             volume: Volume::Path(WatchedPath {
-                path: name,
+                path: name.clone(),
                 flags: self.flags.clone(),
             }),
             arrival,
             address: Address::Path(path.clone()),
             claim: None,
-            bought: None,
+            bought: bought_space(expansions.iter().copied(), &id(&name), "", Timestamp::now()),
             may_mount: false,
             is_directory: false,
             had_own_disk: false,
@@ -60,27 +57,32 @@ impl Watched {
     }
 }
 
-/// Publishes a host's paths, with what their records tell, and again whenever someone pauses or resumes.
+/// Publishes a host's paths, with what their records tell, and again whenever those change or someone pauses or resumes.
 ///
 /// A state directory that hangs holds them up for only a moment, since it may lie on the very disk that is to grow.
-pub async fn follow(watched: Watched, state: StateDir, publish: watch::Sender<Option<Listing>>) {
-    let send = |expansions: &[Expansion], is_paused| {
-        let volumes = watched.listed(Arrival::Settled, "", &expansions.iter().collect::<Vec<_>>());
-        let listing = Some(Listing { volumes, is_paused });
-        publish.send_if_modified(|current| std::mem::replace(current, listing) != *current);
-    };
-    let is_paused = || {
+pub async fn follow(
+    watched: Watched,
+    state: StateDir,
+    mut expansions: watch::Receiver<Option<Vec<Expansion>>>,
+    publish: watch::Sender<Option<Listing>>,
+) {
+    let read_pause = || {
         let state = state.clone();
         spawn_blocking(move || state.paused_since().is_some()).map(Result::unwrap_or_default)
     };
-    let at_start = timeout(PAUSE_POLL, is_paused()).await;
-    send(&[], at_start.unwrap_or(false));
-    let records = state.clone();
-    // Whoever writes the records says what is wrong with them.
-    let contents = spawn_blocking(move || records.read().unwrap_or_default()).await;
-    let expansions = contents.unwrap_or_default().expansions;
+    let mut is_paused = timeout(PAUSE_POLL, read_pause()).await.unwrap_or(false);
     loop {
-        send(&expansions, is_paused().await);
-        sleep(PAUSE_POLL).await;
+        let volumes = watched.listed(
+            Arrival::Settled,
+            "",
+            &Vec::from_iter(expansions.borrow_and_update().iter().flatten()),
+        );
+        let listing = Some(Listing { volumes, is_paused });
+        publish.send_if_modified(|current| std::mem::replace(current, listing) != *current);
+        // The journal ends when the agent does.
+        if let Ok(Err(_)) = timeout(PAUSE_POLL, expansions.changed()).await {
+            return;
+        }
+        is_paused = read_pause().await;
     }
 }

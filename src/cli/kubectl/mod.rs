@@ -55,7 +55,7 @@ pub enum Command {
     Resize(resize::Arguments),
     /// Check an install or a host from end to end, and give the cure for each problem. Writes nothing
     #[command(after_help = "Examples:\n  kubectl volgrow doctor\n  volgrow doctor /srv/data")]
-    Doctor(doctor::Arguments),
+    Doctor(Box<doctor::Arguments>),
     /// Stop every new write to a disk and every billed call, until `resume`. Measuring goes on
     #[command(
         after_help = "Examples:\n  kubectl volgrow pause\n  volgrow pause --state-dir /var/lib/volgrow"
@@ -93,7 +93,7 @@ pub fn run(command: Command) -> Result<Exit, Stop> {
             Command::Rescan(arguments) => volume::rescan(arguments).await,
             Command::Approve(arguments) => approve::run(arguments).await,
             Command::Resize(arguments) => resize::run(arguments).await,
-            Command::Doctor(arguments) => doctor::run(arguments).await,
+            Command::Doctor(arguments) => doctor::run(*arguments).await,
             Command::Pause(arguments) => pause::set(arguments, true).await,
             Command::Resume(arguments) => pause::set(arguments, false).await,
             Command::Pin(arguments) => pin::run(arguments).await,

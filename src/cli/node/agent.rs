@@ -15,6 +15,7 @@ use crate::{
     cli::{
         Exit, Stop,
         daemon::{ServerOptions, until_signalled},
+        enlarging::EnlargingOptions,
         values::{period, url},
     },
     grants::Flags,
@@ -26,9 +27,6 @@ use crate::{
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("volumes").required(true).multiple(true).args(["watch", "node_name"])))]
 pub struct Arguments {
-    /// Grow these mount points or devices. Beside a node's PVs, any directory stands for its filesystem. The variable separates them with commas
-    #[arg(long, env = "VOLGROW_WATCH", num_args = 1.., value_delimiter = ',', value_name = "PATH")]
-    watch: Vec<PathBuf>,
     /// Manage the PVs of this Kubernetes node
     #[arg(long, env = "VOLGROW_NODE_NAME", requires = "coordinator", value_name = "NODE", value_parser = node_name)]
     node_name: Option<String>,
@@ -82,11 +80,13 @@ pub struct Arguments {
         value_name = "COUNT"
     )]
     max_parallel: NonZeroU16,
-    /// Where each growth is recorded on a host with no Kubernetes, for `volgrow history`
+    /// Where each growth and each purchase is recorded on a host with no Kubernetes
     #[arg(long, env = "VOLGROW_STATE_DIR", default_value = state_dir::DEFAULT, value_name = "DIR")]
     state_dir: PathBuf,
     #[command(flatten)]
     paths: PathOptions,
+    #[command(flatten)]
+    enlarging: EnlargingOptions,
     #[command(flatten)]
     server: ServerOptions,
     #[command(flatten)]
@@ -133,9 +133,14 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
     }
     let (host, node) = arguments.node.open()?;
     let server = arguments.server;
-    let watched = arguments
-        .paths
-        .watched(&arguments.watch, arguments.coordinator.is_some())?;
+    let in_cluster = arguments.coordinator.is_some();
+    let watched = arguments.paths.watched(in_cluster)?;
+    let enlarging = arguments.paths.enlarging(arguments.enlarging, in_cluster)?;
+    if enlarging.is_some() && arguments.max_mode == Mode::Manual {
+        return Err(Stop::usage(
+            "with --max-mode manual each enlargement needs approval, which only a cluster can give. To see what would be bought, use --dry-run",
+        ));
+    }
     let (listen, tls) = match &arguments.coordinator {
         Some(coordinator) => {
             check_coordinator_url(coordinator, server.insecure_loopback)?;
@@ -181,6 +186,7 @@ pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
         watched,
         coordinator: arguments.coordinator,
         state_dir: StateDir(arguments.state_dir),
+        enlarging,
         settings,
         listen,
         tls,

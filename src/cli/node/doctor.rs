@@ -5,19 +5,62 @@ use std::path::{Path, PathBuf};
 use super::{
     all::{Sweep, is_passed_over},
     options::NodeOptions,
+    paths::locate,
     verdict::Verdict,
+    watch::PathOptions,
 };
 use crate::{
+    agent::standalone::{
+        books::Shelf,
+        checks,
+        claim::{self, Claim},
+        machine::ForThisMachine,
+    },
     cli::{
         Exit, Stop,
         checkup::{Checkup, kernel_problem},
+        enlarging::EnlargingOptions,
     },
+    enlarge::metered::Metered,
+    expansion::Progress,
+    grants::snapshots_paths_first,
+    grow::{self, NodeRules},
+    host::Host,
     model::{Bytes, Reason, text::quoted},
+    plan::Constraints,
     state_dir::StateDir,
 };
 
-/// With no `paths` it checks every filesystem that has a block device.
-pub fn check(node: &NodeOptions, paths: &[PathBuf], state_dir: &Path) -> Result<Exit, Stop> {
+const WOULD_ENLARGE: &str = "it would enlarge the disks of the paths";
+
+/// The agent's own flags, so that its command line can be checked before it is run.
+#[derive(clap::Args)]
+pub struct AgentOptions {
+    #[command(flatten)]
+    watched: PathOptions,
+    #[command(flatten)]
+    enlarging: EnlargingOptions,
+    #[command(flatten)]
+    node: NodeOptions,
+}
+
+impl AgentOptions {
+    pub fn are_given(&self) -> bool {
+        self.enlarging.names_provider()
+            || self.watched.paths().map_or(true, |paths| !paths.is_empty())
+    }
+}
+
+/// With no paths it checks every filesystem that has a block device.
+pub async fn check(
+    agent: AgentOptions,
+    mut paths: Vec<PathBuf>,
+    state_dir: &Path,
+) -> Result<Exit, Stop> {
+    let (node, watched) = (&agent.node, agent.watched.watched(false)?);
+    if paths.is_empty() {
+        paths = watched.paths;
+    }
     let (host, rules) = node.open()?;
     let mut checkup = Checkup::default();
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").map_err(Stop::failed)?;
@@ -36,14 +79,50 @@ pub fn check(node: &NodeOptions, paths: &[PathBuf], state_dir: &Path) -> Result<
         reserve: Bytes(0),
         grows: false,
     };
-    let verdicts = match paths {
+    let verdicts = match paths[..] {
         [] => sweep.run(&host, &rules)?,
-        _ => sweep.plan_each(paths),
+        _ => sweep.plan_each(&paths),
     };
     for verdict in &verdicts {
         check_filesystem(&mut checkup, verdict, paths.is_empty());
     }
-    check_state(&mut checkup, &StateDir(state_dir.to_owned()));
+    let (state, is_asked) = (
+        StateDir(state_dir.to_owned()),
+        agent.enlarging.names_provider(),
+    );
+    check_state(&mut checkup, &state);
+    check_books(&mut checkup, &host, &state, is_asked);
+    if let Some((provider, limits)) = agent.enlarging.open()? {
+        // Only a filesystem that has just answered is measured in this process.
+        let answered = paths
+            .iter()
+            .zip(&verdicts)
+            .filter(|(_, verdict)| verdict.before_bytes.is_some());
+        let rules = NodeRules {
+            allow_node_filesystem: true,
+            ..rules
+        };
+        let disk_of = |(path, _): (&PathBuf, _)| {
+            let target = locate(&host, &rules, path).ok()?.target;
+            checks::disk_of(
+                &host,
+                &grow::discover(&host, &target, &Constraints::default()).ok()?,
+            )
+        };
+        let disks: Vec<_> = answered.filter_map(disk_of).collect();
+        let machine = ForThisMachine(Metered {
+            provider,
+            timeout: limits.call_timeout,
+            metrics: Default::default(),
+        });
+        let problems =
+            checks::problems(&machine, &disks, snapshots_paths_first(&watched.flags)).await;
+        let well = match disks[..] {
+            [] => "it takes the credentials. Name the paths to have their disks checked too",
+            _ => WOULD_ENLARGE,
+        };
+        checkup.add("provider", well, problems);
+    }
     checkup.conclude()
 }
 
@@ -91,4 +170,53 @@ fn check_state(checkup: &mut Checkup, state: &StateDir) {
         )
     });
     checkup.add("pause", "the agent is not paused", paused);
+}
+
+/// What an agent that enlarges has on record. `asks_provider` means that this command makes its own check of the provider.
+fn check_books(checkup: &mut Checkup, host: &Host, state: &StateDir, asks_provider: bool) {
+    let books = match Shelf::new(host, state, Claim::new(false)).read() {
+        Ok(books) => books,
+        Err(error) => {
+            return checkup.add(
+                "enlarger",
+                "",
+                [format!("No disk is enlarged, because volgrow {error}.")],
+            );
+        }
+    };
+    if !claim::has_buyer(&state.0) {
+        if books.problems.is_some() {
+            checkup.note(
+                "enlarger",
+                "An agent has had --enlarge here, and none that has it is running.",
+            );
+        }
+        return;
+    }
+    let holds = books
+        .records
+        .values()
+        .filter_map(|record| record.hold.as_ref());
+    let stuck = holds
+        .filter(|hold| hold.stage != Progress::Enlarging)
+        .map(|hold| {
+            let detail = hold
+                .detail
+                .as_ref()
+                .map(|detail| format!(" The cause: {detail}."));
+            format!("{}{}", hold.message, detail.unwrap_or_default())
+        });
+    checkup.add(
+        "enlarger",
+        "the agent is running, and no disk is held back",
+        stuck,
+    );
+    match books.problems {
+        _ if asks_provider => {}
+        None => checkup.add("provider", "", ["The agent has recorded no check of its provider. If it has not just started, its log says why.".to_owned()]),
+        Some(problems) => {
+            let advised = |problem| format!("{problem} The agent checks again within ten minutes, and when it starts.");
+            checkup.add("provider", WOULD_ENLARGE, problems.into_iter().map(advised));
+        }
+    }
 }

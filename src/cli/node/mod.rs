@@ -34,7 +34,7 @@ pub enum Command {
     Grow(local::Arguments),
     /// Grow volumes as their disks grow: given paths, a Kubernetes node's PVs, or both
     #[command(
-        after_help = "Examples:\n  volgrow agent --watch /mnt/data /mnt/logs\n  volgrow agent --watch /srv --autogrow --max-size 500Gi"
+        after_help = "Examples:\n  volgrow agent --watch /mnt/data /mnt/logs\n  volgrow agent --watch /srv --autogrow --max-size 500Gi\n  volgrow agent --watch /srv --autogrow --max-size 500Gi --enlarge --provider aws --max-disk-size 1Ti"
     )]
     Agent(Box<agent::Arguments>),
     #[command(name = labels::COMMAND, hide = true)]

@@ -9,7 +9,7 @@ use crate::{
     expansion::{Answer, Expansion, Progress},
     model::{
         AddedSpace, Bytes, DiskLeg, VolumeId,
-        fact::enlarger::{Advice, Obstacle},
+        fact::enlarger::{Advice, Obstacle, Place},
     },
 };
 
@@ -49,7 +49,7 @@ pub fn answer(
     if !applicant.has_consent {
         let obstacle = Obstacle::AwaitsApproval(applicant.plan());
         answer.stage = Some(hold::stage(&obstacle));
-        answer.message = obstacle.message(&record.disk);
+        answer.message = obstacle.message(&record.disk, record.place());
         answer.plan = Some(applicant.plan_id());
         return answer;
     }
@@ -77,7 +77,12 @@ fn supplies(intent: &Intent, expansion: &Expansion, leg: &DiskLeg) -> bool {
 }
 
 fn advice(volume: &VolumeId, record: &Record, namespace: &str) -> Vec<Advice> {
-    let Some(hold) = &record.hold else {
+    // A host's answers are read only by its agent.
+    let Some(hold) = record
+        .hold
+        .as_ref()
+        .filter(|_| record.place() == Place::Cluster)
+    else {
         return Vec::new();
     };
     let read = hold.detail.is_some().then(|| Advice::ReadRecord {
@@ -93,5 +98,8 @@ fn stage(record: &Record) -> Option<(Progress, String)> {
         return Some((hold.stage, hold.message.clone()));
     }
     let obstacle = awaits_provider(record.intent.as_ref()?);
-    Some((hold::stage(&obstacle), obstacle.message(&record.disk)))
+    Some((
+        hold::stage(&obstacle),
+        obstacle.message(&record.disk, record.place()),
+    ))
 }

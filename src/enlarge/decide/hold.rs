@@ -105,7 +105,7 @@ impl Moment<'_> {
         };
         record.hold = Some(Hold {
             stage,
-            message: obstacle.message(&record.disk),
+            message: obstacle.message(&record.disk, record.place()),
             detail: obstacle.detail(),
             at: self.now,
             until,

@@ -110,7 +110,7 @@ pub fn next(
         (record.intent.as_ref()).is_some_and(|intent| intent.is_calling(limits.call_timeout, now));
     if !is_wanted || is_arriving || is_held || is_calling {
         record.question = None;
-    } else if limits.dry_run || ask(record, case, now) {
+    } else if case.is_first_hand || limits.dry_run || ask(record, case, now) {
         // A dry run answers no Expansion, so it can put no question, and takes each need as fresh.
         record.question = None;
         return Next::Round;

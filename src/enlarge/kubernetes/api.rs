@@ -184,6 +184,7 @@ impl Store for ApiStore {
             records,
             ledger: ledger.first().map(config_maps::ledger).unwrap_or_default(),
             is_paused: !pause.is_empty(),
+            host_flags: None,
         };
         reading.claims = self.claims(&reading).await?;
         Ok(reading)

@@ -17,13 +17,11 @@ use super::{
     Settings,
     api::ApiStore,
     events,
-    metered::Metered,
-    metrics::DiskState,
     view::{View, may_be_of},
 };
 use crate::{
-    cluster::{Queue, Writer, node_label, work::Controller},
-    enlarge::{Enlarger, News, Reading, Reply},
+    cluster::{Queue, Writer, work::Controller},
+    enlarge::{Enlarger, News, Reading, metered::Metered},
 };
 
 /// How often each busy node is looked at again, since a hold can expire without any event.
@@ -107,7 +105,7 @@ impl Leader {
         self.enlarger
             .provider
             .metrics
-            .set_states(node, states(&reading, &replies));
+            .set_states(node, &reading, &replies);
         let mut writes = Vec::new();
         for reply in replies
             .into_iter()
@@ -148,32 +146,6 @@ impl Leader {
         };
         wait.boxed()
     }
-}
-
-/// One for each volume that has an answer. Of a volume's two needs the first one speaks.
-fn states(reading: &Reading, replies: &[Reply]) -> Vec<DiskState> {
-    let mut states = HashMap::new();
-    for reply in replies {
-        let Some(stage) = reply.answer.stage else {
-            continue;
-        };
-        for applicant in &reply.applicants {
-            let claim = reading
-                .pv(&applicant.volume)
-                .and_then(|pv| reading.claim(pv));
-            states
-                .entry(&applicant.volume)
-                .or_insert_with(|| DiskState {
-                    volume: applicant.volume.to_string(),
-                    claim: claim.map(|claim| claim.key.clone()).unwrap_or_default(),
-                    node: node_label(&reply.expansion.spec.node),
-                    disk: applicant.leg.disk.label.clone(),
-                    stage,
-                    until: reply.held_until,
-                });
-        }
-    }
-    states.into_values().collect()
 }
 
 impl Controller for Leader {

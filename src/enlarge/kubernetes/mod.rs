@@ -5,24 +5,25 @@ mod config_maps;
 mod controller;
 mod election;
 mod events;
-mod metered;
-mod metrics;
 mod provider_check;
 mod view;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::{StreamExt, channel::mpsc, stream::select};
+use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use self::{api::ApiStore, controller::Leader, metered::Metered, metrics::Metrics};
+use self::{api::ApiStore, controller::Leader};
 use super::{
     Limits,
+    metered::Metered,
+    metrics::Metrics,
     provider::{AnyProvider, Failure},
     record::new_id,
 };
 use crate::{
-    cluster::{self, Writer, work},
+    cluster::{self, WriteCounts, Writer, work},
     model::Backoff,
     telemetry::{self, Health},
 };
@@ -66,10 +67,17 @@ pub async fn run(
     let client = cluster::client(&cluster::config().await?)?;
     let writer = Writer {
         client: client.clone(),
-        counts: metrics.writes.clone(),
+        counts: WriteCounts::default(),
     };
     if let Some(address) = settings.health_listen {
-        telemetry::serve(address, health.clone(), metrics.registry()).await?;
+        let mut registry = Registry::with_prefix("volgrow");
+        registry.register(
+            "enlarger_api_writes",
+            "Writes to the Kubernetes API",
+            writer.counts.clone(),
+        );
+        metrics.register(&mut registry);
+        telemetry::serve(address, health.clone(), registry).await?;
     }
 
     let store = ApiStore::new(writer.clone(), &settings);

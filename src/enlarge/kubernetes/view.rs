@@ -105,9 +105,7 @@ impl View {
             .records
             .values()
             .filter_map(|stored| stored.value.as_ref());
-        let open = records.filter(|record| {
-            record.intent.is_some() || record.hold.is_some() || record.question.is_some()
-        });
+        let open = records.filter(|record| record.is_open());
         asking
             .chain(open.map(|record| record.node.clone()))
             .collect()
@@ -164,6 +162,7 @@ impl View {
             paths: paths.cloned().collect(),
             ledger: Stored::default(),
             is_paused: self.is_paused,
+            host_flags: None,
             volumes,
         }
     }

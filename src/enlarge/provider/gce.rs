@@ -21,6 +21,7 @@ const SIZE_IGNORED_LABEL: &str = "volgrow-size-ignored";
 const DISK_LABEL: &str = "volgrow-disk";
 
 pub struct Gce {
+    https: Https,
     signer: Signer<Credential>,
     /// Up to and including `/compute/v1`.
     endpoint: String,
@@ -103,6 +104,7 @@ impl Gce {
     pub fn new(https: Https, endpoint: String, project: String) -> Self {
         Self {
             signer: credentials::gce(&https),
+            https,
             endpoint,
             project,
         }
@@ -115,6 +117,37 @@ impl Gce {
         ))
         .await
         .map(drop)
+    }
+
+    /// From the metadata server, which Google's own libraries look for in the same place.
+    pub async fn own_provider_id(&self) -> Result<String, Failure> {
+        let server = std::env::var("GCE_METADATA_HOST")
+            .unwrap_or_else(|_| "metadata.google.internal".to_owned());
+        let mut parts = Vec::new();
+        for key in ["project/project-id", "instance/zone", "instance/name"] {
+            let request = Request::get(format!("http://{server}/computeMetadata/v1/{key}"))
+                .header("metadata-flavor", "Google");
+            let reply = self
+                .https
+                .call(request.body(Default::default()).map_err(https::invalid)?)
+                .await?;
+            if !reply.status().is_success() {
+                return Err(Failure::Unavailable(format!(
+                    "the metadata server answers {} for {key}",
+                    reply.status()
+                )));
+            }
+            parts.push(
+                reply
+                    .body()
+                    .trim()
+                    .rsplit('/')
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned(),
+            );
+        }
+        Ok(format!("gce://{}", parts.join("/")))
     }
 
     pub async fn describe(&self, target: &Target) -> Result<Description, Failure> {

@@ -159,6 +159,14 @@ impl AnyProvider {
         }
     }
 
+    /// The providerID of the machine that this runs on, where only the provider can tell it.
+    pub async fn own_provider_id(&self) -> Result<Option<String>, Failure> {
+        match self {
+            Self::Gce(gce) => gce.own_provider_id().await.map(Some),
+            _ => Ok(None),
+        }
+    }
+
     /// Asks whether an enlargement would be allowed, and changes nothing. `None` where that cannot be asked.
     pub async fn try_right_to_enlarge(&self) -> Option<Result<(), Failure>> {
         match self {

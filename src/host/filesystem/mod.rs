@@ -261,3 +261,12 @@ pub(super) fn uuid_text(uuid: u128) -> String {
         &hex[20..]
     )
 }
+
+/// Has btrfs overwrite this empty file's blocks as other filesystems do, so that a later write takes no new space.
+pub fn overwrite_in_place(file: &std::fs::File) {
+    use nix::sys::statfs::{BTRFS_SUPER_MAGIC, fstatfs};
+    if fstatfs(file).is_ok_and(|found| found.filesystem_type() == BTRFS_SUPER_MAGIC) {
+        // If it fails, writes work for as long as there is space.
+        let _ = ioctl::forbid_copy_on_write(file);
+    }
+}

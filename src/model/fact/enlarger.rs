@@ -125,6 +125,13 @@ pub enum Obstacle {
     },
 }
 
+/// Where the enlarger runs, which decides what its settings and the commands for it are called.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Cluster,
+    Host,
+}
+
 /// Something that was done to a disk, which becomes an event.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Deed {

@@ -5,15 +5,28 @@ use std::fmt;
 use crate::model::{
     Bytes, VolumeId,
     annotations::{AUTOGROW, MAX_SIZE},
-    fact::enlarger::{Advice, Allowance, Deed, Obstacle, Resize, SizeLimit},
+    fact::enlarger::{Advice, Allowance, Deed, Obstacle, Place, Resize, SizeLimit},
     quantity,
     text::{printable, quoted},
 };
 
 impl Obstacle {
     /// What volumes are told. Tenants read this, so it has nothing of the provider's in it.
-    pub fn message(&self, disk: &str) -> String {
+    pub fn message(&self, disk: &str, place: Place) -> String {
+        const RETRY: &str =
+            "Once the cause is mended, a restart of the agent has it tried again at once.";
+        let (ceiling, owner) = match place {
+            Place::Cluster => (MAX_SIZE, "the enlarger's"),
+            Place::Host => ("--max-size", "the agent's"),
+        };
         match self {
+            Self::NodeOverdue { resize, .. } if place == Place::Host => format!(
+                "The provider is enlarging disk {disk} {resize}, but this host has long not seen that. Look at the disk there."
+            ),
+            Self::CallRefused { call, .. } if place == Place::Host => format!(
+                "The provider refused to {} disk {disk}. {RETRY}",
+                call.as_str()
+            ),
             Self::AwaitsApproval(resize) => format!(
                 "The mode is manual. Approve this plan, or set volgrow.io/mode to auto: enlarge disk {disk} {resize}."
             ),
@@ -70,7 +83,7 @@ impl Obstacle {
                 "Disk {disk} is not enlarged, since the enlarger cannot read its ConfigMap {name}. Run the release that wrote it, or undo the edit."
             ),
             Self::TooManySnapshots { count, is_counted } => format!(
-                "Disk {disk} has {count} snapshots by volgrow, which is the enlarger's --max-snapshots. Raise that{}.",
+                "Disk {disk} has {count} snapshots by volgrow, which is {owner} --max-snapshots. Raise that{}.",
                 if *is_counted {
                     ", or delete those that are no longer needed"
                 } else {
@@ -84,11 +97,11 @@ impl Obstacle {
             } => format!(
                 "Disk {disk} should have {}, but {} allows it {}. Raise that to let it be enlarged.",
                 quantity::format(wanted.ceil(Bytes::MIB)),
-                setting(*set_by),
+                setting(*set_by, owner),
                 quantity::format(*limit)
             ),
             Self::NoWholeGib => format!(
-                "No whole GiB can be added to disk {disk} within its volumes' {MAX_SIZE}. Raise that to let it be enlarged."
+                "No whole GiB can be added to disk {disk} within its volumes' {ceiling}. Raise that to let it be enlarged."
             ),
             Self::NoAutogrow => format!(
                 "Disk {disk} is not enlarged for a volume that is filling, unless that has {AUTOGROW}. Turn it on, or raise the claim's request."
@@ -111,7 +124,7 @@ impl Obstacle {
             ),
             Self::AboveDailyGrowth { gain, daily } => format!(
                 "Disk {disk} should gain {gain}, which is more than {} allows in any day. Raise that to let it be enlarged.",
-                daily_growth(*daily)
+                daily_growth(*daily, place)
             ),
             Self::DailyGrowthSpent {
                 allowance,
@@ -119,7 +132,7 @@ impl Obstacle {
                 until,
             } => format!(
                 "Disk {disk} is not enlarged until {until:.0}, since too little of {} is left for {}. Raise that to have it enlarged sooner.",
-                daily_growth(*daily),
+                daily_growth(*daily, place),
                 purpose(*allowance)
             ),
             Self::StorageFull { wanted, .. } => format!(
@@ -231,18 +244,23 @@ fn calls(with_snapshot: bool) -> &'static str {
     }
 }
 
-fn setting(limit: SizeLimit) -> String {
+fn setting(limit: SizeLimit, owner: &str) -> String {
     match limit {
         SizeLimit::VolumeCeiling => {
             format!("the volume's {MAX_SIZE}, with what was added for it before,")
         }
-        SizeLimit::MaxDiskSize => "the enlarger's --max-disk-size".to_owned(),
+        SizeLimit::MaxDiskSize => format!("{owner} --max-disk-size"),
     }
 }
 
-fn daily_growth(daily: Bytes) -> String {
+fn daily_growth(daily: Bytes, place: Place) -> String {
     let size = quantity::format(daily);
-    format!("the enlarger's --max-daily-growth (enlarger.maxDailyGrowth in the chart) of {size}")
+    match place {
+        Place::Cluster => format!(
+            "the enlarger's --max-daily-growth (enlarger.maxDailyGrowth in the chart) of {size}"
+        ),
+        Place::Host => format!("the agent's --max-daily-growth of {size}"),
+    }
 }
 
 fn purpose(allowance: Allowance) -> &'static str {

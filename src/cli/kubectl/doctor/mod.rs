@@ -26,7 +26,7 @@ pub struct Arguments {
     cluster: LiveOptions,
     #[cfg(target_os = "linux")]
     #[command(flatten)]
-    node: crate::cli::node::options::NodeOptions,
+    agent: crate::cli::node::doctor::AgentOptions,
 }
 
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
@@ -34,9 +34,10 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     if arguments.host
         || arguments.state_dir.is_some()
         || !arguments.paths.is_empty()
+        || arguments.names_agent()
         || options.api.names_no_cluster().await
     {
-        return on_host(arguments);
+        return arguments.on_host().await;
     }
     let client = options.api.client().await?;
     let mut checkup = Checkup::default();
@@ -50,16 +51,28 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
 }
 
 #[cfg(target_os = "linux")]
-fn on_host(arguments: Arguments) -> Result<Exit, Stop> {
-    let state_dir = arguments
-        .state_dir
-        .unwrap_or_else(|| crate::state_dir::DEFAULT.into());
-    crate::cli::node::doctor::check(&arguments.node, &arguments.paths, &state_dir)
+impl Arguments {
+    fn names_agent(&self) -> bool {
+        self.agent.are_given()
+    }
+
+    async fn on_host(self) -> Result<Exit, Stop> {
+        let state_dir = self
+            .state_dir
+            .unwrap_or_else(|| crate::state_dir::DEFAULT.into());
+        crate::cli::node::doctor::check(self.agent, self.paths, &state_dir).await
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn on_host(_: Arguments) -> Result<Exit, Stop> {
-    Err(Stop::usage(
-        "only a Linux host can be checked. For a cluster, set KUBECONFIG",
-    ))
+impl Arguments {
+    fn names_agent(&self) -> bool {
+        false
+    }
+
+    async fn on_host(self) -> Result<Exit, Stop> {
+        Err(Stop::usage(
+            "only a Linux host can be checked. For a cluster, set KUBECONFIG",
+        ))
+    }
 }

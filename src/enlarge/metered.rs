@@ -15,9 +15,8 @@ pub struct Metered {
 }
 
 impl Metered {
-    async fn call<T>(
+    pub async fn in_time<T>(
         &self,
-        kind: ProviderCall,
         call: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let overdue = |_| {
@@ -26,9 +25,17 @@ impl Metered {
                 "it did not answer within {limit}"
             )))
         };
-        let answer = tokio::time::timeout(self.timeout, call)
+        tokio::time::timeout(self.timeout, call)
             .await
-            .unwrap_or_else(overdue);
+            .unwrap_or_else(overdue)
+    }
+
+    async fn call<T>(
+        &self,
+        kind: ProviderCall,
+        call: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let answer = self.in_time(call).await;
         self.metrics.called(kind.as_str(), answer.as_ref().err());
         answer
     }

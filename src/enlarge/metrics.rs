@@ -1,7 +1,7 @@
 //! The enlarger's metrics. docs/metrics.md describes them.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fmt,
     sync::Arc,
 };
@@ -16,8 +16,8 @@ use prometheus_client::{
 };
 
 use crate::{
-    cluster::{ClaimKey, WriteCounts},
-    enlarge::provider::Failure,
+    cluster::{ClaimKey, node_label},
+    enlarge::{Reading, Reply, provider::Failure},
     expansion::Progress,
     model::Bytes,
     telemetry::metrics::{Labels, gauges},
@@ -25,18 +25,17 @@ use crate::{
 
 /// Where one volume's request stands.
 #[derive(Debug)]
-pub struct DiskState {
-    pub volume: String,
-    pub claim: ClaimKey,
-    pub node: String,
-    pub disk: String,
-    pub stage: Progress,
-    pub until: Option<Timestamp>,
+struct DiskState {
+    volume: String,
+    claim: ClaimKey,
+    node: String,
+    disk: String,
+    stage: Progress,
+    until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Metrics {
-    pub writes: WriteCounts,
     calls: Family<[(&'static str, &'static str); 2], Counter>,
     added: Counter,
     /// By node.
@@ -44,13 +43,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn registry(&self) -> Registry {
-        let mut registry = Registry::with_prefix("volgrow");
-        registry.register(
-            "enlarger_api_writes",
-            "Writes to the Kubernetes API",
-            self.writes.clone(),
-        );
+    pub fn register(&self, registry: &mut Registry) {
         registry.register(
             "enlarger_provider_calls",
             "Calls to the provider",
@@ -62,7 +55,6 @@ impl Metrics {
             self.added.clone(),
         );
         registry.register_collector(Box::new(self.clone()));
-        registry
     }
 
     pub fn called(&self, action: &'static str, failure: Option<&Failure>) {
@@ -80,13 +72,41 @@ impl Metrics {
         self.added.inc_by(gain.0);
     }
 
-    pub fn set_states(&self, node: &str, states: Vec<DiskState>) {
-        self.states.lock().insert(node.to_owned(), states);
+    pub fn set_states(&self, node: &str, reading: &Reading, replies: &[Reply]) {
+        self.states
+            .lock()
+            .insert(node.to_owned(), states(reading, replies));
     }
 
     pub fn keep_states_of(&self, nodes: &BTreeSet<String>) {
         self.states.lock().retain(|node, _| nodes.contains(node));
     }
+}
+
+/// One for each volume that has an answer. Of a volume's two needs the first one speaks.
+fn states(reading: &Reading, replies: &[Reply]) -> Vec<DiskState> {
+    let mut states = HashMap::new();
+    for reply in replies {
+        let Some(stage) = reply.answer.stage else {
+            continue;
+        };
+        for applicant in &reply.applicants {
+            let claim = reading
+                .pv(&applicant.volume)
+                .and_then(|pv| reading.claim(pv));
+            states
+                .entry(&applicant.volume)
+                .or_insert_with(|| DiskState {
+                    volume: applicant.volume.to_string(),
+                    claim: claim.map(|claim| claim.key.clone()).unwrap_or_default(),
+                    node: node_label(&reply.expansion.spec.node),
+                    disk: applicant.leg.disk.label.clone(),
+                    stage,
+                    until: reply.held_until,
+                });
+        }
+    }
+    states.into_values().collect()
 }
 
 impl DiskState {
