@@ -12,6 +12,7 @@ mod plugin;
 mod statefulset_controller;
 mod tree;
 mod values;
+mod variables;
 
 use std::{fmt::Display, io::Write, process::ExitCode};
 
@@ -123,9 +124,22 @@ pub fn main() -> ExitCode {
         "volgrow"
     });
     let words = plugin::verb_first(&command, words);
-    let arguments = Arguments::from_arg_matches(&command.get_matches_from(words))
-        .unwrap_or_else(|error| error.exit());
+    let slips = variables::slips(
+        &command,
+        std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()),
+    );
+    let matches = command.try_get_matches_from(words);
+    let arguments = matches
+        .and_then(|matches| Arguments::from_arg_matches(&matches))
+        .unwrap_or_else(|error| {
+            // A misspelt variable may be the very cause.
+            slips
+                .iter()
+                .for_each(|slip| remark(format_args!("warning: {slip}")));
+            error.exit()
+        });
     init_logs(arguments.log_format, arguments.log_level);
+    slips.iter().for_each(|slip| tracing::warn!("{slip}"));
     let result = match arguments.command {
         Command::Cluster(command) => kubectl::run(*command),
         #[cfg(target_os = "linux")]

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -163,6 +163,61 @@ impl<'a> Locator<'a> {
         filesystems.into_iter().filter_map(entry).collect()
     }
 
+    /// The device that each of those was mounted from, as a path in this process's view.
+    pub fn mounted_devices(&self) -> BTreeSet<PathBuf> {
+        let backed = self.mounts.iter().filter(|mount| mount.is_block_backed());
+        let device = |mount: &Mount| {
+            let by_source = || self.resolve(&mount.source, Trust::NodeOnly).ok()?.device;
+            Block::new(
+                by_source()
+                    .filter(|_| mount.kind == "btrfs")
+                    .unwrap_or(mount.filesystem),
+            )
+            .ok()
+        };
+        backed
+            .filter_map(device)
+            .map(|block| self.host.path(block.display_name()))
+            .collect()
+    }
+
+    /// The mount points of the filesystems that have a path's space, each with whether it is the node's own.
+    ///
+    /// For a device those are what is mounted from it, and for an overlay the one that takes its changes.
+    pub fn holders_of(&self, path: &Path) -> Vec<(PathBuf, bool)> {
+        let mount_at = |path: &Path| self.resolve(path, Trust::Everything).ok()?.mount;
+        let mounts = match self.resolve(path, Trust::Everything) {
+            Ok(Resolved {
+                device: Some(device),
+                ..
+            }) => match (self.mount_of(device), self.on_top_of(device)) {
+                (None, Some(OnTop::Mounted(tops))) => tops
+                    .iter()
+                    .filter_map(|top| mount_at(&top.mount_point))
+                    .collect(),
+                (own, _) => Vec::from_iter(own),
+            },
+            Ok(Resolved {
+                mount: Some(mount), ..
+            }) => Vec::from_iter(
+                mount
+                    .upper_directory
+                    .as_deref()
+                    .map_or(Some(mount), mount_at),
+            ),
+            _ => Vec::new(),
+        };
+        let backed = mounts.into_iter().filter(|mount| mount.is_block_backed());
+        backed
+            .map(|mount| {
+                (
+                    self.host.path_on_node(&mount.point),
+                    self.node_filesystems.contains(&mount.filesystem),
+                )
+            })
+            .collect()
+    }
+
     pub fn filesystem(&self, path: &Path, trust: Trust) -> Result<Location, Finding> {
         let location = self.filesystem_to_read(path, trust)?;
         match self.node_refusal(&location, path) {
@@ -195,8 +250,15 @@ impl<'a> Locator<'a> {
                 .ok_or_else(|| PathFact::OnNoMountInView(path.to_owned()))?,
         };
         if !mount.is_block_backed() {
-            let (path, kind) = (path.to_owned(), mount.kind.clone());
-            return Err(PathFact::NotBlockBacked { path, kind }.into());
+            return Err(PathFact::NotBlockBacked {
+                path: path.to_owned(),
+                kind: mount.kind.clone(),
+                source: mount
+                    .upper_directory
+                    .clone()
+                    .unwrap_or_else(|| mount.source.clone()),
+            }
+            .into());
         }
         let contents = match resolved.device {
             Some(_) => Place {

@@ -60,6 +60,8 @@ pub struct Constraints {
     pub may_enlarge: bool,
     /// A person is to approve the plan, so it may have steps that volgrow would not take on its own judgement.
     pub will_be_reviewed: bool,
+    /// Disks that report a larger size than the kernel has. Only a plan that is shown, and not run, counts on those.
+    pub unseen: Vec<(DeviceId, Bytes)>,
     /// For the facts that say what would end a wait. It shapes no step.
     pub afterwards: Afterwards,
 }
@@ -75,6 +77,12 @@ impl Constraints {
         self.need
             .filter(|need| need.cause == Cause::Command && need.is_whole)
             .map(|need| need.preferred)
+    }
+
+    /// The size that a device has, or would have after a rescan.
+    pub fn size_of(&self, device: &Device) -> Bytes {
+        let reported = self.unseen.iter().find(|(id, _)| *id == device.id);
+        reported.map_or(device.size, |(_, size)| device.size.max(*size))
     }
 
     /// The ceiling, if it rules out the whole need.
@@ -217,7 +225,7 @@ impl Draft<'_> {
             self.steps.truncate(planned_before);
         }
         match &device.layer {
-            Layer::Disk(_) => Ok(device.size + self.supposed.gain_of(device)),
+            Layer::Disk(_) => Ok(self.constraints.size_of(device) + self.supposed.gain_of(device)),
             Layer::Partition(partition) => partition::plan(self, device, partition, below[0]),
             Layer::Multipath => mapper::multipath(self, device, &below),
             Layer::Crypt(crypt) => mapper::crypt(self, device, crypt, below[0]),

@@ -79,7 +79,9 @@ impl Sweep<'_> {
             .arg(format!("--lvm-reserve={}", self.reserve.0))
             .args(self.node.to_arguments())
             .arg(path)
-            .env_remove("VOLGROW_ALL");
+            .env_remove("VOLGROW_ALL")
+            .env_remove("VOLGROW_HOST_ROOT")
+            .env_remove("VOLGROW_KUBELET_DIR");
         let (printed, ending) =
             child::run(&mut volgrow, TimeLimit::InAll(timeout)).map_err(failed)?;
         if let Ending::StillRunning(_) = ending {

@@ -9,6 +9,8 @@ use clap::builder::BoolishValueParser;
 
 use super::{
     all,
+    hints::{Hints, Named},
+    names,
     options::NodeOptions,
     parallel,
     paths::{check_together, first_unusable, locate},
@@ -17,16 +19,16 @@ use super::{
     verdict::Verdict,
 };
 use crate::{
-    cli::{Exit, Stop, print},
+    cli::{Exit, Stop, print, remark},
     grow::{self, Location, Target},
     host::{Host, block::rescan},
-    model::{Bytes, Finding, Stack, quantity, text::quoted},
+    model::{Finding, Stack},
     plan::{self, Constraints, Pass, Scope},
 };
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A mount point, or the device of a mounted filesystem
+    /// A mount point; or a mounted filesystem by its device, VG/LV, UUID=..., LABEL=..., or disk and partition number
     #[arg(
         required_unless_present = "all",
         conflicts_with = "all",
@@ -69,6 +71,7 @@ struct Command<'a> {
     sizing: &'a Sizing,
     verb: Verb,
     progress: &'a Progress,
+    hints: &'a Hints<'a>,
 }
 
 pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
@@ -85,28 +88,46 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
         if verb == Verb::Grow {
             grow::finish_abandoned_steps(host);
         }
-        let located = parallel::map(&arguments.paths, |path| locate(host, rules, path));
-        check_together(&arguments.paths, &located, &arguments.sizing)?;
-        let volumes: Vec<_> = arguments.paths.iter().zip(located).collect();
+        let named = names::read(host, rules, &arguments.paths)?;
+        let paths: Vec<_> = named
+            .iter()
+            .map(|argument| argument.meant.clone())
+            .collect();
+        let located = parallel::map(&paths, |path| locate(host, rules, path));
+        check_together(&paths, &located, &arguments.sizing)?;
+        arguments.sizing.note().inspect(|note| remark(note));
+        let volumes: Vec<_> = paths.iter().zip(located).collect();
         let obstacle = first_unusable(&volumes).filter(|_| verb == Verb::Grow);
-        Progress::show(|progress| {
+        let hints = Hints {
+            host,
+            rules,
+            verb,
+            sizing: &arguments.sizing,
+            node: &arguments.node,
+        };
+        let mut verdicts = Progress::show(|progress| {
             let command = Command {
                 host,
                 sizing: &arguments.sizing,
                 verb,
                 progress,
+                hints: &hints,
             };
             parallel::map(&volumes, |(path, located)| {
-                let location = located.as_ref().map_err(Clone::clone);
-                location
-                    .and_then(|location| {
-                        obstacle
-                            .clone()
-                            .map_or_else(|| command.on(path, location), Err)
-                    })
-                    .unwrap_or_else(|finding| Verdict::unmeasured(path, finding))
+                match (located, obstacle.clone()) {
+                    (Err(cause), _) => Verdict::unmeasured(path, cause.clone())
+                        .with_sentences(hints.for_holders(path, cause)),
+                    (Ok(_), Some(obstacle)) => Verdict::unmeasured(path, obstacle),
+                    (Ok(location), None) => command
+                        .on(path, location)
+                        .unwrap_or_else(|cause| Verdict::unmeasured(path, cause)),
+                }
             })
-        })
+        });
+        for (verdict, argument) in verdicts.iter_mut().zip(named) {
+            verdict.path = argument.given.to_string_lossy().into_owned();
+        }
+        verdicts
     };
     print(&match arguments.output {
         Output::Text if arguments.all => all::table(&verdicts, verb == Verb::Grow),
@@ -124,19 +145,6 @@ pub fn run(arguments: &Arguments, verb: Verb) -> Result<Exit, Stop> {
 }
 
 impl Command<'_> {
-    /// The arguments with which another `grow` would reach this volume, and leave the same reserve.
-    fn repeat(&self, path: &Path, location: &Location) -> String {
-        let reserve = self.sizing.lvm_reserve;
-        let words = [
-            location
-                .on_node_filesystem
-                .then(|| "--allow-node-filesystem".to_owned()),
-            (reserve > Bytes(0)).then(|| format!("--lvm-reserve {}", quantity::format(reserve))),
-            Some(quoted(&path.to_string_lossy())),
-        ];
-        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
-    }
-
     fn on(&self, path: &Path, location: &Location) -> Result<Verdict, Finding> {
         let host = self.host;
         let target = &location.target;
@@ -157,11 +165,34 @@ impl Command<'_> {
         } else {
             before
         };
-        let pass = Pass::measured(stack, &constraints);
-        let repeat = self.repeat(path, location);
+        let volume = Named { path, location };
+        let take_all = self.hints.take_all(volume);
         if self.verb == Verb::Plan {
-            return Ok(Verdict::planned(path, pass, &constraints, &repeat));
+            let unseen = rescan::unseen_sizes(host, grow::silent_disks_of(&stack)?);
+            let constraints = Constraints {
+                unseen,
+                ..constraints
+            };
+            if !constraints.unseen.is_empty() {
+                // The steps that it brings may need a key.
+                stack = grow::discover(host, target, &constraints)?;
+            }
+            let rescan = stack
+                .disks()
+                .find(|disk| constraints.size_of(disk) > disk.size);
+            let rescan = rescan.map(|disk| {
+                format!(
+                    "The kernel has yet to see that {} has {}, so grow would rescan it first.",
+                    disk.name,
+                    constraints.size_of(disk)
+                )
+            });
+            let pass = Pass::measured(stack, &constraints);
+            let more = self.hints.for_more_space(volume, &pass, &constraints);
+            return Ok(Verdict::planned(path, pass, &constraints, &take_all)
+                .with_sentences(rescan.into_iter().chain(more)));
         }
+        let pass = Pass::measured(stack, &constraints);
         let pass = grow::run(
             host,
             target,
@@ -170,7 +201,9 @@ impl Command<'_> {
             Scope::Everything,
             self.progress,
         );
-        Ok(Verdict::ran(path, &before, pass, &constraints, &repeat)
+        let more = self.hints.for_more_space(volume, &pass, &constraints);
+        Ok(Verdict::ran(path, &before, pass, &constraints, &take_all)
+            .with_sentences(more)
             .noting_kubelet(location.on_kubelet_filesystem))
     }
 

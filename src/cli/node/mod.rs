@@ -3,7 +3,9 @@
 mod agent;
 mod all;
 pub mod doctor;
+mod hints;
 mod local;
+mod names;
 pub mod options;
 mod parallel;
 mod paths;
@@ -16,7 +18,7 @@ use std::path::PathBuf;
 
 use super::{Exit, Stop};
 use crate::{
-    host::{Host, mapper::lvm::labels},
+    host::{Host, block::blank, mapper::lvm::labels},
     model::DeviceId,
 };
 
@@ -38,11 +40,27 @@ pub enum Command {
     )]
     Agent(Box<agent::Arguments>),
     #[command(name = labels::COMMAND, hide = true)]
-    ReadLabels {
-        host_root: PathBuf,
-        #[arg(value_parser = |text: &str| text.parse::<DeviceId>().map_err(|()| "not MAJOR:MINOR"))]
-        devices: Vec<DeviceId>,
-    },
+    ReadLabels(Devices),
+    #[command(name = blank::COMMAND, hide = true)]
+    FindBlank(Devices),
+}
+
+/// What a process that only reads devices is given.
+#[derive(clap::Args)]
+pub struct Devices {
+    host_root: PathBuf,
+    #[arg(value_parser = |text: &str| text.parse::<DeviceId>().map_err(|()| "not MAJOR:MINOR"))]
+    devices: Vec<DeviceId>,
+}
+
+impl Devices {
+    fn read_with(&self, print: fn(&Host, &[DeviceId])) -> Result<Exit, Stop> {
+        print(
+            &Host::new(&self.host_root, None).map_err(Stop::failed)?,
+            &self.devices,
+        );
+        Ok(Exit::Success)
+    }
 }
 
 pub fn run(command: Command) -> Result<Exit, Stop> {
@@ -50,12 +68,7 @@ pub fn run(command: Command) -> Result<Exit, Stop> {
         Command::Plan(arguments) => local::run(&arguments, local::Verb::Plan),
         Command::Grow(arguments) => local::run(&arguments, local::Verb::Grow),
         Command::Agent(arguments) => agent::run(*arguments),
-        Command::ReadLabels { host_root, devices } => {
-            labels::print(
-                &Host::new(&host_root, None).map_err(Stop::failed)?,
-                &devices,
-            );
-            Ok(Exit::Success)
-        }
+        Command::ReadLabels(devices) => devices.read_with(labels::print),
+        Command::FindBlank(devices) => devices.read_with(blank::print),
     }
 }

@@ -1,6 +1,10 @@
 //! The flags of every command that touches a node's disks.
 
-use std::{ffi::OsString, path::PathBuf, sync::Arc};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use clap::builder::BoolishValueParser;
 
@@ -10,6 +14,8 @@ use crate::{
     host::Host,
     model::{Bytes, quantity, values},
 };
+
+const KUBELET_DIR: &str = "/var/lib/kubelet";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Node")]
@@ -26,7 +32,7 @@ pub struct NodeOptions {
     #[arg(
         long,
         env = "VOLGROW_KUBELET_DIR",
-        default_value = "/var/lib/kubelet",
+        default_value = KUBELET_DIR,
         value_name = "DIR"
     )]
     kubelet_dir: PathBuf,
@@ -52,11 +58,17 @@ impl NodeOptions {
             .map_err(|error| format!("--luks-key-file {}: {error}", path.display()))
     }
 
-    /// These options as arguments, for another volgrow process.
+    /// Those of these options that are not defaults, as arguments for another volgrow process.
     pub fn to_arguments(&self) -> Vec<OsString> {
         let paths = [
-            ("--host-root", Some(&self.host_root)),
-            ("--kubelet-dir", Some(&self.kubelet_dir)),
+            (
+                "--host-root",
+                Some(&self.host_root).filter(|root| *root != Path::new("/")),
+            ),
+            (
+                "--kubelet-dir",
+                Some(&self.kubelet_dir).filter(|own| *own != Path::new(KUBELET_DIR)),
+            ),
             ("--luks-key-file", self.luks_key_file.as_ref()),
         ];
         let given = paths

@@ -132,12 +132,12 @@ impl Verdict {
         }
     }
 
-    /// `repeat` is the arguments that name this volume in another command.
+    /// `take_all` is the command that gives the volume all of its free extents.
     pub fn planned(
         path: &Path,
         Pass { stack, plan, .. }: Pass,
         constraints: &Constraints,
-        repeat: &str,
+        take_all: &str,
     ) -> Self {
         let kind = match (
             plan.projected > stack.size(),
@@ -160,7 +160,7 @@ impl Verdict {
                 .filter(resizes)
                 .filter(|step| step.device == device.id)
                 .map(|step| step.to)
-                .fold(device.size, Ord::max)
+                .fold(constraints.size_of(device), Ord::max)
         });
         let sizes = [plan.projected].into_iter().chain(devices).collect();
         Self {
@@ -169,7 +169,7 @@ impl Verdict {
             ..Self::new(path, kind, &plan.findings)
         }
         .with_sizes(&stack, sizes, &plan.steps)
-        .summed_up(constraints, repeat)
+        .summed_up(constraints, take_all)
     }
 
     pub fn ran(
@@ -177,7 +177,7 @@ impl Verdict {
         before: &Stack,
         pass: Pass,
         constraints: &Constraints,
-        repeat: &str,
+        take_all: &str,
     ) -> Self {
         let Pass {
             stack,
@@ -200,7 +200,7 @@ impl Verdict {
             ..Self::new(path, kind, &findings)
         }
         .with_sizes(before, sizes, &done)
-        .summed_up(constraints, repeat)
+        .summed_up(constraints, take_all)
     }
 
     /// `after` has a size for each row of `before`.
@@ -220,7 +220,7 @@ impl Verdict {
     }
 
     /// Puts what happened, or would, before the first finding's message.
-    fn summed_up(self, constraints: &Constraints, repeat: &str) -> Self {
+    fn summed_up(self, constraints: &Constraints, take_all: &str) -> Self {
         let [from, to] = [self.before_bytes, self.after_bytes].map(Option::unwrap_or_default);
         let summary = match self.outcome {
             Kind::Grown => format!("Grew from {from} to {to}."),
@@ -230,7 +230,7 @@ impl Verdict {
                     (&self.spare, constraints.is_sized()) =>
             {
                 format!(
-                    "The filesystem stays at {from}: the free space in {source} is not handed out unasked. To give this volume all {bytes} of it, run `volgrow grow --size max {repeat}`."
+                    "The filesystem stays at {from}: the free space in {source} is not handed out unasked. To give this volume all {bytes} of it, run `{take_all}`."
                 )
             }
             Kind::Growable | Kind::Unchanged
@@ -252,6 +252,12 @@ impl Verdict {
             message: format!("{summary} {}", self.message).trim().to_owned(),
             ..self
         }
+    }
+
+    pub fn with_sentences(mut self, sentences: impl IntoIterator<Item = String>) -> Self {
+        self.message
+            .extend(sentences.into_iter().map(|sentence| format!(" {sentence}")));
+        self
     }
 
     /// Adds what a growth means for the kubelet, if the filesystem holds its directory.

@@ -92,6 +92,35 @@ pub fn refresh_and_wait(host: &Arc<Host>, disks: impl IntoIterator<Item = Silent
     }
 }
 
+/// The disks that report a larger size than the kernel has, each with that size. None is rescanned.
+pub fn unseen_sizes(host: &Arc<Host>, disks: Vec<SilentDisk>) -> Vec<(DeviceId, Bytes)> {
+    let (sender, answers) = mpsc::channel();
+    for disk in disks {
+        let (host, sender) = (host.clone(), sender.clone());
+        thread::spawn(move || {
+            let tunings = disk.tunings();
+            let known = disk.block.size().ok()?;
+            let reported = disk.size_if_larger(&host, known)?;
+            // Some NVMe targets answer by making the kernel rescan.
+            if disk.bus == Bus::Nvme {
+                keep_restoring(&tunings);
+            }
+            sender.send((disk.id(), reported)).ok()
+        });
+    }
+    drop(sender);
+    std::iter::from_fn(|| answers.recv_timeout(ANSWER_TIMEOUT).ok()).collect()
+}
+
+/// A rescan of NVMe resets its namespaces and paths one after another, so their settings are put back for a while.
+fn keep_restoring(tunings: &[Tuning]) {
+    let settled = Instant::now() + NVME_SETTLING;
+    while Instant::now() < settled {
+        tunings.iter().for_each(Tuning::restore);
+        thread::sleep(NVME_SETTLING / 10);
+    }
+}
+
 /// Each scope gets one thread at most, so a dead disk holds up no other and strands only that one.
 fn enqueue(
     host: &Arc<Host>,
@@ -143,11 +172,7 @@ fn refresh_scope(host: &Host, scope: &Path, batch: &Batch) -> Result<()> {
     lock.lock()
         .doing(format_args!("lock {}", scope.display()))?;
     // They are saved before asking, because some NVMe targets answer by making the kernel rescan.
-    let tunings: Vec<_> = first
-        .devices_reached()
-        .into_iter()
-        .map(Tuning::of_disk)
-        .collect();
+    let tunings: Vec<_> = first.tunings();
     for (disk, occasion) in due {
         let known = disk.block.size()?;
         let Some(reported) = disk.size_if_larger(host, known) else {
@@ -250,6 +275,13 @@ impl SilentDisk {
         }
     }
 
+    fn tunings(&self) -> Vec<Tuning> {
+        self.devices_reached()
+            .into_iter()
+            .map(Tuning::of_disk)
+            .collect()
+    }
+
     /// The sysfs directories of the block devices that a rescan of this one revalidates.
     fn devices_reached(&self) -> Vec<PathBuf> {
         if self.bus == Bus::Scsi {
@@ -310,12 +342,7 @@ impl SilentDisk {
         while self.block.size()? < reported && started.elapsed() < ANSWER_TIMEOUT {
             thread::sleep(Duration::from_millis(5));
         }
-        // The other namespaces and paths are reset one after another, so keep putting them back for a while.
-        let settled = Instant::now() + NVME_SETTLING;
-        while Instant::now() < settled {
-            tunings.iter().for_each(Tuning::restore);
-            thread::sleep(NVME_SETTLING / 10);
-        }
+        keep_restoring(tunings);
         Ok(())
     }
 

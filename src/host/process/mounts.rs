@@ -42,7 +42,7 @@ pub struct Mount {
     /// XFS with its log or its realtime section on another device.
     pub has_external_device: bool,
 
-    /// For an overlay at this process's `/`: where its changes are kept, as a path of whoever mounted it.
+    /// For an overlay: where its changes are kept, as a path of whoever mounted it.
     pub upper_directory: Option<PathBuf>,
 }
 
@@ -171,7 +171,6 @@ impl MountTable {
                     .super_options
                     .get("upperdir")
                     .and_then(Option::as_deref)
-                    .filter(|_| info.mount_point == Path::new("/"))
                     .map(unescape),
                 kind: info.fs_type,
             };

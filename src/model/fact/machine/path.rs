@@ -21,6 +21,8 @@ pub enum PathFact {
     NotBlockBacked {
         path: PathBuf,
         kind: String,
+        /// What it was mounted from, or where an overlay keeps its changes.
+        source: PathBuf,
     },
     /// It is a Block volume's path, and names no block device.
     NotABlockDevice(PathBuf),

@@ -18,14 +18,25 @@ pub(super) fn words(fact: &PathFact) -> String {
             path.display()
         ),
         PathFact::NotAMountPoint { path, within } => format!(
-            "{} is not a mount point, but lies within {}. {MOUNT_IT}",
+            "{} is not a mount point, but a directory of the filesystem at {}. If a volume belongs there, mount it. Otherwise name that filesystem.",
             path.display(),
             within.display()
         ),
-        PathFact::NotBlockBacked { path, kind } => format!(
-            "{} is on {kind}, which has no block device to grow into. Resize it where it is served.",
-            path.display()
-        ),
+        PathFact::NotBlockBacked { path, kind, source } => {
+            let source = printable(&source.to_string_lossy(), 256);
+            let cure = match kind.as_str() {
+                "overlay" if source.starts_with('/') => format!(
+                    "It keeps its changes in {source}, so grow the filesystem that holds that directory, where that is mounted."
+                ),
+                "overlay" => "It is read-only.".to_owned(),
+                "tmpfs" => "It is in memory: remount it with a larger size.".to_owned(),
+                _ => format!("Resize it where {source} is served."),
+            };
+            format!(
+                "{} is on {kind}, which has no block device to grow into. {cure}",
+                path.display()
+            )
+        }
         PathFact::NotABlockDevice(path) => format!(
             "{} is not a block device. Point the PV at one.",
             path.display()
