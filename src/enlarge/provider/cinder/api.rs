@@ -204,9 +204,11 @@ impl Token {
             Some(url) => url,
             None => self.listed_endpoint(cloud)?,
         };
-        let url = url.trim_end_matches('/');
+        let url = url
+            .trim_end_matches('/')
+            .replace("%(project_id)s", &self.project.id);
         match url.split('/').skip(3).any(|part| part == "v3") {
-            true => Ok(url.to_owned()),
+            true => Ok(url),
             false if is_plain(&self.project.id) => Ok(format!("{url}/v3/{}", self.project.id)),
             false => Err("the token's project has no usable ID".to_owned()),
         }
@@ -258,8 +260,11 @@ pub fn succeeded(reply: &Response<String>) -> Result<&str, Failure> {
     let fault = body.as_object().and_then(|fault| fault.values().next());
     let message = fault.and_then(|fault| fault["message"].as_str());
     let words = format!("{status}: {}", message.unwrap_or(reply.body()));
-    Err(match https::is_outage(status) {
-        true => Failure::Unavailable(words),
-        false => Failure::Refused(words),
+    Err(match status {
+        _ if https::is_outage(status) => Failure::Unavailable(words),
+        StatusCode::UNAUTHORIZED => Failure::Refused(format!(
+            "{words} Keystone took the credentials, so check their access rules, which need Cinder to have a service_type"
+        )),
+        _ => Failure::Refused(words),
     })
 }

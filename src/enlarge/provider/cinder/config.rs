@@ -41,6 +41,11 @@ struct Entry {
     #[serde(alias = "endpoint_type")]
     interface: Option<String>,
     cacert: Option<String>,
+    // These four are often written beside `auth`, and not under it.
+    project_id: Option<String>,
+    project_name: Option<String>,
+    project_domain_name: Option<String>,
+    user_domain_name: Option<String>,
     #[serde(
         alias = "volume_endpoint_override",
         alias = "volumev3_endpoint_override"
@@ -55,6 +60,10 @@ impl Entry {
             ("region_name", self.region_name),
             ("interface", self.interface),
             ("cacert", self.cacert),
+            ("project_id", self.project_id),
+            ("project_name", self.project_name),
+            ("project_domain_name", self.project_domain_name),
+            ("user_domain_name", self.user_domain_name),
             (
                 "block_storage_endpoint_override",
                 self.block_storage_endpoint_override,
@@ -82,9 +91,8 @@ impl Cloud {
             .map(PathBuf::from)
             .into_iter()
             .chain(env::home_dir().map(|home| home.join(".config")));
-        let directories: Vec<_> = [PathBuf::from(".")]
-            .into_iter()
-            .chain(homes.map(|home| home.join("openstack")))
+        let directories: Vec<_> = homes
+            .map(|home| home.join("openstack"))
             .chain(["/etc/openstack".into()])
             .collect();
         Self::from(env::vars_os().filter_map(setting).collect(), &directories)
@@ -111,7 +119,9 @@ impl Cloud {
                 .map(PathBuf::from)
                 .or_else(|| { usual }.find(|path| path.exists()))
         };
-        let path = find("client_config_file", "clouds").ok_or("there is no clouds.yaml in /etc/openstack or ~/.config/openstack, and neither OS_CLIENT_CONFIG_FILE nor OS_AUTH_URL is set")?;
+        // This runs as root, so a stray file in the working directory never takes the place of another, or adds to one.
+        let here = || Some(PathBuf::from("clouds.yaml")).filter(|path| path.exists());
+        let path = find("client_config_file", "clouds").or_else(here).ok_or("there is no clouds.yaml in /etc/openstack or ~/.config/openstack, and neither OS_CLIENT_CONFIG_FILE nor OS_AUTH_URL is set")?;
         let mut clouds = read(&path)?;
         let names = Vec::from_iter(clouds.keys().map(String::as_str)).join(", ");
         let found = match name {
@@ -229,7 +239,7 @@ fn read(path: &Path) -> Result<BTreeMap<String, Entry>, String> {
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     let file: File = serde_saphyr::from_str(&text).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-        format!("{} goes wrong{place}. It must be YAML, indented with spaces, that has each cloud under the key clouds", path.display())
+        format!("{} goes wrong{place}. It must be YAML, indented with spaces, that has each cloud under the key clouds, and one value for each setting", path.display())
     })?;
     Ok(file.clouds)
 }

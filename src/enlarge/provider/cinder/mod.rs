@@ -103,10 +103,9 @@ impl Cinder {
         let mut snapshots = None;
         if target.counts_snapshots {
             let all = self.snapshots(&volume.id).await?;
-            let usable = all.iter().filter(|snapshot| {
-                ["available", "backing-up", "restoring"].contains(&&*snapshot.status)
-            });
-            snapshots = usable.count().try_into().ok();
+            // One that has failed still takes its quota, and each new try would add another.
+            let kept = all.iter().filter(|snapshot| snapshot.status != "deleting");
+            snapshots = kept.count().try_into().ok();
         }
         Ok(Description {
             size: volume.bytes(),
@@ -188,7 +187,7 @@ impl Cinder {
         }
     }
 
-    /// Cinder refuses a size that the volume has already, and reports a driver's failure only in the volume's status.
+    /// Cinder refuses a size that the volume has already, and what fails after it has accepted the call shows only in the volume.
     pub async fn enlarge(&self, disk: &Description, to: Bytes) -> Result<Bytes, Failure> {
         let (mut backoff, mut answer) = (polling(), None::<Result<(), Failure>>);
         loop {
@@ -200,16 +199,19 @@ impl Cinder {
                 .check_status()
                 .map_err(|why| Failure::Refused(format!("the volume {} {why}", volume.id)))?;
             match (volume.status.as_str(), answer) {
-                ("extending", _) => {
-                    // If that is another's change, or an earlier call's that was smaller, this one follows it.
-                    answer = None;
+                ("extending", earlier) => {
+                    // If this call was refused for another change that is under way, it follows that one.
+                    answer = earlier.filter(Result::is_ok);
                     tokio::time::sleep(backoff.next_delay()).await;
                 }
                 ("in-use", None) => {
                     let reply = self.extend(&disk.id, to.count(Bytes::GIB)).await?;
                     answer = Some(succeeded(&reply).map(drop));
                 }
-                ("in-use", Some(Err(failure))) => return Err(failure),
+                ("in-use", Some(answer)) => {
+                    answer?;
+                    return Err(Failure::Refused("its scheduler has turned the extension down, as it does when the pool is full or cannot extend a volume that is in use. `openstack volume message list` has the cause".to_owned()));
+                }
                 (status, _) => {
                     return Err(Failure::Unavailable(format!(
                         "the volume is not extended yet, and its status is {status}"

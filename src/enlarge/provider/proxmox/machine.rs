@@ -23,6 +23,7 @@ pub struct Guest {
     pub node: String,
     pub r#type: String,
     pub status: String,
+    name: String,
     tags: String,
 }
 
@@ -152,6 +153,17 @@ fn volume_of(drive: &str) -> &str {
 }
 
 impl Guest {
+    /// Whether this one, which the node has named, could be a restored backup of `other`, and that the node's real machine.
+    pub fn may_be_copy_of(&self, other: &Self, target: &Target) -> bool {
+        let is_named_by_number = target
+            .node
+            .named_by("proxmox")
+            .is_some_and(|name| name.parse() == Ok(self.vmid));
+        !is_named_by_number
+            && other.tags.to_ascii_lowercase().contains(CONSENT_TAG)
+            && (self.status != "running" || self.name == other.name)
+    }
+
     pub fn path(&self) -> String {
         format!("nodes/{}/qemu/{}", self.node, self.vmid)
     }
@@ -204,4 +216,43 @@ pub fn parse_replies(reply: &[u8]) {
         counts_snapshots: false,
     };
     drop(find_disk(&[(guest, config)], &target));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_found_by_its_uuid_is_doubted_only_beside_one_that_it_could_be_a_copy_of() {
+        let guest = |vmid, name: &str, status: &str| Guest {
+            vmid,
+            name: name.into(),
+            status: status.into(),
+            tags: CONSENT_TAG.into(),
+            ..Guest::default()
+        };
+        let mut target = Target {
+            node: Default::default(),
+            disk: DiskIdentity::default(),
+            counts_snapshots: false,
+        };
+        let unread = guest(100, "db", "running");
+        let found = [
+            guest(101, "web", "running"),
+            guest(101, "db", "running"),
+            guest(101, "restored", "stopped"),
+        ];
+        assert_eq!(
+            found
+                .each_ref()
+                .map(|own| own.may_be_copy_of(&unread, &target)),
+            [false, true, true]
+        );
+        target.node.provider_id = Some("proxmox://a/101".into());
+        assert!(
+            found
+                .iter()
+                .all(|own| !own.may_be_copy_of(&unread, &target))
+        );
+    }
 }

@@ -111,21 +111,36 @@ impl Proxmox {
         let with_config = async |guest: Guest| {
             let path = format!("{}/config?current=1", guest.path());
             let config = self.call::<Config>(Method::GET, &path, &[]).await;
-            config
-                .map(|config| (guest, config))
-                .map_err(|failure| format!("{path} cannot be read: {failure}"))
+            (guest, config)
         };
         let configs = futures::stream::iter(known).map(with_config);
         let configs: Vec<_> = configs.buffer_unordered(CONFIGS_AT_ONCE).collect().await;
+        let host_is_away = |guest| {
+            (
+                guest,
+                Failure::Unavailable("its host does not answer".to_owned()),
+            )
+        };
+        let (mut machines, mut unread) = (
+            Vec::new(),
+            Vec::from_iter(unknown.into_iter().map(host_is_away)),
+        );
+        for (guest, config) in configs {
+            match config {
+                Ok(config) => machines.push((guest, config)),
+                Err(failure) => unread.push((guest, failure)),
+            }
+        }
         // A machine that cannot be read matters only if it may be the node's own.
-        let unread = configs
-            .iter()
-            .find_map(|config| config.as_ref().err().cloned());
-        let doubt =
-            unread.or_else(|| (!unknown.is_empty()).then(|| "some hosts do not answer".to_owned()));
-        let machines: Vec<_> = configs.into_iter().flatten().collect();
-        if let (Some(doubt), Err(why)) = (doubt, find_machine(&machines, target)) {
-            return Err(Failure::Unavailable(format!("{why}, but {doubt}")));
+        let found = find_machine(&machines, target).ok();
+        let is_in_doubt = |(other, _): &&(Guest, Failure)| {
+            found.is_none_or(|(guest, _)| guest.may_be_copy_of(other, target))
+        };
+        if let Some((other, failure)) = unread.iter().find(is_in_doubt) {
+            return Err(Failure::Unavailable(format!(
+                "the node's machine may be {}, whose configuration cannot be read: {failure}",
+                other.path()
+            )));
         }
         let mut disk = find_disk(&machines, target).map_err(Failure::Refused)?;
         if target.counts_snapshots {

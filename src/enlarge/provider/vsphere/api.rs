@@ -14,23 +14,30 @@ use crate::{
     model::Backoff,
 };
 
-/// The oldest release that has every field which is read. A later vCenter answers in its terms.
-const SOAP_ACTION: &str = "urn:vim25/6.7";
+/// The release in whose terms vCenter is first asked for its own.
+const FIRST_RELEASE: &str = "6.7";
 /// Objects in one page of a reply.
 const PAGE_SIZE: &str = "500";
-const SESSION_ENDED: &str = "NotAuthenticated";
+const NOT_LOGGED_IN: &str = "NotAuthenticated";
+/// A session's view ends with it, and the call that reads one needs no login. So it is the view that is missed.
+const SESSION_ENDED: [&str; 2] = [NOT_LOGGED_IN, "ManagedObjectNotFound"];
 /// The faults that pass by themselves.
-const PASSING: [&str; 10] = [
+const PASSING: [&str; 15] = [
     "ConcurrentAccess",
     "DatabaseError",
     "FileLocked",
     "HostCommunication",
     "HostNotConnected",
     "HostNotReachable",
+    "InvalidDatastoreState",
+    "InvalidHostConnectionState",
+    "InvalidHostState",
     "InvalidState",
+    "QuestionPending",
     "RequestCanceled",
     "TaskInProgress",
     "Timedout",
+    "VAppTaskInProgress",
 ];
 
 /// Where vCenter is, and who volgrow is to it.
@@ -61,6 +68,8 @@ pub struct Session {
 pub struct Object {
     pub reference: Element,
     pub properties: Element,
+    /// Why one of them could not be read. It must not pass for one that is unset.
+    pub unreadable: Option<Element>,
 }
 
 impl Api {
@@ -78,7 +87,9 @@ impl Api {
     {
         let session = self.session(None).await?;
         match work(session.clone()).await {
-            Err(Failure::Refused(words)) if words.starts_with(SESSION_ENDED) => {
+            Err(Failure::Refused(words))
+                if SESSION_ENDED.iter().any(|fault| words.starts_with(fault)) =>
+            {
                 work(self.session(Some(&session)).await?).await
             }
             answer => answer,
@@ -141,7 +152,7 @@ impl Session {
             .ok_or_else(|| https::garbled(format_args!("it has no {name}")))
     }
 
-    /// Every machine that the user may see.
+    /// Every machine that the user may see. One whose properties cannot be read has none.
     pub async fn machines(&self, properties: &[&str]) -> Result<Vec<Object>, Failure> {
         self.machines_of(&self.machines, "view", properties).await
     }
@@ -180,7 +191,9 @@ impl Session {
             .retrieve(kind, properties, vec![reference.renamed("obj")])
             .await?
             .pop();
-        found.ok_or_else(|| https::garbled(format_args!("it says nothing of {}", reference.text)))
+        let found = found
+            .ok_or_else(|| https::garbled(format_args!("it says nothing of {}", reference.text)))?;
+        found.require_whole().map(|()| found)
     }
 
     async fn retrieve(
@@ -264,7 +277,7 @@ impl Session {
     }
 
     /// Returns the call's first value, or an empty element if it has none.
-    async fn call(
+    pub async fn call(
         &self,
         method: &str,
         object: &Element,
@@ -287,9 +300,14 @@ impl Session {
         let body = format!(
             r#"<?xml version="1.0" encoding="UTF-8"?><soapenv:Envelope xmlns:soapenv="http://schemas.xmlsoap.org/soap/envelope/" xmlns:xsd="http://www.w3.org/2001/XMLSchema" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"><soapenv:Body xmlns="urn:vim25">{call}</soapenv:Body></soapenv:Envelope>"#
         );
+        // In an older release's terms a device would lack its newer fields, and be sent back without them.
+        let release = self
+            .managers
+            .find("about/apiVersion")
+            .map_or(FIRST_RELEASE, |own| &own.text);
         let mut request = Request::post(format!("{}/sdk", self.account.url))
             .header(CONTENT_TYPE, "text/xml; charset=utf-8")
-            .header("soapaction", SOAP_ACTION);
+            .header("soapaction", format!("urn:vim25/{release}"));
         if let Some(cookie) = &self.cookie {
             request = request.header(COOKIE, cookie);
         }
@@ -301,10 +319,23 @@ impl Session {
 }
 
 impl Object {
-    /// A property that could not be read must not pass for one that is unset.
+    pub fn require_whole(&self) -> Result<(), Failure> {
+        let named = |words| format!("{words} (when reading {})", self.reference.text);
+        match self.unreadable.as_ref().map(localized) {
+            None => Ok(()),
+            Some(Failure::Refused(words)) => Err(Failure::Refused(named(words))),
+            Some(passing) => Err(Failure::Unavailable(named(passing.to_string()))),
+        }
+    }
+
     fn read(content: &Element) -> Result<Self, Failure> {
-        if let Some(fault) = content.find("missingSet/fault") {
-            return Err(localized(fault));
+        let unreadable = content.find("missingSet/fault");
+        if let Some(error) = unreadable.filter(|error| {
+            error
+                .find("fault")
+                .is_some_and(|fault| fault.is(NOT_LOGGED_IN))
+        }) {
+            return Err(localized(error));
         }
         let properties = content
             .all("propSet")
@@ -315,6 +346,7 @@ impl Object {
                 .ok_or_else(|| https::garbled("an object has no name"))?
                 .clone(),
             properties: Element::parent("", properties),
+            unreadable: unreadable.cloned(),
         })
     }
 }
@@ -364,10 +396,15 @@ fn localized(error: &Element) -> Failure {
 }
 
 fn failure(kind: &str, message: &str, fault: Option<&Element>) -> Failure {
-    let privilege = fault
-        .filter(|_| kind == "NoPermission")
-        .map(|fault| format!(" It takes {}", fault.text_at("privilegeId")));
-    let words = format!("{kind}: {message}{}", privilege.unwrap_or_default());
+    // The message is often general, and the cause is in these.
+    let paths = [
+        "faultMessage/message",
+        "missingPrivileges/privilegeIds",
+        "privilegeId",
+    ];
+    let cause = fault.and_then(|fault| paths.iter().find_map(|path| fault.find(path)));
+    let cause = cause.map(|cause| format!(" ({})", cause.text));
+    let words = format!("{kind}: {message}{}", cause.unwrap_or_default());
     match PASSING.contains(&kind) {
         true => Failure::Unavailable(words),
         false => Failure::Refused(words),

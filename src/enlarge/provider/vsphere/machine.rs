@@ -14,7 +14,10 @@ const CONSENT_ATTRIBUTE: &str = "volgrow-enlarge";
 /// On a machine that Terraform owns: an administrator's word that it ignores the sizes of the disks.
 const SIZE_IGNORED_ATTRIBUTE: &str = "volgrow-size-ignored";
 
-pub const UUID: &str = "config.uuid";
+const UUID: &str = "config.uuid";
+const POWER: &str = "runtime.powerState";
+/// Every property that [`find`] reads.
+pub const NAMES: [&str; 2] = [UUID, POWER];
 /// The names of a machine's custom attributes, and their values.
 pub const ATTRIBUTES: [&str; 2] = ["availableField", "customValue"];
 /// Every property that [`Machine`] reads.
@@ -48,7 +51,15 @@ pub fn find<'a>(machines: &'a [Object], node: &NodeIdentity) -> Result<&'a Eleme
                 .iter()
                 .all(|name| is_same_uuid(name, machine.properties.text_at(UUID)))
     };
-    match Vec::from_iter(machines.iter().filter(is_named))[..] {
+    let mut found = Vec::from_iter(machines.iter().filter(is_named));
+    // A replica for disaster recovery has its original's UUID, and is off.
+    if found
+        .iter()
+        .any(|machine| machine.properties.text_at(POWER) == "poweredOn")
+    {
+        found.retain(|machine| machine.properties.text_at(POWER) == "poweredOn");
+    }
+    match found[..] {
         [only] => Ok(&only.reference),
         [] => Err(format!(
             "no machine that the user may see has the node's UUID {}",
@@ -128,7 +139,8 @@ impl Machine {
         let is_it = |disk: &Disk| !name.is_empty() && disk.uuid().eq_ignore_ascii_case(name);
         match Vec::from_iter(self.disks().filter(is_it))[..] {
             [only] => Ok(only),
-            _ => Err("has no one disk with that WWN. Attach it as SCSI, set disk.EnableUUID to TRUE, and power the machine off and on".to_owned()),
+            [_, _, ..] => Err("has several disks with that WWN, as copies of one have. Give each a UUID of its own".to_owned()),
+            [] => Err("has no disk with that WWN. Attach it as SCSI, set disk.EnableUUID to TRUE, and power the machine off and on".to_owned()),
         }
     }
 
@@ -144,6 +156,10 @@ impl Machine {
             || !["", "noSharing"].contains(&bus)
         {
             "is shared, as a multi-writer disk or through its controller"
+        } else if disk.0.text_at("backing/eagerlyScrub") == "true" {
+            "is eager-zeroed, so that extending it can stop the machine for minutes"
+        } else if disk.0.text_at("backing/diskMode").contains("nonpersistent") {
+            "is not persistent"
         } else if self.has_snapshot() {
             // The backing is the snapshot's for now, and says nothing of the disk's own.
             return Ok(());

@@ -31,7 +31,7 @@ impl Vsphere {
     pub async fn check(&self) -> Result<(), Failure> {
         let machines = self
             .api
-            .in_session(|session| async move { session.machines(&[machine::UUID]).await });
+            .in_session(|session| async move { session.machines(&machine::NAMES).await });
         match machines.await?.is_empty() {
             true => Err(Failure::Refused("the user may see no virtual machine. Give it the role Read-only on the vCenter, with its children".to_owned())),
             false => Ok(()),
@@ -103,7 +103,7 @@ async fn lacking_right(session: Arc<Session>) -> Result<Option<Result<(), String
 }
 
 async fn describe(session: Arc<Session>, target: &Target) -> Result<Description, Failure> {
-    let all = session.machines(&[machine::UUID]).await?;
+    let all = session.machines(&machine::NAMES).await?;
     let machine = read(
         &session,
         machine::find(&all, &target.node).map_err(Failure::Refused)?,
@@ -127,6 +127,7 @@ async fn describe(session: Arc<Session>, target: &Target) -> Result<Description,
             "the machine is missing from those of its own datastore",
         ));
     }
+    neighbours.iter().try_for_each(api::Object::require_whole)?;
     let others = neighbours
         .iter()
         .filter(|other| other.reference.text != *id);
@@ -140,7 +141,14 @@ async fn describe(session: Arc<Session>, target: &Target) -> Result<Description,
         )));
     }
 
+    // vCenter's figure can be half an hour old. If it cannot be renewed, that one serves.
+    let _ = session.call("RefreshDatastore", datastore, []).await;
     let summary = session.object(datastore, &["summary"]).await?.properties;
+    if summary.text_at("summary/accessible") != "true" {
+        return Err(Failure::Unavailable(
+            "the disk's datastore is not accessible".to_owned(),
+        ));
+    }
     let free = summary
         .text_at("summary/freeSpace")
         .parse()
@@ -208,6 +216,7 @@ pub(super) fn parse_replies(reply: &[u8]) {
     let machine = Machine(api::Object {
         reference: Element::default(),
         properties,
+        unreadable: None,
     });
     drop((machine.check_consent("node"), machine.busy()));
     for disk in machine.disks() {
