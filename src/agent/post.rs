@@ -176,12 +176,13 @@ fn replace(entry: &mut VolumeEntry, mut report: Report) -> bool {
             Reason::AwaitingApproval | Reason::Disabled | Reason::DriverExpanding
         );
         // The enlarger warns if it cannot supply the disk.
-        let is_asked_for = report.routes.iter().any(|route| route.disk().is_some())
-            && matches!(
-                reason,
-                Reason::WaitingForDisk | Reason::NoFreeExtents | Reason::RunningShort
-            );
-        if finding.severity == Severity::Note || is_chosen || is_asked_for {
+        let is_asked_for = report.routes.iter().any(|route| route.disk().is_some());
+        if is_asked_for && reason == Reason::RunningShort {
+            continue;
+        }
+        let is_in_hand =
+            is_asked_for && matches!(reason, Reason::WaitingForDisk | Reason::NoFreeExtents);
+        if finding.severity == Severity::Note || is_chosen || is_in_hand {
             tracing::info!(volume, %reason, "{message}");
         } else {
             tracing::warn!(volume, %reason, "{message}");

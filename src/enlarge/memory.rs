@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     future::pending,
+    time::Duration,
 };
 
 use futures::FutureExt;
@@ -13,7 +14,7 @@ use super::{
     Enlarger, News, Reading,
     ledger::Ledger,
     provider::Provider,
-    record::{Record, new_id},
+    record::{Record, later, new_id},
     store::{Store, StoreError, Stored, Version},
 };
 
@@ -26,6 +27,8 @@ pub struct Memory {
     pub ledger: RefCell<Stored<Ledger>>,
     /// If it is set, the enlarger crashes in place of the write that follows this many others.
     pub writes_before_crash: Cell<Option<u32>>,
+    /// How long each write takes.
+    pub write_time: Cell<Duration>,
 }
 
 /// The enlarger died in the middle of its work. Make a new one to go on.
@@ -42,6 +45,7 @@ impl Memory {
 
     /// Never ends if the enlarger is to crash now.
     async fn survive(&self) {
+        self.now.set(later(self.now.get(), self.write_time.get()));
         match self.writes_before_crash.take() {
             Some(0) => pending().await,
             left => self.writes_before_crash.set(left.map(|left| left - 1)),

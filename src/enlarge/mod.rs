@@ -47,7 +47,7 @@ pub struct Enlarger<S, P> {
     pub provider: P,
     limits: Limits,
     /// When it was made. A refusal from before that is tried again, since a restart may have mended its cause.
-    started: Timestamp,
+    started: parking_lot::Mutex<Timestamp>,
     /// Held by the round that is reading and writing the ledger, or all but one would have to read everything again.
     ledger_turn: futures::lock::Mutex<()>,
 }
@@ -55,7 +55,7 @@ pub struct Enlarger<S, P> {
 impl<S: Store, P: Provider> Enlarger<S, P> {
     pub fn new(store: S, provider: P, limits: Limits) -> Self {
         Self {
-            started: store.now(),
+            started: store.now().into(),
             store,
             provider,
             limits,
@@ -92,7 +92,11 @@ impl<S: Store, P: Provider> Enlarger<S, P> {
     fn next(&self, node: &str, disk: &str, reading: &Reading) -> Option<(Next, Record)> {
         let stored = reading.record(node, disk);
         let mut record = stored.value?;
-        let (case, times) = (reading.case(disk), (self.started, self.store.now()));
+        let (case, now) = (reading.case(disk), self.store.now());
+        // Once the clock has been set back, every new hold would seem to be from before the start, and none would hold.
+        let mut started = self.started.lock();
+        *started = now.min(*started);
+        let times = (*started, now);
         let sighting = |volume: &_, uid: &_| reading.sighting(volume, uid);
         match decide::next(&mut record, &case, sighting, self.limits, times) {
             Next::Wait => None,

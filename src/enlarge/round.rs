@@ -233,6 +233,7 @@ impl<'a, S: Store, P: Provider> Round<'a, S, P> {
     async fn decide(&mut self, disk: &Description) -> Result<Option<Move>, StoreError> {
         let (enlarger, intent) = (self.enlarger, self.record.intent.clone());
         let _turn = enlarger.ledger_turn.lock().await;
+        let mut announced = None;
         for _ in 0..MAX_READINGS {
             let Some(ledger_version) = self.reread().await? else {
                 return Ok(None);
@@ -261,6 +262,13 @@ impl<'a, S: Store, P: Provider> Round<'a, S, P> {
             if self.record.intent != intent || enlarger.limits.dry_run {
                 return Ok(Some(Move::Store));
             }
+            // A store that is slow would never be written and read within one reading's life. What it has keeps others off.
+            let still_holds = |(call, at): (Move, _)| {
+                call == next && since(at, read_at) < enlarger.limits.call_timeout / 2
+            };
+            if announced.take().is_some_and(still_holds) {
+                return Ok(Some(next));
+            }
             ledger.enter(purchase, read_at);
             match enlarger.store.save_ledger(&ledger, &ledger_version).await {
                 Err(StoreError::Conflict) => continue,
@@ -270,7 +278,12 @@ impl<'a, S: Store, P: Provider> Round<'a, S, P> {
             if since(read_at, enlarger.store.now()) < READING_LIFE {
                 return Ok(Some(next));
             }
+            announced = Some((next, read_at));
         }
+        tracing::warn!(
+            disk = self.record.disk,
+            "no call is made, since its record takes too long to write"
+        );
         Err(StoreError::Unavailable)
     }
 

@@ -14,7 +14,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    claim::{Claim, Taken},
+    claim::{self, Claim, Taken},
     twin_file::{self, Contents},
 };
 use crate::{
@@ -50,10 +50,19 @@ pub struct Shelf {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read {}: {}. Restore it, or remove it. The last 24 hours' purchases then no longer count against --max-daily-growth", .0.display(), .1)]
+    #[error("cannot read {}: {}{}", .0.display(), .1, cure(.1))]
     Read(PathBuf, io::Error),
     #[error("cannot write {}: {}", .0.display(), .1)]
     Write(PathBuf, io::Error),
+}
+
+fn cure(unreadable: &io::Error) -> &'static str {
+    match unreadable.kind() {
+        ErrorKind::InvalidData => {
+            ". Restore it, or remove it. The last 24 hours' purchases then no longer count against --max-daily-growth"
+        }
+        _ => "",
+    }
 }
 
 impl Default for Books {
@@ -108,6 +117,11 @@ impl Shelf {
             Err(Ok(_)) => Err(Taken(self.directory.clone())),
             _ => Ok(()),
         }
+    }
+
+    /// Whether an agent that buys is using it now.
+    pub fn has_buyer(&self) -> bool {
+        claim::has_buyer(&self.directory) || claim::has_buyer(&self.overflow)
     }
 
     pub fn read(&self) -> Result<Books, Error> {

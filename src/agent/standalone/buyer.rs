@@ -63,6 +63,7 @@ impl Buyer {
             rehearsed,
             written: Default::default(),
             trouble: RefCell::default(),
+            problems: RefCell::default(),
         };
         let provider = ForThisMachine(Metered {
             provider,
@@ -178,12 +179,8 @@ async fn check(enlarger: &HostEnlarger, context: &Context) {
                         "the provider would enlarge the watched disks"
                     );
                 }
-                // The store logs a failure, and `doctor` finds the same one.
-                let _ = enlarger.store.amend(|books| {
-                    books.problems = Some(problems.clone());
-                    Ok(())
-                });
             }
+            enlarger.store.note_problems(problems.clone());
             (checked, known) = (disks, Some(problems));
         }
         let _ = timeout_at(due, reports.changed()).await;

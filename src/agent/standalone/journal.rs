@@ -12,7 +12,7 @@ use crate::{
     coordinator::decide::{self, Allowance, Member, Node, Presence, Records, Rights},
     enlarge::Reading,
     expansion::{Answer, Expansion, Retention},
-    model::NodePath,
+    model::{NodePath, Route},
     state_dir::StateDir,
 };
 
@@ -58,7 +58,7 @@ impl Journal {
             let before = expansions.clone();
             let paths = self.take_in_reports(expansions, rights);
             reading = Some(Reading {
-                expansions: expansions.clone(),
+                expansions: self.without_doubtful_asks(expansions),
                 paths,
                 is_paused,
                 ..Reading::default()
@@ -117,6 +117,21 @@ impl Journal {
             .status;
         }
         paths
+    }
+
+    /// An Expansion stays open while a long step may be meeting its need in another way. Nothing is bought for it meanwhile.
+    fn without_doubtful_asks(&self, expansions: &[Expansion]) -> Vec<Expansion> {
+        let reports = self.board.reports();
+        let is_reported = |route: &Route| {
+            reports
+                .values()
+                .flat_map(|report| &report.routes)
+                .any(|own| own.is_same_ask(route))
+        };
+        let sure = expansions
+            .iter()
+            .filter(|expansion| expansion.asks().is_none_or(is_reported));
+        sure.cloned().collect()
     }
 
     pub fn answer(&self, name: &str, answer: Answer) {

@@ -34,6 +34,8 @@ pub struct HostStore {
     pub written: Notify,
     /// The error that was logged last, until a write succeeds.
     pub trouble: RefCell<Option<String>>,
+    /// What the last check of the provider found. It goes into the books with each write.
+    pub problems: RefCell<Option<Vec<String>>>,
 }
 
 fn version_of(value: &impl Serialize) -> Version {
@@ -63,12 +65,13 @@ impl HostStore {
         }
     }
 
-    pub fn amend(
+    fn amend(
         &self,
         change: impl FnOnce(&mut Books) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let mut books = self.books()?;
         change(&mut books)?;
+        books.problems.clone_from(&self.problems.borrow());
         match &self.rehearsed {
             Some(rehearsed) => drop(rehearsed.replace(books)),
             None => self
@@ -81,9 +84,17 @@ impl HostStore {
         Ok(())
     }
 
-    /// Gives the books their space in the state directory, if they lack it.
+    pub fn note_problems(&self, problems: Vec<String>) {
+        self.problems.replace(Some(problems));
+        self.settle();
+    }
+
+    /// Writes the books if they lack their space in the state directory, or the last check.
     pub fn settle(&self) {
-        if self.rehearsed.is_none() && !self.shelf.is_settled() {
+        let is_behind = |books: Books| books.problems != *self.problems.borrow();
+        if self.rehearsed.is_none()
+            && (!self.shelf.is_settled() || self.books().is_ok_and(is_behind))
+        {
             // A failure is logged, and this is called again.
             let _ = self.amend(|_| Ok(()));
         }

@@ -1,6 +1,9 @@
 //! `doctor` on a host with no Kubernetes.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
 
 use super::{
     all::{Sweep, is_passed_over},
@@ -11,9 +14,9 @@ use super::{
 };
 use crate::{
     agent::standalone::{
-        books::Shelf,
+        books::{self, Shelf},
         checks,
-        claim::{self, Claim},
+        claim::Claim,
         machine::ForThisMachine,
     },
     cli::{
@@ -174,8 +177,12 @@ fn check_state(checkup: &mut Checkup, state: &StateDir) {
 
 /// What an agent that enlarges has on record. `asks_provider` means that this command makes its own check of the provider.
 fn check_books(checkup: &mut Checkup, host: &Host, state: &StateDir, asks_provider: bool) {
-    let books = match Shelf::new(host, state, Claim::new(false)).read() {
+    let shelf = Shelf::new(host, state, Claim::new(false));
+    let books = match shelf.read() {
         Ok(books) => books,
+        Err(books::Error::Read(_, cause)) if cause.kind() == ErrorKind::PermissionDenied => {
+            return checkup.note("enlarger", "Only root may read what the agent has bought.");
+        }
         Err(error) => {
             return checkup.add(
                 "enlarger",
@@ -184,7 +191,7 @@ fn check_books(checkup: &mut Checkup, host: &Host, state: &StateDir, asks_provid
             );
         }
     };
-    if !claim::has_buyer(&state.0) {
+    if !shelf.has_buyer() {
         if books.problems.is_some() {
             checkup.note(
                 "enlarger",

@@ -1,6 +1,6 @@
 //! What an Expansion is told. It follows from the disk's record, so a new leader says the same as the last one.
 
-use super::{hold, moves::awaits_provider};
+use super::{SIZE_SLACK, hold, moves::awaits_provider};
 use crate::{
     enlarge::{
         case::Applicant,
@@ -8,7 +8,7 @@ use crate::{
     },
     expansion::{Answer, Expansion, Progress},
     model::{
-        AddedSpace, Bytes, DiskLeg, VolumeId,
+        AddedSpace, DiskLeg, VolumeId,
         fact::enlarger::{Advice, Obstacle, Place},
     },
 };
@@ -72,7 +72,7 @@ fn supplies(intent: &Intent, expansion: &Expansion, leg: &DiskLeg) -> bool {
     let mut volumes = intent.volumes.iter();
     // The provider's size, from which an intent starts, may be a little above the node's.
     intent.call != Call::NotMade
-        && (leg.from_bytes..=leg.from_bytes + Bytes::MIB).contains(&intent.from_bytes)
+        && (leg.from_bytes..=leg.from_bytes + SIZE_SLACK).contains(&intent.from_bytes)
         && volumes.any(|volume| expansion.is_for(&volume.name, &volume.uid))
 }
 

@@ -46,6 +46,9 @@ const GATHERING: Duration = Duration::from_secs(1);
 /// How long an intent outlasts its volumes' interest, so that an agent's restart causes no second snapshot.
 const INTENT_LIFE: Duration = Duration::from_secs(3600);
 
+/// How much less than its provider a node may measure of the same disk. A hypervisor that encrypts a disk keeps its header.
+const SIZE_SLACK: Bytes = Bytes::mib(16);
+
 /// Those of the enlarger's flags that bear on what it may do.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Limits, budget,
+    Limits, SIZE_SLACK, budget,
     hold::failed_call,
     identity::ledger_name,
     size,
@@ -217,7 +217,7 @@ fn await_node(record: &mut Record, moment: &Moment) {
 /// Fails unless the provider and the node agree on the disk, and the disk can be changed now.
 fn check_disk(record: &Record, disk: &Description, moment: &Moment) -> Result<(), Obstacle> {
     let (provider, measured) = (disk.size, moment.case.measured());
-    if provider > measured + Bytes::MIB {
+    if provider > measured + SIZE_SLACK {
         Err(Obstacle::NodeBehind { provider, measured })
     } else if provider + Bytes::GIB <= measured {
         // Less than that may be the storage's rounding.

@@ -381,3 +381,15 @@ fn what_the_provider_adds_by_rounding_is_the_volumes_within_its_ceiling_and_coun
         );
     }
 }
+
+#[test]
+fn a_disk_of_which_its_hypervisor_keeps_an_encryption_header_is_enlarged() {
+    let world = World::new(MAY_FILL, 10);
+    world.ask(10, 15);
+    world.cloud.size.set(gib(10) + Bytes::mib(2));
+    world.run_briefly();
+    assert_eq!(
+        (&*world.bill(), world.consented_size()),
+        ("15 GiB", Some(15))
+    );
+}

@@ -140,3 +140,29 @@ fn what_a_clock_wrote_that_ran_a_year_ahead_counts_from_now() {
         assert!(world.cloud.size.get() > gib(size), "{stage:?}");
     }
 }
+
+#[test]
+fn a_store_whose_writes_outlast_a_reading_still_lets_the_call_be_made() {
+    let world = with_snapshots();
+    world.store.write_time.set(Duration::from_secs(3));
+    world.ask(10, 15);
+    world.run(&world.start(), MINUTE * 2).unwrap();
+    assert_eq!(world.bill(), "snapshot, 15 GiB");
+}
+
+#[test]
+fn a_refusal_holds_although_the_clock_was_set_back_after_the_start() {
+    let world = World::new(MAY_FILL, 10);
+    let enlarger = world.start();
+    world.store.now.set(world.store.now.get() - DAY);
+    world.cloud.size.set(gib(1));
+    world.ask(10, 15);
+    world.run(&enlarger, MINUTE).unwrap();
+    let holds = world.change(|node| {
+        Vec::from_iter(
+            node.readable_records()
+                .map(|record| record.hold.as_ref().unwrap().repeats),
+        )
+    });
+    assert_eq!(holds, [0]);
+}

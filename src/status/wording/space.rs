@@ -39,7 +39,7 @@ pub(super) fn words(fact: &SpaceFact) -> String {
             quantity::format(*claim)
         ),
         SpaceFact::Outrun(outrun) => format!(
-            "At its present rate the filesystem will be full in about {}, before more space can arrive. Slow the writer down, or free some space. To have room for this rate next time, set {MIN_FREE} to {}, under a ceiling well above that.",
+            "At its present rate the filesystem will be full in about {}, before more space can arrive. Slow the writer down, or free some space. To have room for this rate next time, set {MIN_FREE} (for a watched path, --autogrow-min-free) to {}, under a ceiling well above that.",
             span(outrun.full_in),
             quantity::format(outrun.enough_free)
         ),
