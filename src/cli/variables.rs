@@ -73,7 +73,7 @@ mod tests {
             "VOLGROW_WATCH",
             "VOLGROW_COORDINATOR_SERVICE_HOST",
             "VOLGROW_COORDINATOR_PORT_7460_TCP",
-            "VOLGROW_CACHE",
+            "VOLGROW_GUEST",
             "PATH",
         ] {
             assert_eq!(said(name), "");

@@ -99,11 +99,12 @@ impl Hints<'_> {
                 self.command(self.verb, self.sizing, &point, is_nodes_own)
             )
         };
-        locator
-            .holders_of(&path)
-            .into_iter()
-            .map(sentence)
-            .collect()
+        // An empty directory on the root filesystem is most often a mount point whose mount has failed.
+        let is_empty = std::fs::read_dir(self.host.path(&path))
+            .is_ok_and(|mut entries| entries.next().is_none());
+        let mut holders = locator.holders_of(&path);
+        holders.retain(|(_, is_nodes_own)| !(*is_nodes_own && is_empty));
+        holders.into_iter().map(sentence).collect()
     }
 
     /// Space that the volume could have only with more consent, or after a command of LVM's. `pass` is its plan, or its growth.
@@ -186,7 +187,7 @@ impl Hints<'_> {
         let then_grow = (matches!(lv.layout, LvLayout::Striped(1)) && suffices(disk.size))
             .then(|| format!(" && {}", self.take_all(volume)));
         Some(format!(
-            "The disk {}, of {}, is not in use and looks blank. If it is meant for the volume group, run `{}vgextend {} {}{}`.",
+            "The disk {}, of {}, is not in use and looks blank. If it is meant for the volume group, and keeps its data when the machine stops, run `{}vgextend {} {}{}`.",
             disk.name,
             disk.size,
             sudo(),

@@ -21,9 +21,18 @@ use crate::{
 /// The hidden command that runs [`print`].
 pub const COMMAND: &str = "find-blank-disks";
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(5);
 /// Every format that blkid knows has a signature within so much of the start or the end. Plain dm-crypt has none, but is not zeros.
-const EDGE: usize = 5 << 20;
+const EDGE: usize = 1 << 20;
+
+/// The ends of the models of clouds' local disks, which lose their data when the machine stops.
+const EPHEMERAL_MODELS: [&str; 5] = [
+    "Instance Storage",
+    "EphemeralDisk",
+    "nvme_card",
+    "Direct Disk",
+    "Direct Disk v2",
+];
 
 pub struct BlankDisk {
     pub name: String,
@@ -32,12 +41,23 @@ pub struct BlankDisk {
 
 /// Those that could join a volume group with the device `beside`. A disk that does not answer in time is left out.
 pub fn find(host: &Host, beside: DeviceId) -> Vec<BlankDisk> {
-    let sector_size = Block::new(beside)
-        .and_then(|block| block.sector_size())
-        .ok();
+    let member = Block::new(beside)
+        .and_then(|block| block.with_all_below())
+        .unwrap_or_default();
+    let lies_on = |kind| member.iter().any(|block| block.has(kind).unwrap_or(true));
+    // A bare disk would add space that is not encrypted, mirrored or reached by several paths, as the rest is.
+    if lies_on("dm") || lies_on("md") {
+        return Vec::new();
+    }
+    let sector_size = member.first().and_then(|block| block.sector_size().ok());
+    let lasts = |disk: &Block| {
+        let model = disk.text("device/model").unwrap_or_default();
+        !EPHEMERAL_MODELS.iter().any(|own| model.ends_with(own))
+            && (lies_on("loop") || disk.has("device").unwrap_or(false))
+    };
     let mut disks = Block::all_in(Path::new("/sys/block")).unwrap_or_default();
     disks.retain(|disk| {
-        is_idle_disk(disk).unwrap_or(false) && disk.sector_size().ok() == sector_size
+        is_idle_disk(disk).unwrap_or(false) && lasts(disk) && disk.sector_size().ok() == sector_size
     });
     if disks.is_empty() {
         return Vec::new();
