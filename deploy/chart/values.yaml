@@ -103,7 +103,7 @@ coordinator:
 # Has a cloud or a hypervisor enlarge the disks of volumes that have volgrow.io/enlarge.
 enlarger:
   enabled: false
-  # exec, aws, proxmox, or gce, which is experimental.
+  # exec, aws, proxmox, cinder, vsphere, or gce, which is experimental.
   provider: ""
   # No disk is made larger than this, such as 2Ti.
   maxDiskSize: ""
@@ -126,6 +126,14 @@ enlarger:
   proxmox:
     url: ""
     # Trusts ca.crt in the Secret below, and not the public CAs.
+    privateCA: true
+  cinder:
+    # Its name in the clouds.yaml of the Secret below. It may be empty if that has only one.
+    cloud: ""
+    privateCA: false
+  vsphere:
+    url: ""
+    user: ""
     privateCA: true
   # A whole image name, for one that adds your program's tools to volgrow's image.
   image: ""

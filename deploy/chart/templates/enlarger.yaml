@@ -2,7 +2,7 @@
 {{- $component := "enlarger" }}
 {{- $name := "volgrow-enlarger" }}
 {{- $own := .Values.enlarger }}
-{{- $provider := required "enlarger.provider must be exec, aws, gce or proxmox" $own.provider }}
+{{- $provider := required "enlarger.provider must be exec, aws, gce, proxmox, cinder or vsphere" $own.provider }}
 {{- $script := and (eq $provider "exec") $own.exec.script }}
 apiVersion: v1
 kind: ServiceAccount
@@ -72,6 +72,15 @@ spec:
             # If EKS fails to hand the pod that role, the node's must not stand in for it.
             - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
             {{- end }}
+            {{- else if eq $provider "cinder" }}
+            {{- $_ := required "the cinder provider needs enlarger.secret, with the key clouds.yaml" $own.secret }}
+            - {name: OS_CLIENT_CONFIG_FILE, value: /etc/volgrow/secret/clouds.yaml}
+            {{- with ($own.cinder).cloud }}
+            - {name: OS_CLOUD, value: {{ quote . }}}
+            {{- end }}
+            {{- if ($own.cinder).privateCA }}
+            - {name: OS_CACERT, value: /etc/volgrow/secret/ca.crt}
+            {{- end }}
             {{- end }}
           args:
             - enlarger
@@ -100,6 +109,14 @@ spec:
             - --proxmox-token-file=/etc/volgrow/secret/token
             {{- if $own.proxmox.privateCA }}
             - --proxmox-ca-file=/etc/volgrow/secret/ca.crt
+            {{- end }}
+            {{- else if eq $provider "vsphere" }}
+            {{- $_ := required "the vsphere provider needs enlarger.secret, with the key password" $own.secret }}
+            - {{ printf "--vsphere-url=%s" (required "the vsphere provider needs enlarger.vsphere.url" ($own.vsphere).url) | quote }}
+            - {{ printf "--vsphere-user=%s" (required "the vsphere provider needs enlarger.vsphere.user" $own.vsphere.user) | quote }}
+            - --vsphere-password-file=/etc/volgrow/secret/password
+            {{- if ne (toString $own.vsphere.privateCA) "false" }}
+            - --vsphere-ca-file=/etc/volgrow/secret/ca.crt
             {{- end }}
             {{- end }}
           volumeMounts:

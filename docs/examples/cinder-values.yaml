@@ -1,0 +1,6 @@
+enlarger:
+  enabled: true
+  dryRun: true
+  provider: cinder
+  maxDiskSize: 2Ti
+  secret: openstack
