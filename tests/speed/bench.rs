@@ -16,7 +16,7 @@ mod publishing;
 mod shared;
 mod torrent;
 
-const PARTS: [(&str, fn()); 17] = [
+const PARTS: [(&str, fn()); 18] = [
     ("disk", node::whole_disk),
     ("gpt", node::gpt),
     ("many", node::many_at_once),
@@ -34,6 +34,7 @@ const PARTS: [(&str, fn()); 17] = [
     ("directories", shared::directories),
     ("members", shared::one_growth),
     ("enlarger", enlarger::run),
+    ("host", enlarger::on_a_host),
 ];
 
 fn main() {
