@@ -18,10 +18,29 @@ need_lab() {
     export VOLGROW_GUEST VOLGROW_NEWEST_GUEST
 }
 
-# The servers that stand in for providers, and Google's discovery document.
+# The servers that stand in for providers, the real Cinder and Keystone, and Google's discovery document.
 need_emulators() {
     from_pypi emulators 'moto==5.2.*' flask flask-cors 'fakepve==0.5.*' 'google-api-python-client==2.*'
-    export VOLGROW_EMULATORS=$CACHE/emulators
+    from_pypi openstack 'cinder==29.*' 'keystone==30.*' fixtures testtools oslotest ddt
+    export VOLGROW_EMULATORS=$CACHE/emulators VOLGROW_OPENSTACK=$CACHE/openstack
+    need_vcenter
+}
+
+# govmomi's simulator, built from the distribution's source of it. It need not be fast, so it is not optimised.
+need_vcenter() {
+    local source=tests/lab/enlarger/servers/vcenter.go
+    VOLGROW_VCENTER=$CACHE/vcenter-$(sha256sum $source | cut -c1-12)
+    export VOLGROW_VCENTER
+    [ ! -x "$VOLGROW_VCENTER" ] || return 0
+    say "Building $VOLGROW_VCENTER"
+    with_govmomi build -gcflags='all=-N -l' -o "$VOLGROW_VCENTER" $source
+}
+
+# with_govmomi GO-ARGUMENT...
+with_govmomi() {
+    need_commands go:golang-go
+    [ -d /usr/share/gocode/src/github.com/vmware/govmomi ] || need_commands govmomi-source:golang-github-vmware-govmomi-dev
+    GO111MODULE=off GOPATH=/usr/share/gocode GOCACHE=$CACHE/go go "$@"
 }
 
 # The distribution's PostgreSQL. It is unpacked, since installing it would create a cluster and start a service.

@@ -79,3 +79,54 @@ fn as_a_kubectl_plugin_it_has_help_and_completions() {
     assert!(run(&["completions", "zsh"]).contains("--all-namespaces"));
     assert_usage_error("describe deployment/x", "pvc/NAME");
 }
+
+#[test]
+fn flags_for_enlarging_that_cannot_have_their_effect_are_refused() {
+    let agent = "agent --watch /nonexistent --autogrow --max-size 9Gi";
+    let provider = "--provider exec --exec /bin/false --max-disk-size 9Gi";
+    for (flags, words) in [
+        (format!("{agent} --enlarge"), "--enlarge needs --provider"),
+        (
+            format!("{agent} --enlarge --provider aws"),
+            "--max-disk-size",
+        ),
+        (format!("{agent} --dry-run"), "--dry-run is for --enlarge"),
+        (format!("{agent} --snapshot-first"), "needs --provider"),
+        (
+            format!("{agent} --enlarge {provider} --max-mode manual"),
+            "needs approval",
+        ),
+        (
+            format!("agent --watch /nonexistent --max-size 9Gi --enlarge {provider}"),
+            "needs --autogrow",
+        ),
+        (
+            format!("agent --node-name a --coordinator https://127.0.0.1:1 {provider}"),
+            "give it to the enlarger",
+        ),
+        (
+            "agent --watch /nonexistent;/other".to_owned(),
+            "with commas",
+        ),
+        (
+            "agent --watch LABEL=data".to_owned(),
+            "Name its mount point",
+        ),
+        ("enlarger --max-disk-size 9Gi".to_owned(), "--provider"),
+    ] {
+        assert_usage_error(&flags, words);
+    }
+}
+
+#[test]
+fn a_misspelt_variable_is_named_beside_the_error_that_it_causes() {
+    let output = Command::new(env!("CARGO_BIN_EXE_volgrow"))
+        .arg("agent")
+        .env("VOLGROW_WACTH", "/nonexistent")
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("Did you mean VOLGROW_WATCH?"),
+        "{output:?}"
+    );
+}

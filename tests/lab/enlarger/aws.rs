@@ -1,107 +1,15 @@
-//! Against moto, which checks signatures and the actions of the documented policy. It does not check conditions.
+//! Against moto, with a real disk.
 
 use super::{
     MAY_ENLARGE, assert_hidden, fails_to_start, forget_purchases,
     proxy::{Fault, Proxy},
-    retry, set_provider_id, until_detail, until_said,
+    retry,
+    servers::moto::{Moto, element, error, variables},
+    set_provider_id, until_detail, until_said,
 };
-use crate::harness::{
-    Attachment, GIB, Lab, REPOSITORY,
-    cluster::{Cluster, free_address},
-    eventually,
-};
+use crate::harness::{Attachment, GIB, Lab, REPOSITORY, cluster::Cluster, eventually};
 
 const FLAGS: &str = "--provider aws --max-disk-size 20Gi --provider-timeout 8s --log-level trace";
-
-struct Moto<'a> {
-    lab: &'a Lab,
-    url: String,
-}
-
-impl<'a> Moto<'a> {
-    fn start(lab: &'a Lab) -> Self {
-        let address = free_address();
-        let port = address.rsplit(':').next().unwrap();
-        lab.sh(&format!("start moto exec env MOTO_EC2_LOAD_DEFAULT_AMIS=false $VOLGROW_EMULATORS/bin/moto_server -H 127.0.0.1 -p {port}"));
-        lab.until(&format!("curl -fs {address}/moto-api/data.json"));
-        Self {
-            lab,
-            url: format!("http://{address}"),
-        }
-    }
-
-    fn check_signatures(&self, is_on: bool) {
-        let unchecked = if is_on { "0" } else { "inf" };
-        self.lab.sh(&format!(
-            "curl -fsS -H 'Content-Type: text/plain' -d {unchecked} {}/moto-api/reset-auth",
-            self.url
-        ));
-    }
-
-    /// Calls as an administrator, and returns the reply.
-    fn call(&self, service: &str, action: &str, parameters: &str) -> String {
-        self.check_signatures(false);
-        let version = if service == "iam" {
-            "2010-05-08"
-        } else {
-            "2016-11-15"
-        };
-        let parameters: String = parameters
-            .split_whitespace()
-            .map(|pair| format!(" --data-urlencode '{pair}'"))
-            .collect();
-        let reply = self.lab.sh(&format!(
-            "curl -sS --fail-with-body --aws-sigv4 aws:amz:us-east-1:{service} -u test:test {} -d Action={action} -d Version={version} {parameters}",
-            self.url
-        ));
-        self.check_signatures(true);
-        reply
-    }
-
-    /// A volume of 1 GiB on a new instance. Returns the IDs of both.
-    fn attached_volume(&self) -> (String, String) {
-        let instance = element(
-            &self.call("ec2", "RunInstances", "ImageId=ami-1 MinCount=1 MaxCount=1"),
-            "instanceId",
-        );
-        let volume = element(
-            &self.call(
-                "ec2",
-                "CreateVolume",
-                "AvailabilityZone=us-east-1a Size=1 VolumeType=gp3",
-            ),
-            "volumeId",
-        );
-        self.call(
-            "ec2",
-            "AttachVolume",
-            &format!("VolumeId={volume} InstanceId={instance} Device=/dev/sdf"),
-        );
-        (volume, instance)
-    }
-
-    fn tag(&self, volume: &str, key: &str, value: &str) {
-        self.call(
-            "ec2",
-            "CreateTags",
-            &format!("ResourceId.1={volume} Tag.1.Key={key} Tag.1.Value={value}"),
-        );
-    }
-}
-
-fn element(xml: &str, name: &str) -> String {
-    let rest = xml.split_once(&format!("<{name}>")).unwrap().1;
-    rest.split_once('<').unwrap().0.to_owned()
-}
-
-fn error(status: u16, code: &str) -> Fault {
-    Fault::Answer(
-        status,
-        format!(
-            "<Response><Errors><Error><Code>{code}</Code><Message>Its words.</Message></Error></Errors></Response>"
-        ),
-    )
-}
 
 fn modification(state: &str) -> Fault {
     let item = format!(
@@ -110,15 +18,6 @@ fn modification(state: &str) -> Fault {
     Fault::Answer(
         200,
         format!("<R><volumeModificationSet><item>{item}</item></volumeModificationSet></R>"),
-    )
-}
-
-/// Every source of credentials but the one under test is closed, and every endpoint is the proxy.
-fn variables(proxy: &Proxy, credentials: &str) -> String {
-    format!(
-        "-i PATH=\"$PATH\" KUBECONFIG=plane/enlarger.kubeconfig HOME=$PWD AWS_EC2_METADATA_DISABLED=true AWS_REGION=us-east-1 \\
-         AWS_ENDPOINT_URL=http://{0} AWS_ENDPOINT_URL_STS=http://{0} {credentials}",
-        proxy.address
     )
 }
 

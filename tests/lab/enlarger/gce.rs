@@ -1,4 +1,4 @@
-//! Against a server of our own. Every request and reply is checked against Google's discovery document.
+//! Against a Compute Engine of our own.
 
 use std::sync::Arc;
 
@@ -6,116 +6,15 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    MAY_ENLARGE, assert_hidden,
-    discovery::Discovery,
-    fails_to_start, forget_purchases,
-    proxy::{Fault, Proxy, Reply, Request},
-    retry, set_provider_id,
+    MAY_ENLARGE, assert_hidden, fails_to_start, forget_purchases,
+    proxy::{Fault, Proxy, Request},
+    retry,
+    servers::gce::{Cloud, PROJECT, TOKEN, error, settings},
+    set_provider_id,
     staged::Staged,
     until_detail, until_said,
 };
 use crate::harness::{Attachment, GIB, Lab, cluster::Cluster, eventually};
-
-const TOKEN: &str = "ya29.a-token-that-must-stay-secret";
-const PROJECT: &str = "https://compute.invalid/compute/v1/projects/lab";
-
-struct Cloud {
-    discovery: Discovery,
-    /// `zones/z` for a zonal disk, or `regions/r`.
-    place: &'static str,
-    disk: Value,
-    snapshots: Vec<Value>,
-    violations: Vec<String>,
-}
-
-fn error(status: u16, reason: &str) -> Reply {
-    (status, json!({ "error": { "code": status, "errors": [{ "reason": reason, "message": "Its words." }] } }).to_string())
-}
-
-impl Cloud {
-    fn answer(&mut self, request: &Request) -> Reply {
-        if request.path == "/token" {
-            return (
-                200,
-                json!({ "access_token": TOKEN, "expires_in": 3600, "token_type": "Bearer" })
-                    .to_string(),
-            );
-        }
-        if !request
-            .headers
-            .contains(&format!("authorization: Bearer {TOKEN}"))
-        {
-            return error(401, "authError");
-        }
-        let method = self.discovery.method_of(request).cloned();
-        let checked = method.and_then(|method| {
-            let Some(reply) = self.carry_out(method["id"].as_str().unwrap(), request) else {
-                return Ok(error(404, "notFound"));
-            };
-            self.discovery.check(&reply, &method["response"])?;
-            Ok((200, reply.to_string()))
-        });
-        checked.unwrap_or_else(|violation| {
-            self.violations.push(violation);
-            error(400, "invalid")
-        })
-    }
-
-    fn carry_out(&mut self, method: &str, request: &Request) -> Option<Value> {
-        let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
-        let operation = |status| json!({ "selfLink": format!("{PROJECT}/{}/operations/one", self.place), "status": status });
-        let source = format!("{PROJECT}/{}/disks/data-disk", self.place);
-        match method
-            .replace("regionDisks", "disks")
-            .replace("regionOperations", "zoneOperations")
-            .trim_start_matches("compute.")
-        {
-            "instances.get" => Some(
-                json!({ "disks": [{ "deviceName": "scratch", "type": "SCRATCH" }, { "deviceName": "gcedata", "source": source }] }),
-            ),
-            "disks.get" => Some(self.disk.clone()),
-            "disks.resize" => {
-                self.disk["sizeGb"] = body["sizeGb"].clone();
-                Some(operation("RUNNING"))
-            }
-            "disks.createSnapshot" => {
-                self.snapshots.push(
-                    json!({ "name": body["name"], "labels": body["labels"], "status": "READY" }),
-                );
-                Some(operation("PENDING"))
-            }
-            "zoneOperations.get" => Some(operation("DONE")),
-            "snapshots.list" => Some(json!({ "items": self.snapshots })),
-            "snapshots.get" => self
-                .snapshots
-                .iter()
-                .find(|snapshot| request.path.ends_with(snapshot["name"].as_str().unwrap()))
-                .cloned(),
-            _ => None,
-        }
-    }
-}
-
-/// The variables and the flags of an enlarger that calls `proxy`.
-fn settings(cluster: &Cluster, proxy: &Proxy) -> (String, String) {
-    // Both the credentials' endpoint and the last resort of the default chain are this test's own server.
-    let credentials = json!({
-        "type": "external_account", "audience": "test", "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
-        "token_url": format!("http://{}/token", proxy.address), "credential_source": { "file": "subject", "format": { "type": "text" } },
-    });
-    cluster.sh(&format!(
-        "echo '{credentials}' >credentials.json; echo a-subject-token >subject"
-    ));
-    let variables = format!(
-        "HOME=$PWD GOOGLE_APPLICATION_CREDENTIALS=credentials.json GCE_METADATA_HOST={}",
-        proxy.address
-    );
-    let flags = format!(
-        "--provider gce --gce-project lab --gce-url http://{}/compute/v1 --max-disk-size 20Gi --log-level trace",
-        proxy.address
-    );
-    (variables, flags)
-}
 
 #[test]
 #[ignore = "needs root: run tests/run"]
@@ -123,13 +22,10 @@ fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_di
     let (cluster, guest) = (Cluster::new(None), Lab::guest());
     forget_purchases(&cluster);
     let user = |name| format!("{PROJECT}/zones/z/instances/{name}");
-    let cloud = Arc::new(Mutex::new(Cloud {
-        discovery: Discovery::load(&cluster),
-        place: "zones/z",
-        disk: json!({ "id": "7", "sizeGb": "1", "status": "READY", "type": format!("{PROJECT}/zones/z/diskTypes/hyperdisk-balanced"), "users": [user("vm"), user("other")] }),
-        snapshots: Vec::new(),
-        violations: Vec::new(),
-    }));
+    let cloud = Arc::new(Mutex::new(Cloud::new(
+        &cluster,
+        json!({ "id": "7", "sizeGb": "1", "status": "READY", "type": format!("{PROJECT}/zones/z/diskTypes/hyperdisk-balanced"), "users": [user("vm"), user("other")] }),
+    )));
     let behind = cloud.clone();
     let proxy = Proxy::start(None, move |request| behind.lock().answer(request));
     let (variables, flags) = settings(&cluster, &proxy);
@@ -217,13 +113,10 @@ fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_di
 fn a_disk_of_terraforms_is_refused_until_its_label_says_that_the_size_is_ignored() {
     let node = Staged::new(&["data"]);
     let cluster = &node.cluster;
-    let cloud = Arc::new(Mutex::new(Cloud {
-        discovery: Discovery::load(cluster),
-        place: "zones/z",
-        disk: json!({ "id": "7", "sizeGb": "1", "status": "READY", "users": [format!("{PROJECT}/zones/z/instances/staged")] }),
-        snapshots: Vec::new(),
-        violations: Vec::new(),
-    }));
+    let cloud = Arc::new(Mutex::new(Cloud::new(
+        cluster,
+        json!({ "id": "7", "sizeGb": "1", "status": "READY", "users": [format!("{PROJECT}/zones/z/instances/staged")] }),
+    )));
     let behind = cloud.clone();
     let proxy = Proxy::start(None, move |request| behind.lock().answer(request));
     let (variables, flags) = settings(cluster, &proxy);

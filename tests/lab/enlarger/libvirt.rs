@@ -22,7 +22,7 @@ struct Node {
 
 impl Node {
     fn start() -> Self {
-        let (cluster, (guest, uri)) = (Cluster::new(None), Lab::under_libvirt());
+        let (cluster, (guest, uri)) = (Cluster::new(None), Lab::under_libvirt("file"));
         forget_purchases(&cluster);
         guest.sh("ln -s /dev/vdb a; partition a 'label: gpt' ,; format a1 ext4; mounted a1 data");
         cluster.bound_in(&guest, "data");

@@ -1,19 +1,23 @@
 //! The enlarger, with real agents and a real control plane.
 
 mod aws;
+mod conformance;
 mod consent;
 mod credentials;
 mod discovery;
 mod election;
 mod exec;
 mod gce;
+mod host;
 mod identity;
 mod layers;
 mod libvirt;
 mod needless;
+mod networks;
 mod proxmox;
 mod proxy;
 mod recovery;
+mod servers;
 mod snapshots;
 mod spending;
 mod staged;

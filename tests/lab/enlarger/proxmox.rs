@@ -1,107 +1,17 @@
-//! Against fakepve, which checks tokens, privileges and parameters by Proxmox's own schema.
+//! Against fakepve.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     MAY_ENLARGE, assert_hidden, fails_to_start, forget_purchases,
-    proxy::{Fault, Proxy, Request},
-    retry, set_provider_id,
+    proxy::{Fault, Proxy},
+    retry,
+    servers::proxmox::{OTHER_UUID, Pve, SECRET, TOKEN},
+    set_provider_id,
     staged::Staged,
     until_detail,
 };
-use crate::harness::{
-    Attachment, GIB, Lab, REPOSITORY,
-    cluster::{Cluster, free_address},
-    eventually,
-};
-
-const TOKEN: &str = "volgrow@pve!enlarger";
-const SECRET: &str = "11111111-2222-4333-8444-555555555555";
-const DRIVE: &str = "local-lvm:vm-100-disk-1";
-const OTHER_UUID: &str = "6f1c0d2e-0000-4000-8000-000000000101";
-
-/// What the `pveum` commands in docs/providers.md give the token.
-fn documented_grants() -> Vec<Value> {
-    let page = std::fs::read_to_string(format!("{REPOSITORY}/docs/providers.md")).unwrap();
-    let commands = |start: &'static str| {
-        let lines = page
-            .lines()
-            .filter_map(move |line| line.strip_prefix(start));
-        lines.map(|line| line.split(' ').collect::<Vec<_>>())
-    };
-    let grant = |words: Vec<&str>| {
-        let role = commands("pveum role add ").find(|role| role[0] == words[4]);
-        let privileges: Vec<_> = role.unwrap()[2].split(',').collect();
-        json!([TOKEN, words[0].replace("STORAGE", "local-lvm"), privileges])
-    };
-    commands("pveum acl modify ").map(grant).collect()
-}
-
-#[derive(Clone)]
-struct Pve {
-    url: String,
-    ca_file: String,
-}
-
-impl Pve {
-    /// With a private CA, and the privileges that docs/providers.md lists.
-    fn start(lab: &Lab) -> Self {
-        let address = free_address();
-        let mut grants = documented_grants();
-        grants.push(json!([
-            "root@pam!test",
-            "/",
-            [
-                "VM.Audit",
-                "VM.Config.Disk",
-                "VM.Config.Options",
-                "Datastore.Allocate",
-                "Datastore.AllocateSpace"
-            ]
-        ]));
-        let setup = json!({
-            "port": address.rsplit(':').next().unwrap().parse::<u16>().unwrap(),
-            "tokens": { TOKEN: SECRET, "root@pam!test": "test" },
-            "grants": grants,
-            "machines": {
-                "100": { "scsi0": "local-lvm:vm-100-disk-0,size=8G", "scsi1": format!("{DRIVE},size=1G") },
-                "101": { "tags": "volgrow-enlarge", "scsi3": format!("{DRIVE},size=1G"), "smbios1": format!("uuid={OTHER_UUID}") },
-            },
-            "pools": { "100": "volgrow" },
-            "freeBytes": 10 * GIB,
-        });
-        lab.sh(&format!(
-            "key() {{ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$1 -keyout $1.key -out $1.crt \"${{@:2}}\" 2>/dev/null; }}
-            key ca; key other; key server -CA ca.crt -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false
-            echo '{setup}' >pve.json; start pve exec $VOLGROW_EMULATORS/bin/python {REPOSITORY}/tests/lab/enlarger/serve_proxmox.py pve.json"
-        ));
-        lab.until(&format!("curl -s --cacert ca.crt https://{address}"));
-        Self {
-            url: format!("https://{address}"),
-            ca_file: format!("{}/ca.crt", lab.dir),
-        }
-    }
-
-    fn send(&self, request: &Request) -> (u16, String) {
-        request.forward(&self.url, &["--cacert", &self.ca_file])
-    }
-
-    fn configure(&self, vmid: u32, key: &str, value: &str) {
-        let reply = self.configure_as("root@pam!test=test", vmid, key, value);
-        assert_eq!(reply.0, 200, "{reply:?}");
-    }
-
-    fn configure_as(&self, token: &str, vmid: u32, key: &str, value: &str) -> (u16, String) {
-        self.send(&Request {
-            method: "PUT".into(),
-            path: format!("/api2/json/nodes/pve1/qemu/{vmid}/config"),
-            headers: vec![format!("Authorization: PVEAPIToken={token}")],
-            body: form_urlencoded::Serializer::new(String::new())
-                .append_pair(key, value)
-                .finish(),
-        })
-    }
-}
+use crate::harness::{Attachment, GIB, Lab, cluster::Cluster, eventually};
 
 fn task_error(words: &str) -> Fault {
     Fault::Answer(
@@ -118,16 +28,7 @@ fn only_a_tagged_machines_own_disk_is_enlarged_once_through_locks_failed_tasks_a
     let pve = Pve::start(&cluster);
     let behind = pve.clone();
     let proxy = Proxy::start(Some(&cluster.dir), move |request| {
-        let reply = behind.send(request);
-        // fakepve's resize changes nothing.
-        if request.path.ends_with("/resize") && reply.0 == 200 {
-            behind.configure(
-                100,
-                "scsi1",
-                &format!("{DRIVE},size={}", request.parameter("size")),
-            );
-        }
-        reply
+        behind.send_and_resize(request)
     });
     let flags = |authority: &str, secret: &str| {
         cluster.sh(&format!("echo '{TOKEN}={secret}' >token"));
@@ -199,6 +100,7 @@ fn only_a_tagged_machines_own_disk_is_enlarged_once_through_locks_failed_tasks_a
         [2, 2]
     );
 
+    cluster.until_event("data", "qm delsnapshot 100 volgrow-");
     assert_hidden(&cluster, SECRET);
 }
 
@@ -275,7 +177,23 @@ fn a_node_that_names_two_machines_a_machine_of_terraforms_and_full_storage_get_n
     pve.configure(100, "tags", "volgrow-enlarge;volgrow-size-ignored");
     ask_for(11);
     until_logged("local-lvm of pve1 has 10 GiB free");
+    // A machine that cannot be read holds up only a node that it may be.
+    let unreadable = || {
+        Fault::Answer(
+            500,
+            json!({ "message": "unable to parse the file" }).to_string(),
+        )
+    };
+    proxy.once("qemu/100/config", unreadable());
+    (0..9).for_each(|_| proxy.once("qemu/101/config", unreadable()));
     ask_for(10);
+    node.until("data", "a doubt", |_| {
+        cluster
+            .try_sh("grep 'whose configuration cannot be read' enlarger.log")
+            .code
+            == 0
+    });
     node.until("data", "a resize", |_| !proxy.passed("/resize").is_empty());
     assert_eq!(proxy.passed("/resize")[0].parameter("size"), "10G");
+    assert_eq!(cluster.sh("grep -c 'cannot be read' enlarger.log"), "1");
 }

@@ -17,6 +17,9 @@ const HARDWARE: &str = "-smp 1 -nic user,model=virtio-net-pci";
 const KERNEL_OPTIONS: &str =
     "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0";
 
+/// The firmware has it where that of an EC2 instance does.
+pub const INSTANCE_ID: &str = "i-0123456789abcdef0";
+
 static IDLE: Mutex<Vec<Guest>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,10 +99,10 @@ impl Guest {
     }
 
     /// Run by a libvirtd of its own, as the domain `node`. Its directory has that daemon's socket, `libvirt-sock`.
-    pub fn under_libvirt() -> Self {
+    pub fn under_libvirt(disk_type: &str) -> Self {
         let start = format!("{REPOSITORY}/tests/lab/start-under-libvirt");
         let mut guest = Self::start(Kernel::Default, "", |image| {
-            format!("{start} {image} '{KERNEL_OPTIONS}'")
+            format!("{start} {image} '{KERNEL_OPTIONS}' {disk_type}")
         });
         guest.reusable = false;
         guest
@@ -108,7 +111,7 @@ impl Guest {
     fn boot(kernel: Kernel, add_files: &str, hardware: &str) -> Self {
         Self::start(kernel, add_files, |image| {
             format!(
-                "qemu-system-x86_64 -accel tcg -cpu qemu64 {hardware} -m 3072 -nodefaults -display none -no-reboot \\
+                "qemu-system-x86_64 -accel tcg -cpu qemu64 {hardware} -m 3072 -nodefaults -display none -no-reboot -smbios type=2,asset={INSTANCE_ID} \\
                   -kernel {image}/vmlinuz -initrd initrd -append '{KERNEL_OPTIONS}' \\
                   -serial file:console -qmp unix:monitor,server=on,wait=off \\
                   -drive if=virtio,file={image}/root.img,format=raw,snapshot=on \\

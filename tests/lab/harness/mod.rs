@@ -15,7 +15,7 @@ use std::{
 };
 
 use guest::Guest;
-pub use guest::{Attachment, Kernel};
+pub use guest::{Attachment, INSTANCE_ID, Kernel};
 use janitor::Janitor;
 use serde_json::Value;
 
@@ -94,8 +94,9 @@ impl Lab {
     }
 
     /// A guest that libvirt runs, with the URI of that libvirt. Its one data disk has 1 GiB, and the serial number `data`.
-    pub fn under_libvirt() -> (Self, String) {
-        let guest = Guest::under_libvirt();
+    /// `disk_type` is `file`, or `volume` for one in a storage pool.
+    pub fn under_libvirt(disk_type: &str) -> (Self, String) {
+        let guest = Guest::under_libvirt(disk_type);
         let uri = format!("qemu+unix:///session?socket={}/libvirt-sock", guest.dir);
         (Self::within(guest), uri)
     }

@@ -36,11 +36,21 @@ fn disks_that_announce_growth_need_no_rescan() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn grow_rescans_a_silent_disk_and_plan_does_not() {
+fn grow_rescans_a_silent_disk_and_plan_only_asks_it() {
     let lab = with_disk(Attachment::Silent);
     lab.sh(QUIET_VOLUME);
     lab.enlarge("a", GIB);
-    lab.verdict("volgrow plan mnt").is("unchanged", "");
+    let planned = lab.verdict("volgrow plan mnt");
+    assert_eq!(
+        (
+            planned
+                .is("growable", "")
+                .says("would rescan it first")
+                .after(),
+            lab.size("a")
+        ),
+        (GIB, 256 * MIB)
+    );
     assert_eq!(lab.verdict("volgrow grow mnt").is("grown", "").after(), GIB);
 }
 

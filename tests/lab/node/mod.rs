@@ -9,6 +9,7 @@ mod buses;
 mod crashes;
 mod encryption;
 mod filesystems;
+mod hints;
 mod history;
 mod hybrid_tables;
 mod installers;

@@ -98,8 +98,8 @@ fn without_lvm_a_size_bounds_the_filesystem_and_one_past_the_disk_is_refused_who
         4 * GIB - 2 * MIB
     );
     for (flags, complaint) in [
-        ("--size 10gi", "10Gi"),
-        ("--size +1Gi", "--by"),
+        ("--size 10g", "10Gi"),
+        ("--size 50%FREE", "max"),
         ("--size max --by 1Gi", "cannot be used"),
     ] {
         lab.try_sh(&format!("volgrow grow mnt {flags}"))
