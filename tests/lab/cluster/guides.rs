@@ -112,6 +112,8 @@ fn the_api_server_accepts_the_chart_with_each_file_of_values() {
         ("root-disk", "--watch=/,/var/lib/kubelet"),
         ("aws", "--provider=aws"),
         ("gce", "--provider=gce"),
+        ("cinder", "--provider=cinder"),
+        ("vsphere", "--provider=vsphere"),
         ("libvirt", "LIBVIRT_MACHINES"),
         ("proxmox", "--provider=proxmox"),
     ] {
