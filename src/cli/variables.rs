@@ -20,9 +20,17 @@ pub fn slips(command: &clap::Command, names: impl Iterator<Item = String>) -> Ve
         ))
     };
     let is_suspect = |name: &String| {
-        !known.contains(name.as_str()) && !OF_SERVICES.iter().any(|sign| name.contains(sign))
+        is_meant_for_volgrow(name)
+            && !known.contains(name.as_str())
+            && !OF_SERVICES.iter().any(|sign| name.contains(sign))
     };
     names.filter(is_suspect).filter_map(sentence).collect()
+}
+
+/// Comparing every variable of the environment with every flag would take most of the program's start.
+fn is_meant_for_volgrow(name: &str) -> bool {
+    let start: String = name.chars().take(PREFIX.len()).collect();
+    strsim::osa_distance(&start.to_ascii_uppercase(), PREFIX) <= 2
 }
 
 fn likely<'a>(name: &str, known: &BTreeSet<&'a str>) -> Option<&'a str> {
