@@ -25,6 +25,6 @@ fn every_packaged_file_is_roots_and_has_the_usual_mode_whoever_built_it() {
     );
     assert_eq!(
         kinds_in_the_deb,
-        "-rw-r--r-- 0/0\n-rwxr-xr-x 0/0\ndrwxr-xr-x 0/0\nlrwxrwxrwx 0/0"
+        "-rw------- 0/0\n-rw-r--r-- 0/0\n-rwxr-xr-x 0/0\ndrwxr-xr-x 0/0\nlrwxrwxrwx 0/0"
     );
 }
