@@ -5,7 +5,7 @@ mod autogrow;
 mod enlarger;
 mod fleet;
 mod footprint;
-#[allow(dead_code, reason = "the lab's tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the lab's tests use the rest")]
 #[path = "../lab/harness/mod.rs"]
 mod harness;
 mod measure;

@@ -42,7 +42,8 @@ fn find(path: &Path) -> io::Result<Option<Found>> {
     match path.metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Ok(found) if !found.is_file() => return Err(io::Error::other("it is not a regular file")),
-        found => drop(found?),
+        Err(error) => return Err(error),
+        Ok(_) => {}
     }
     let bytes = fs::read(path)?;
     let line_length = bytes.len() / 2;

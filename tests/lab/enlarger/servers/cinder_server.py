@@ -14,12 +14,12 @@ from cinder import objects
 
 objects.register_all()
 
-from cinder import exception, service  # noqa: E402
-from cinder.db import migration  # noqa: E402
-from cinder.scheduler import filter_scheduler  # noqa: E402
-from cinder.tests import fake_driver  # noqa: E402
-from cinder.wsgi import wsgi  # noqa: E402
-from oslo_config import cfg  # noqa: E402
+from cinder import exception, service
+from cinder.db import migration
+from cinder.scheduler import filter_scheduler
+from cinder.tests import fake_driver
+from cinder.wsgi import wsgi
+from oslo_config import cfg
 
 
 def extend_volume(*_: Any) -> None:
