@@ -102,7 +102,7 @@ fn a_rescan_that_hangs_blocks_nothing_else() {
 fn nvme_gets_its_controller_rescanned() {
     let lab = Lab::guest();
     lab.sh("nvme_disks 256M a; partition a 'label: gpt' ,; udevadm settle; format a1 ext4; mounted a1 mnt; start_writer mnt; resize a.backing 512M");
-    lab.verdict("volgrow plan mnt").is("unchanged", "");
+    lab.verdict("volgrow plan mnt").is("growable", "");
     assert_eq!(
         lab.verdict("volgrow grow mnt").is("grown", "").after(),
         510 * MIB
