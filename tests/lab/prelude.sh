@@ -8,6 +8,9 @@ nap() {
     read -rt "$1" -u "$silence" || true
 }
 
+# The pause in a loop that waits. Under emulation, one that turned as fast as here would take much of the processor.
+if [ -e /sbin/guest-init ]; then loop_pause=0.2; else loop_pause=0.02; fi
+
 # Registers a command for `teardown`, which runs them last first.
 undo() { echo "$*" >>undo.list; }
 
@@ -145,15 +148,15 @@ signal() { [ -e "$1.exit" ] || kill -"$2" "$(cat "$1.pid")"; }
 # Waits for NAME to end, and prints its exit status.
 finish() {
     local deadline=$((SECONDS + 60))
-    until [ -e "$1.exit" ] || [ $SECONDS -gt $deadline ]; do nap 0.02; done
+    until [ -e "$1.exit" ] || [ $SECONDS -gt $deadline ]; do nap $loop_pause; done
     cat "$1.exit"
 }
 
 # The writer syncs one random file after another, and keeps their checksums outside the volume.
 write_until_told() {
-    local count naps=${WRITER_NAPS:-1} left
+    local count naps=${WRITER_NAPS:-1} pause=0.05 left
     # Under emulation a process is costly to start, and a busier writer would starve the steps.
-    if [ -e /sbin/guest-init ]; then naps=40; fi
+    if [ -e /sbin/guest-init ]; then naps=8 pause=0.25; fi
     count=$(wc -l <writer.sums)
     until [ -e writer.stop ]; do
         count=$((count + 1))
@@ -161,7 +164,7 @@ write_until_told() {
             dd if=writer.block of="$1/data.$count" bs=32k conv=fsync status=none &&
             echo "$(md5sum <writer.block | cut -c1-32)  data.$count" >>writer.sums || return 1
         for ((left = naps; left > 0; left--)); do
-            nap 0.05
+            nap $pause
             if [ -s writer.awaited ] || [ -e writer.stop ]; then break; fi
         done
     done
@@ -171,7 +174,7 @@ await_write() {
     local before now
     mapfile before <writer.sums
     echo >writer.awaited
-    until mapfile now <writer.sums && [ ${#now[@]} -gt ${#before[@]} ] || [ -e writer.exit ]; do nap 0.02; done
+    until mapfile now <writer.sums && [ ${#now[@]} -gt ${#before[@]} ] || [ -e writer.exit ]; do nap $loop_pause; done
     : >writer.awaited
 }
 

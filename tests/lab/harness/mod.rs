@@ -390,13 +390,14 @@ impl Verdict {
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
+        let began = Instant::now();
         if let Some(value) = attempt() {
             return value;
         }
         assert!(started.elapsed() < TIMEOUT, "timed out waiting for: {what}");
-        thread::sleep(
-            (started.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(1)),
-        );
+        // In a guest an attempt is costly, and takes the one processor from what is awaited.
+        let pause = (started.elapsed() / 10).max(began.elapsed() * 3);
+        thread::sleep(pause.clamp(Duration::from_millis(50), Duration::from_secs(1)));
     }
 }
 
