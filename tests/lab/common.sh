@@ -2,6 +2,10 @@
 # What the scripts under tests/ share. Sourced from the repository's root.
 . deploy/lib/install.sh
 
+# What tests/matrix runs and tests/run leaves out: the same work on another kernel, layout or provider, in a guest.
+# shellcheck disable=SC2034 # Those two use it.
+MATRIX=(on_the_newest_kernel node::installers enlarger::aws::only_a enlarger::gce::only_a enlarger::proxmox::only_a)
+
 need_lab() {
     need_root
     need_cargo
@@ -12,10 +16,8 @@ need_lab() {
     need_control_plane
     need_helm
     need_unpacked prometheus prometheus
-    need_postgres
     VOLGROW_GUEST=$(tests/lab/build-guest)
-    VOLGROW_NEWEST_GUEST=$(tests/lab/build-guest --newest)
-    export VOLGROW_GUEST VOLGROW_NEWEST_GUEST
+    export VOLGROW_GUEST
 }
 
 # The servers that stand in for providers, the real Cinder and Keystone, and Google's discovery document.
@@ -95,6 +97,8 @@ need_tests() {
 run_tests() {
     # Many tests mostly wait, so two more than there are cores keep those busy.
     export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
+    # The servers in Go then spend less of the cores on collecting garbage.
+    export GOGC=${GOGC:-300}
     cargo test --locked --no-run
     need_tests "$@"
     isolated cargo test --locked --offline --no-fail-fast "$@"

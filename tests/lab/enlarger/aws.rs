@@ -22,7 +22,7 @@ fn modification(state: &str) -> Fault {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn only_a_tagged_volume_of_the_nodes_own_is_enlarged_once_through_throttling_and_lost_replies() {
     let (cluster, guest) = (Cluster::new(None), Lab::guest());
     forget_purchases(&cluster);

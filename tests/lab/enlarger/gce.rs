@@ -17,7 +17,7 @@ use super::{
 use crate::harness::{Attachment, GIB, Lab, cluster::Cluster, eventually};
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn only_a_labelled_unshared_disk_is_enlarged_once_and_all_traffic_follows_the_discovery_document() {
     let (cluster, guest) = (Cluster::new(None), Lab::guest());
     forget_purchases(&cluster);

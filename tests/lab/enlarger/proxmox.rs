@@ -21,7 +21,7 @@ fn task_error(words: &str) -> Fault {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn only_a_tagged_machines_own_disk_is_enlarged_once_through_locks_failed_tasks_and_lost_replies() {
     let (cluster, guest) = (Cluster::new(None), Lab::guest());
     forget_purchases(&cluster);

@@ -65,7 +65,7 @@ fn on_loop_devices() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/faults"]
 fn in_guests() {
     let on_node =
         |cluster: &Cluster, seed, rounds| Campaign::run(cluster, Some(&Lab::guest()), seed, rounds);

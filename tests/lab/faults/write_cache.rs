@@ -114,7 +114,7 @@ fn check([table, crypt, lvm, filesystem]: [&'static str; 4]) {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/faults"]
 fn under_partitions() {
     let stacks = [
         ["gpt", "none", "none", "xfs"],
@@ -125,7 +125,7 @@ fn under_partitions() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/faults"]
 fn under_mapped_devices() {
     let stacks = [
         ["none", "none", "linear", "xfs"],

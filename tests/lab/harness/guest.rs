@@ -13,9 +13,8 @@ use serde_json::{Value, json};
 use super::{Janitor, Output, REPOSITORY, binary, eventually, scratch_directory};
 
 const HARDWARE: &str = "-smp 1 -nic user,model=virtio-net-pci";
-/// With fixed addresses QEMU can reuse its translations, and programs start three times as fast.
-const KERNEL_OPTIONS: &str =
-    "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0";
+/// With fixed addresses QEMU can reuse its translations, and programs start three times as fast. Clearing memory is slow too.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0 transparent_hugepage=never";
 
 /// The firmware has it where that of an EC2 instance does.
 pub const INSTANCE_ID: &str = "i-0123456789abcdef0";
@@ -123,13 +122,12 @@ impl Guest {
 
     /// `command` is given the image's directory, and runs the machine until it is sent SIGTERM.
     fn start(kernel: Kernel, add_files: &str, command: impl Fn(&str) -> String) -> Self {
-        let variable = if kernel == Kernel::Newest {
-            "VOLGROW_NEWEST_GUEST"
-        } else {
-            "VOLGROW_GUEST"
+        let (variable, script) = match kernel {
+            Kernel::Newest => ("VOLGROW_NEWEST_GUEST", "tests/matrix"),
+            Kernel::Default => ("VOLGROW_GUEST", "tests/run"),
         };
         let image = std::env::var(variable)
-            .unwrap_or_else(|_| panic!("{variable} is not set: run tests/run"));
+            .unwrap_or_else(|_| panic!("{variable} is not set: run {script}"));
         let (dir, binary) = (scratch_directory("volgrow-guest."), binary());
         let command = command(&image);
         let boot = format!(

@@ -56,19 +56,19 @@ fn root_among_other_volumes(lab: &Lab, least: u64) {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn debian_with_bios() {
     swap_behind_the_root("'label: dos' ,447MiB,L,* 919550,,E 919552,,S", "a1", "a5")
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn debian_with_uefi() {
     swap_behind_the_root("'label: gpt' ,32MiB,U ,400MiB ,,S", "a2", "a3")
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn debian_with_lvm() {
     let lab = installed("'label: dos' ,47MiB,L,* 100350,,E 100352,,V", "group vg a5; lvcreate -qq -L 400M -n root vg
         lvcreate -qq -l 100%FREE -n swap_1 vg; swap /dev/vg/swap_1; format /dev/vg/root ext4; mounted /dev/vg/root root");
@@ -76,7 +76,7 @@ fn debian_with_lvm() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn rhel() {
     let lab = installed("'label: gpt' ,16MiB,U ,32MiB ,,V", "group vg a3; lvcreate -qq -L 32M -n swap vg; lvcreate -qq -L 64M -n home vg
         lvcreate -qq -l 100%FREE -n root vg; swap /dev/vg/swap; format /dev/vg/root xfs; mounted /dev/vg/root root");
@@ -84,7 +84,7 @@ fn rhel() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn ubuntu_server_which_leaves_half_of_its_group_free() {
     let lab = installed(
         "'label: gpt' ,1MiB,21686148-6449-6E6F-744E-656564454649 ,32MiB ,",
@@ -106,7 +106,7 @@ fn ubuntu_server_which_leaves_half_of_its_group_free() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn ubuntus_cloud_image_whose_first_partition_lies_last() {
     let table = "'label: gpt' 'a1: start=41MiB' 'a14: start=1MiB,size=4MiB' 'a15: start=5MiB,size=36MiB,type=U'";
     let lab = installed(table, "format a1 ext4; mounted a1 root");

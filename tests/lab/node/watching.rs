@@ -88,7 +88,7 @@ fn an_idle_agent_changes_nothing_on_the_default_kernel() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn an_idle_agent_changes_nothing_on_the_newest_kernel() {
     an_idle_agent_changes_nothing_through_an_outage(Kernel::Newest)
 }
@@ -100,7 +100,7 @@ fn a_needed_rescan_keeps_every_setting_on_the_default_kernel() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_needed_rescan_keeps_every_setting_on_the_newest_kernel() {
     a_needed_rescan_keeps_every_setting(Kernel::Newest)
 }

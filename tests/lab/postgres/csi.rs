@@ -45,7 +45,7 @@ fn expand(cluster: &Cluster, size: &str) {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/postgres"]
 fn a_load_never_fills_a_volume_whose_driver_takes_20_seconds() {
     let cluster = with_csi_volume(None);
     let postgres = Postgres::start(&cluster);
