@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 const PREFIX: &str = "VOLGROW_";
+/// The project's own scripts read this one, and then start volgrow.
+const OF_SCRIPTS: &str = "VOLGROW_CACHE";
 /// Kubernetes gives each pod variables with these in their names, for each Service beside it.
 const OF_SERVICES: [&str; 2] = ["_PORT", "_SERVICE_"];
 
@@ -21,6 +23,7 @@ pub fn slips(command: &clap::Command, names: impl Iterator<Item = String>) -> Ve
     };
     let is_suspect = |name: &String| {
         is_meant_for_volgrow(name)
+            && name != OF_SCRIPTS
             && !known.contains(name.as_str())
             && !OF_SERVICES.iter().any(|sign| name.contains(sign))
     };
@@ -81,7 +84,7 @@ mod tests {
             "VOLGROW_WATCH",
             "VOLGROW_COORDINATOR_SERVICE_HOST",
             "VOLGROW_COORDINATOR_PORT_7460_TCP",
-            "VOLGROW_GUEST",
+            "VOLGROW_CACHE",
             "PATH",
         ] {
             assert_eq!(said(name), "");
