@@ -56,11 +56,14 @@ pub async fn start(
     let buys = enlarging.as_ref().is_some_and(|own| !own.limits.dry_run);
     let shelf = Arc::new(Shelf::new(&context.host, &state, Claim::new(buys)));
     let claiming = shelf.clone();
-    // Any other trouble with the directory is told by whoever fails to write to it.
-    if let Ok(Ok(Err(taken))) =
-        timeout(CLAIM_TIMEOUT, spawn_blocking(move || claiming.claim())).await
-    {
-        return Err(taken.into());
+    match timeout(CLAIM_TIMEOUT, spawn_blocking(move || claiming.claim())).await {
+        Ok(Ok(Err(taken))) => return Err(taken.into()),
+        // Any other trouble with the directory is told by whoever fails to write to it.
+        Ok(_) => {}
+        Err(_) => tracing::warn!(
+            "{} does not answer. Until it does, nothing is recorded and no disk is enlarged",
+            state.0.display()
+        ),
     }
 
     let journal = Arc::new(Journal::new(context.board.clone(), buys));

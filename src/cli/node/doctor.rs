@@ -5,6 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::{
+    errno::Errno,
+    unistd::{AccessFlags, access},
+};
+
 use super::{
     all::{Sweep, is_passed_over},
     options::NodeOptions,
@@ -61,6 +66,15 @@ pub async fn check(
     state_dir: &Path,
 ) -> Result<Exit, Stop> {
     let (node, watched) = (&agent.node, agent.watched.watched(false)?);
+    let is_asked = agent.enlarging.names_provider();
+    // With --watch this is the agent's command line, and the agent's rules hold for it.
+    let provider = match watched.paths.is_empty() {
+        true => agent.enlarging.open()?,
+        false => {
+            let enlarging = agent.watched.enlarging(agent.enlarging, false)?;
+            enlarging.map(|own| (own.provider, own.limits))
+        }
+    };
     if paths.is_empty() {
         paths = watched.paths;
     }
@@ -89,13 +103,10 @@ pub async fn check(
     for verdict in &verdicts {
         check_filesystem(&mut checkup, verdict, paths.is_empty());
     }
-    let (state, is_asked) = (
-        StateDir(state_dir.to_owned()),
-        agent.enlarging.names_provider(),
-    );
+    let state = StateDir(state_dir.to_owned());
     check_state(&mut checkup, &state);
     check_books(&mut checkup, &host, &state, is_asked);
-    if let Some((provider, limits)) = agent.enlarging.open()? {
+    if let Some((provider, limits)) = provider {
         // Only a filesystem that has just answered is measured in this process.
         let answered = paths
             .iter()
@@ -125,6 +136,9 @@ pub async fn check(
             _ => WOULD_ENLARGE,
         };
         checkup.add("provider", well, problems);
+    } else if is_asked {
+        let problem = "It is named, but no disk would be enlarged. Add --enlarge.";
+        checkup.add("provider", "", [problem.to_owned()]);
     }
     checkup.conclude()
 }
@@ -213,10 +227,14 @@ fn check_books(checkup: &mut Checkup, host: &Host, state: &StateDir, asks_provid
                 .map(|detail| format!(" The cause: {detail}."));
             format!("{}{}", hold.message, detail.unwrap_or_default())
         });
+    let is_read_only = access(&state.0, AccessFlags::W_OK) == Err(Errno::EROFS);
+    let unwritable = is_read_only.then(|| {
+        format!("No disk is enlarged, because {} is read-only. Mend its filesystem, or give the agent another --state-dir.", state.0.display())
+    });
     checkup.add(
         "enlarger",
         "the agent is running, and no disk is held back",
-        stuck,
+        unwritable.into_iter().chain(stuck),
     );
     match books.problems {
         _ if asks_provider => {}

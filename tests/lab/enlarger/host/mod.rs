@@ -88,6 +88,9 @@ fn a_filling_disk_is_enlarged_after_a_dry_run_and_a_pause_and_up_to_the_ceiling(
     ));
     lab.try_sh(&format!("volgrow doctor {flags}"))
         .is(0, "it would enlarge the disks");
+    let without = |flag| lab.try_sh(&format!("volgrow doctor {}", flags.replace(flag, "")));
+    without("--enlarge ").is(3, "Add --enlarge");
+    without("--autogrow --autogrow-increase 1Gi ").is(2, "--enlarge needs --autogrow");
 
     lab.sh("fill a.mnt 10");
     lab.until(

@@ -46,6 +46,8 @@ fn with_books_that_are_damaged_or_cannot_be_written_nothing_is_bought() {
     let lab = host();
     lab.sh(&format!("volume a xfs; fill a.mnt 10; mounted tmpfs kept -t tmpfs -o ro; agent --watch a.mnt {FLAGS} --state-dir kept"));
     lab.until("grep 'ERROR.*cannot write .*kept/enlarger: Read-only' agent.log");
+    lab.try_sh("volgrow doctor --state-dir kept a.mnt")
+        .is(3, "kept is read-only");
     lab.sh("resize a 2G");
     lab.until_df("a.mnt", 2 * GIB);
 
