@@ -12,7 +12,7 @@ fn what_is_not_a_mounted_volume_is_refused() {
         .says("does not exist");
     lab.verdict("volgrow grow a.mnt/sub")
         .is("refused", "NotMounted")
-        .says("lies within");
+        .says("a directory of the filesystem at");
     lab.verdict("volgrow grow idle")
         .is("refused", "NotMounted")
         .says("once it is mounted");
