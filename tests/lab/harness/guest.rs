@@ -14,7 +14,7 @@ use super::{Janitor, Output, REPOSITORY, binary, eventually, scratch_directory};
 
 const HARDWARE: &str = "-smp 1 -nic user,model=virtio-net-pci";
 /// With fixed addresses QEMU can reuse its translations, and programs start three times as fast. Clearing memory is slow too.
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0 transparent_hugepage=never";
+const KERNEL_OPTIONS: &str = "console=ttyAMA0 console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps init_on_alloc=0 transparent_hugepage=never";
 
 /// The firmware has it where that of an EC2 instance does.
 pub const INSTANCE_ID: &str = "i-0123456789abcdef0";
@@ -110,7 +110,7 @@ impl Guest {
     fn boot(kernel: Kernel, add_files: &str, hardware: &str) -> Self {
         Self::start(kernel, add_files, |image| {
             format!(
-                "qemu-system-x86_64 -accel tcg -cpu qemu64 {hardware} -m 3072 -nodefaults -display none -no-reboot -smbios type=2,asset={INSTANCE_ID} \\
+                "${{VOLGROW_GUEST_EMULATOR:-qemu-system-x86_64 -cpu qemu64}} -accel tcg {hardware} -m 3072 -nodefaults -display none -no-reboot -smbios type=2,asset={INSTANCE_ID} \\
                   -kernel {image}/vmlinuz -initrd initrd -append '{KERNEL_OPTIONS}' \\
                   -serial file:console -qmp unix:monitor,server=on,wait=off \\
                   -drive if=virtio,file={image}/root.img,format=raw,snapshot=on \\
@@ -131,7 +131,7 @@ impl Guest {
         let (dir, binary) = (scratch_directory("volgrow-guest."), binary());
         let command = command(&image);
         let boot = format!(
-            "cd {dir}; mkdir -p payload/usr/bin; strip -o payload/usr/bin/volgrow {binary}; {add_files}
+            "cd {dir}; mkdir -p payload/usr/bin; ${{STRIP:-strip}} -o payload/usr/bin/volgrow {binary}; {add_files}
             {{ cat {image}/initrd; find payload | cpio --quiet -o -H newc; }} >initrd
             {command} </dev/null >qemu.log 2>&1 &"
         );
