@@ -2,10 +2,6 @@
 # What the scripts under tests/ share. Sourced from the repository's root.
 . deploy/lib/install.sh
 
-# What tests/matrix runs and tests/run leaves out: the same work on another kernel, layout or provider, in a guest.
-# shellcheck disable=SC2034 # Those two use it.
-MATRIX=(on_the_newest_kernel node::installers enlarger::aws::only_a enlarger::gce::only_a enlarger::proxmox::only_a)
-
 need_lab() {
     need_root
     need_cargo
@@ -78,6 +74,9 @@ need_release() {
 
 # In namespaces of their own, the tests' mounts and ports meet nobody else's.
 isolated() { unshare --mount --net bash -c 'mount --make-rshared / && ip link set lo up && exec "$@"' isolated "$@"; }
+
+# tests_of SCRIPT: a word that selects each test whose `ignore` attribute says to run that script.
+tests_of() { grep -rh -A1 "run $1\"]" tests/lab --include='*.rs' | sed -n 's/^fn \([a-z0-9_]*\).*/::\1/p'; }
 
 # need_tests CARGO-TEST-ARGUMENT...: each word that selects tests must select one. Cargo passes when none is run.
 need_tests() {

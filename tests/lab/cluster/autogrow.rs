@@ -62,7 +62,7 @@ fn an_lv_grows_once_for_each_shortage_up_to_its_ceiling_with_no_api_server() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn inodes_count_and_manual_mode_holds_autogrow_back() {
     let (cluster, guest) = (Cluster::new(Some("manual")), Lab::guest());
     guest.sh("disk a 4G; group vg a");

@@ -93,7 +93,7 @@ fn on_the_root_disk_a_request_needs_only_a_mode_and_growth_needs_the_flag() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn extents_are_taken_only_with_every_pvs_consent_once_for_a_set_and_then_by_autogrow() {
     let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
     guest.sh("disk a 8G; group vg a; lvcreate -qq -L 1G -n data vg; format /dev/vg/data ext4; mounted /dev/vg/data mnt");

@@ -45,7 +45,7 @@ fn limits_that_the_mount_table_does_not_show_bound_what_is_published() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_raised_quota_outlasts_a_power_cut_and_is_put_back_if_it_is_found_lower() {
     let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
     let set_limit = "xfs_quota -x -c 'limit -p bhard=100m 1' mnt";

@@ -104,7 +104,7 @@ fn a_request_takes_its_extents_and_no_more_within_mode_and_ceiling() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn competing_requests_overcommit_neither_a_group_nor_a_thin_pool() {
     let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
     // Left in the group, and again in the pool: room for one request and the reserve, and nearly for a second.

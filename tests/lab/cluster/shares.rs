@@ -65,7 +65,7 @@ fn start_agent_of(cluster: &Cluster, lab: &Lab, node: &str) {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_share_on_two_nodes_is_raised_once_and_a_server_that_hangs_holds_up_no_other_volume() {
     let (cluster, guest) = (Cluster::new(None), Lab::guest());
     let (one, other) = (cluster.node.clone(), format!("other.{}", cluster.node));

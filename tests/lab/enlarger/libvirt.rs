@@ -82,7 +82,7 @@ impl Node {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_filling_volume_enlarges_its_disk_exactly_once_with_two_enlargers_and_with_one_that_is_killed()
 {
     let node = Node::start();

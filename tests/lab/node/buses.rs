@@ -145,7 +145,7 @@ fn multipath_is_refused_while_its_paths_disagree() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_map_that_multipathd_owns_is_resized_through_it_wherever_it_runs() {
     let lab = with_disk(Attachment::TwoSilentPaths);
     let map = "/dev/mapper/mpatha";

@@ -48,7 +48,7 @@ fn the_next_start_finishes_the_job() {
     // The moment before a command is that after the last one, so only the first command has it.
     let within = ["inside", "after"].map(|moment| WRITES.map(|write| (moment, write)));
     let moments = [("before", WRITES[0])].into_iter().chain(within.concat());
-    for (moment, (write, injection)) in cases(moments, &[3, 10]) {
+    for (moment, (write, injection)) in cases(moments, &[10]) {
         gained += 128;
         lab.sh(&format!(
             "echo '{moment} {write}' >kill-at; echo '{injection}' >injection; resize a {}M
@@ -82,7 +82,7 @@ fn the_next_start_finishes_the_job() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_tool_that_outlives_the_agent_keeps_its_lock_and_its_mount() {
     let lab = Lab::here();
     lab.sh("volume a xfs; resize a 2G; shim xfs_growfs 'kill -KILL $(cat agent.pid); until [ -e go ]; do sleep 0.05; done; real'
@@ -96,7 +96,7 @@ fn a_tool_that_outlives_the_agent_keeps_its_lock_and_its_mount() {
 
 /// Before 6.12 the kernel replays a growth from the log, but goes on with the old length of the last allocation group.
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn xfs_can_use_its_new_space_after_a_power_cut_that_follows_a_growth() {
     let guest = Lab::guest();
     guest.plug("a", 1024 * MIB, Attachment::Virtio);

@@ -20,7 +20,7 @@ fn reopen_and_verify(lab: &Lab, open: &str) {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn luks1_needs_no_key() {
     let lab = with_volume("luks a secret luks1");
     assert_eq!(
@@ -31,7 +31,7 @@ fn luks1_needs_no_key() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn luks2_outside_the_keyring_needs_no_key() {
     let lab = with_volume("luks a secret luks2 --disable-keyring");
     assert_eq!(
@@ -129,7 +129,7 @@ fn a_token_that_cryptsetup_cannot_use_promises_nothing() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_detached_header_promises_nothing() {
     for format in ["luks1", "luks2"] {
         let lab = with_volume(&format!("printf pass >key; truncate -s 16M header
@@ -169,7 +169,7 @@ fn luks2_with_4k_sectors_on_a_partition_that_another_tool_made_odd_is_warned_of(
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn plain_dm_crypt_that_ends_before_its_device_takes_only_what_a_person_gives_it() {
     let (cluster, guest) = (Cluster::new(Some("auto")), Lab::guest());
     guest.sh(&format!(

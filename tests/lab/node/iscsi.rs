@@ -16,7 +16,7 @@ fn lose_the_first_path(lab: &Lab) {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_growth_with_one_path_down_waits_for_it_and_harms_neither() {
     let lab = with_volume();
     lab.watch("--watch mnt --rescan-interval 500ms");
@@ -38,7 +38,7 @@ fn a_growth_with_one_path_down_waits_for_it_and_harms_neither() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_path_that_stays_down_can_be_removed_as_the_message_says() {
     let lab = with_volume();
     lose_the_first_path(&lab);
@@ -54,7 +54,7 @@ fn a_path_that_stays_down_can_be_removed_as_the_message_says() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_path_that_fails_in_mid_growth_does_not_stop_it() {
     let lab = with_volume();
     // The growth waits for the map's lock, after both paths have been rescanned.

@@ -40,7 +40,7 @@ fn a_group_with_a_clone_attached_is_left_alone_until_that_is_hidden_or_detached(
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn the_members_of_an_array_are_no_copies_and_a_disk_that_never_answers_holds_nothing_up() {
     // With its metadata at the end, each member begins with the array's own label.
     let lab = with_volume(
@@ -60,7 +60,7 @@ fn the_members_of_an_array_are_no_copies_and_a_disk_that_never_answers_holds_not
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_step_marks_no_physical_volume_as_missing_and_a_mark_is_given_its_cure() {
     let lab = with_volume(
         r#"disk a 260M; disk b 68M; disk late 68M; dmsetup create mapped --table "0 139264 linear $(readlink b) 0"
@@ -103,7 +103,7 @@ fn a_step_marks_no_physical_volume_as_missing_and_a_mark_is_given_its_cure() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn autogrow_uses_a_disk_that_the_lv_is_not_on_beside_a_spare_that_is_in_no_group() {
     let lab = with_volume(
         "disk spare 64M; pvcreate -qq $(readlink spare); disk a 260M; scsi_disk b 68M; hide_from_lvm b.backing

@@ -6,7 +6,7 @@ use crate::harness::MIB;
 const VOLUME: &str = "disk a 256M; group vg a; lvcreate -qq -L 200M -n data vg";
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_snapshot_that_is_being_removed_does_not_cost_the_growth() {
     let lab = with_volume(&format!("modprobe dm_snapshot; {VOLUME}"));
     lab.sh("lvcreate -qq -s -L 16M -n copy vg/data; resize a 1G");
@@ -25,7 +25,7 @@ fn a_snapshot_that_is_being_removed_does_not_cost_the_growth() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_view_from_between_another_commands_commits_is_not_decided_on() {
     let lab = with_volume(VOLUME);
     // This is the moment above, held still: only a reader that takes no lock sees the second volume.
@@ -41,7 +41,7 @@ fn a_view_from_between_another_commands_commits_is_not_decided_on() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_volume_that_is_made_in_mid_growth_does_not_cost_it() {
     let lab = with_volume(VOLUME);
     lab.sh("shim lvm 'real || exit; [ $1 != pvresize ] || /usr/sbin/lvm lvcreate -qq -L 20M -n other vg'; resize a 1G");
@@ -55,7 +55,7 @@ fn a_volume_that_is_made_in_mid_growth_does_not_cost_it() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_volume_that_is_renamed_before_or_during_its_growth_grows() {
     let lab = with_volume(VOLUME);
     lab.verdict("lvrename -qq vg/data vg/renamed; resize a 512M; volgrow grow mnt")
@@ -72,7 +72,7 @@ fn a_volume_that_is_renamed_before_or_during_its_growth_grows() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_physical_volume_may_come_back_under_another_number_or_name() {
     let lab = with_volume(
         "disk a 256M; luks a first luks1; group vg /dev/mapper/first; lvcreate -qq -L 200M -n data vg",
@@ -108,7 +108,7 @@ fn a_physical_volume_may_come_back_under_another_number_or_name() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_full_or_read_only_etc_does_not_stop_it() {
     let lab = with_volume(VOLUME);
     lab.sh("mkdir etc; cp -a /etc/lvm/. etc; mounted tmpfs /etc/lvm -t tmpfs -o size=1m; cp -a etc/*.conf /etc/lvm
@@ -128,7 +128,7 @@ fn a_full_or_read_only_etc_does_not_stop_it() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn nothing_in_lvm_conf_changes_what_it_reads() {
     let lab = with_volume(&format!("{VOLUME} --addtag one --addtag two"));
     lab.sh(r#"cp /etc/lvm/lvm.conf lvm.conf; undo cp lvm.conf /etc/lvm/
@@ -147,7 +147,7 @@ END"#);
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn an_lvm_that_rejects_an_argument_is_not_tried_again_on_every_disk() {
     let lab = with_volume(VOLUME);
     lab.sh("shim lvm '[ $1 != pvresize ] || { echo \"$*\" >>runs; exit 3; }; real'; resize a 1G");

@@ -40,7 +40,7 @@ fn data_is_extended_up_to_the_ceiling_also_from_a_pool_that_ran_out() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn metadata_is_extended_before_it_runs_out_and_also_after() {
     let lab = Lab::guest();
     // The least metadata that LVM allows is 512 blocks, and each empty thin volume takes one.
@@ -75,7 +75,7 @@ fn metadata_is_extended_before_it_runs_out_and_also_after() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn it_stands_back_only_where_dmeventd_really_extends_the_pool() {
     let lab = Lab::guest();
     lab.sh(THIN);
@@ -97,7 +97,7 @@ fn it_stands_back_only_where_dmeventd_really_extends_the_pool() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_pod_that_dies_while_it_extends_a_pool_leaves_nothing_suspended_after_the_next_start() {
     let lab = Lab::guest();
     lab.sh(THIN);

@@ -7,7 +7,7 @@ use crate::harness::{GIB, Lab, MIB, REPOSITORY};
 const OWN: &str = "--watch mnt --kubelet-dir $PWD/mnt --allow-node-filesystem";
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_step_that_suspends_the_nodes_filesystem_outlives_its_cgroup_or_is_refused() {
     let lab = with_volume("disk a 256M; group vg a; lvcreate -qq -L 200M -n data vg");
     lab.sh("resize a 1G; mounted none /sys/fs/cgroup -t cgroup2; mkdir /sys/fs/cgroup/pod; undo rmdir /sys/fs/cgroup/pod");
@@ -31,7 +31,7 @@ fn a_step_that_suspends_the_nodes_filesystem_outlives_its_cgroup_or_is_refused()
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn the_unit_follows_a_disk_and_autogrows_under_systemd() {
     let lab = Lab::with_systemd(&format!(
         "cp {REPOSITORY}/deploy/systemd/volgrow.service payload/etc/systemd/system/"

@@ -32,7 +32,7 @@ fn silent_scsi_gpt_luks_lvm_ext4_grows_by_itself() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn the_other_way_up_grows_too() {
     let lab = Lab::guest();
     lab.sh("disk a 512M; group vg a; lvcreate -qq -l 100%FREE -n data vg; luks /dev/vg/data secret luks1

@@ -81,7 +81,7 @@ fn the_next_start_resumes_the_volume_in_any_mode_and_takes_no_other_step() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn under_luks_with_a_cold_cache_it_does_not_read_through_the_suspended_volume() {
     let lab = Lab::guest();
     lab.sh(&format!("{VOLUME}; luks {LV} secret luks2; format /dev/mapper/secret ext4; mounted /dev/mapper/secret mnt
@@ -97,7 +97,7 @@ fn under_luks_with_a_cold_cache_it_does_not_read_through_the_suspended_volume() 
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_tool_that_is_killed_alone_leaves_nothing_suspended() {
     let lab = with_volume(VOLUME);
     lab.sh(&format!(
@@ -114,7 +114,7 @@ fn a_tool_that_is_killed_alone_leaves_nothing_suspended() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn someone_elses_suspension_is_named_and_left_alone() {
     let lab = with_volume(VOLUME);
     // A note from a step that was killed before it began must not be taken to cover it.
@@ -131,7 +131,7 @@ fn someone_elses_suspension_is_named_and_left_alone() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn an_lvextend_that_outlives_volgrow_is_left_to_finish() {
     let lab = with_volume(VOLUME);
     lab.sh(&format!(
@@ -147,7 +147,7 @@ fn an_lvextend_that_outlives_volgrow_is_left_to_finish() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_table_that_lvm_never_committed_is_not_what_the_advice_resumes() {
     let lab = with_volume(VOLUME);
     lab.sh("dmsetup table vg-data | sed 's/^0 409600/0 491520/' | dmsetup reload vg-data; dmsetup suspend vg-data; undo 'dmsetup resume vg-data'");
@@ -160,7 +160,7 @@ fn a_table_that_lvm_never_committed_is_not_what_the_advice_resumes() {
 }
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/matrix"]
 fn a_suspended_device_beside_the_volume_hangs_nothing() {
     let lab = with_volume(
         "disk a 256M; disk b 64M; luks b other luks1; group vg a /dev/mapper/other; lvcreate -qq -L 200M -n data vg $(readlink a)",
