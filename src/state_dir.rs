@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use k8s_openapi::jiff::Timestamp;
@@ -16,6 +17,8 @@ pub const DEFAULT: &str = "/var/lib/volgrow";
 const EXPANSIONS: &str = "expansions-v1";
 /// An empty file, which is there while the agent is paused.
 const PAUSED: &str = "paused";
+/// An empty file that `pause` renames. A pause is most wanted when a disk is full, and then no file can be made.
+const SPARE: &str = "spare";
 const WHOLE: &str = "json";
 /// A file has this ending while it is being written. One that a crash left behind is removed.
 const PARTIAL: &str = "part";
@@ -66,9 +69,13 @@ impl StateDir {
             File::open(&self.0).map_err(failed("open", &self.0))?,
             self.0.join(PAUSED),
         );
+        let spare = self.0.join(SPARE);
         match (is_paused, self.paused_since()) {
-            (true, None) => drop(File::create(&path).map_err(failed("create", &path))?),
-            (false, Some(_)) => fs::remove_file(&path).map_err(failed("remove", &path))?,
+            (true, None) => fs::rename(&spare, &path)
+                .and_then(|()| File::open(&path)?.set_modified(SystemTime::now()))
+                .or_else(|_| File::create(&path).map(drop))
+                .map_err(failed("create", &path))?,
+            (false, Some(_)) => fs::rename(&path, &spare).map_err(failed("remove", &path))?,
             _ => {}
         }
         directory.sync_all().map_err(failed("sync", &self.0))
@@ -78,6 +85,8 @@ impl StateDir {
     pub fn record(&self, new: &[Expansion], now: Timestamp) -> Result<Vec<Error>, Error> {
         let directory = self.0.join(EXPANSIONS);
         fs::create_dir_all(&directory).map_err(failed("create", &directory))?;
+        // It is there already as a rule. If there is no room for it, the next call tries again.
+        let _ = File::create_new(self.0.join(SPARE));
         let Contents {
             expansions: stored,
             unreadable,
@@ -160,7 +169,7 @@ fn write_file(path: &Path, expansion: &Expansion) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, SystemTime};
+    use std::time::Duration;
 
     use super::*;
     use crate::{
@@ -211,6 +220,21 @@ mod tests {
 
         state.record(&[], at_day(91)).unwrap();
         assert_eq!(sizes_before(&state), [0; 0]);
+    }
+
+    #[test]
+    fn a_pause_dates_from_its_command_and_not_from_the_spare_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let state = StateDir(directory.path().to_owned());
+        state.record(&[], at_day(1)).unwrap();
+        let spare = File::open(state.0.join(SPARE)).unwrap();
+        spare.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        assert_eq!(state.paused_since(), None);
+
+        state.set_paused(true).unwrap();
+        assert!(state.paused_since() > Some(at_day(1)));
+        state.set_paused(false).unwrap();
+        assert_eq!(state.paused_since(), None);
     }
 
     #[test]

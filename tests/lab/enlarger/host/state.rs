@@ -3,6 +3,10 @@
 use super::{FLAGS, calls, host, until_history};
 use crate::harness::{GIB, cases};
 
+/// Zeros in ever smaller pieces take the last block, and empty files then take the last inode.
+const TO_THE_BRIM: &str = "fill a.mnt 1; for size in 1M 4k; do dd if=/dev/zero of=$(mktemp a.mnt/XXXX) bs=$size oflag=sync 2>/dev/null || true; done 2>/dev/null
+    touch a.mnt/{1..500} 2>/dev/null || true; fails_with 'No space left' dd if=/dev/zero of=a.mnt/more bs=64k count=1 conv=fsync";
+
 #[test]
 #[ignore = "needs root: run tests/run"]
 fn an_agent_that_is_killed_in_any_call_buys_once_and_remembers_the_days_total() {
@@ -69,9 +73,6 @@ fn with_books_that_are_damaged_or_cannot_be_written_nothing_is_bought() {
 #[test]
 #[ignore = "needs root: run tests/run"]
 fn the_disk_that_holds_the_state_directory_is_enlarged_when_not_a_byte_is_free() {
-    // Zeros in ever smaller pieces take the last block, and empty files then take the last inode.
-    const TO_THE_BRIM: &str = "fill a.mnt 1; for size in 1M 4k; do dd if=/dev/zero of=$(mktemp a.mnt/XXXX) bs=$size oflag=sync 2>/dev/null || true; done 2>/dev/null
-        touch a.mnt/{1..500} 2>/dev/null || true; fails_with 'No space left' dd if=/dev/zero of=a.mnt/more bs=64k count=1 conv=fsync";
     for (filesystem, has_run_before) in [("xfs", true), ("btrfs", true), ("xfs", false)] {
         let lab = host();
         // The agent has a /run/volgrow of its own, which is ./memory.
@@ -95,5 +96,27 @@ fn the_disk_that_holds_the_state_directory_is_enlarged_when_not_a_byte_is_free()
         assert!(lab.sh("cat recorded").starts_with(place), "{filesystem}");
         lab.until("grep -q toBytes a.mnt/state/enlarger; [ -z \"$(find memory -type f)\" ]");
         assert_eq!((calls(&lab, "enlarge"), lab.size("a")), (1, 2 * GIB));
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_pause_needs_no_room_in_the_state_directory() {
+    for filesystem in ["xfs", "btrfs"] {
+        let lab = host();
+        let start = format!("agent --watch a.mnt {FLAGS} --state-dir a.mnt/state");
+        lab.sh(&format!("volume a {filesystem}; {start}"));
+        lab.until("grep 'the provider would enlarge' agent.log; test -d a.mnt/state/expansions-v1");
+        lab.sh(&format!("signal agent TERM; finish agent; {TO_THE_BRIM}"));
+
+        for command in ["pause", "resume", "pause"] {
+            lab.sh(&format!("volgrow {command} --state-dir a.mnt/state"));
+        }
+        lab.sh(&start);
+        lab.until("grep 'once volgrow is resumed' agent.log; [ $(grep -c 'the provider would enlarge' agent.log) = 2 ]");
+        assert_eq!(calls(&lab, "enlarge"), 0, "{filesystem}");
+
+        lab.sh("volgrow resume --state-dir a.mnt/state");
+        lab.until_df("a.mnt", 2 * GIB);
     }
 }
