@@ -98,7 +98,8 @@ toggle_decoy() {
     (
         cd decoy || exit
         disk disk 400M
-        if [ -e /dev/mapper/control ]; then
+        # Any call of dmsetup leaves that node behind, also where the kernel has no device-mapper.
+        if [ -e /dev/mapper/control ] && dmsetup version &>/dev/null; then
             name=decoy$RANDOM
             dmsetup create $name --table "0 819200 linear $(readlink disk) 0"
             undo dmsetup remove --retry $name
